@@ -1,0 +1,91 @@
+"""The errors that dagflow raises, and how far recovery may go for each."""
+
+from __future__ import annotations
+
+from enum import IntEnum
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+    from typing import Any
+
+    from dagflow._runtime.run import Run
+
+
+class Severity(IntEnum):
+    """How much of "retry, switch worker, fallback" a failure rules out."""
+
+    ORDINARY = 0
+    FINAL = 1  # No retry.
+    HALT = 2  # No other worker either, and teams and agents pass it on.
+    REJECTED = 3  # No fallback either. Only a user's `settle` absorbs it.
+
+
+class DagflowError(Exception):
+    """The base of every error that dagflow raises."""
+
+    _severity = Severity.ORDINARY
+
+
+class GraphError(DagflowError):
+    """A graph is wired wrongly, or a run was asked for something that its graph cannot do."""
+
+    _severity = Severity.FINAL
+
+
+class PlanError(DagflowError):
+    """A plan cannot be read or run. `problems` names everything that is wrong with it."""
+
+    _severity = Severity.FINAL
+
+    def __init__(self, problems: str | Sequence[str]) -> None:
+        self.problems = [problems] if isinstance(problems, str) else list(problems)
+        super().__init__(self.problems)
+
+    def __str__(self) -> str:
+        if len(self.problems) == 1:
+            return self.problems[0]
+        lines = "".join(f"\n- {problem}" for problem in self.problems)
+        return f"the plan has {len(self.problems)} problems:{lines}"
+
+
+class JournalError(DagflowError):
+    """A journal cannot be used, does not match the graph, or cannot hold a value exactly."""
+
+    _severity = Severity.FINAL
+
+
+class _RunOutcome(DagflowError):
+    def __init__(self, message: str, run: Run[Any]) -> None:
+        super().__init__(message)
+        self.run = run
+
+
+class RunError(_RunOutcome):
+    """A run failed or was cancelled. `run` has its records, and `__cause__` the first error."""
+
+
+class Paused(_RunOutcome):
+    """A run can go no further until someone answers an approval in `run.waiting`."""
+
+
+class OverBudget(DagflowError):
+    """A model call does not fit in what is left of the run's budget."""
+
+    _severity = Severity.HALT
+
+
+class Rejected(DagflowError):
+    """A person rejected an approval."""
+
+    _severity = Severity.REJECTED
+
+
+class MissingExtra(DagflowError, ImportError):
+    """An optional package is not installed."""
+
+    _severity = Severity.FINAL
+
+
+def severity_of(error: BaseException) -> Severity:
+    return error._severity if isinstance(error, DagflowError) else Severity.ORDINARY

@@ -1,0 +1,181 @@
+"""Plain data about a graph or run. Views read this and nothing else."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from dagflow._history.box import unbox
+
+NodeStatus = Literal[
+    "pending", "running", "waiting", "succeeded", "failed", "skipped", "cancelled"
+]
+RunStatus = Literal["pending", "running", "paused", "succeeded", "failed", "cancelled"]
+FINISHED = frozenset({"succeeded", "failed", "skipped", "cancelled"})
+
+
+@dataclass(frozen=True, slots=True)
+class Event:
+    """One thing that happened in a run. `node` is None for the run's own events."""
+
+    seq: int
+    time: float
+    kind: str
+    node: str | None
+    attempt: int
+    data: Mapping[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
+class Failure:
+    """An error as data: its type's name, its message and the node where it began."""
+
+    type: str
+    message: str
+    node: str
+    traceback: str = field(default="", repr=False, compare=False)
+
+    def __str__(self) -> str:
+        return f"{self.type}: {self.message}" if self.message else self.type
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    """Model calls and what they used. `cost` is in US dollars, or None if a price is unknown."""
+
+    calls: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cost: float | None = 0.0
+
+    @property
+    def tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
+
+    def __add__(self, other: Usage) -> Usage:
+        return Usage(
+            self.calls + other.calls,
+            self.input_tokens + other.input_tokens,
+            self.output_tokens + other.output_tokens,
+            None if self.cost is None or other.cost is None else self.cost + other.cost,
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class RunUsage(Usage):
+    """A run's usage, in all and split by model and by worker."""
+
+    by_model: Mapping[str, Usage] = field(default_factory=dict)
+    by_worker: Mapping[str, Usage] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Span:
+    """A stretch of a node's life, in seconds since the epoch. `end` is None while it lasts."""
+
+    phase: Literal["queued", "running", "backoff", "waiting"]
+    start: float
+    end: float | None = None
+    error: Failure | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Progress:
+    """How many of the nodes known so far are in each state. Flows add nodes as they go."""
+
+    pending: int = 0
+    running: int = 0
+    waiting: int = 0
+    succeeded: int = 0
+    failed: int = 0
+    skipped: int = 0
+    cancelled: int = 0
+
+    @property
+    def done(self) -> int:
+        return self.succeeded + self.failed + self.skipped + self.cancelled
+
+    @property
+    def total(self) -> int:
+        return self.done + self.pending + self.running + self.waiting
+
+    def __str__(self) -> str:
+        return f"{self.done}/{self.total}"
+
+
+NO_USAGE = Usage()
+
+
+@dataclass(slots=True)
+class NodeRecord:
+    """What is known of one node.
+
+    `kind` is one of:
+
+    - `task`: does the work.
+    - `flow`: builds the nodes whose `parent` it is, and takes the value of its `result`. The
+      rounds of a loop all have the first round as their parent.
+    - `step`: a flow that waits for a seat and is given to a `worker`, again after a failure.
+    - `settle`, `approval`.
+    - `otherwise`: `needs` is the original, then its fallback.
+    - `gather`: the list, tuple or dict of nodes that a flow returned.
+    - `part`: one item that the task in `needs` publishes while it runs.
+
+    `reason` is `queued` or `backoff` for a pending node, `upstream` or `unused` for a skipped
+    one, and `cached` or `reused` for one that succeeded without running. The `error` of a node
+    skipped by a cascade is the root cause. `usage` counts the node's own model calls. Nodes
+    inside a step or an agent have its `worker`.
+    """
+
+    id: str
+    name: str
+    kind: str
+    needs: tuple[str, ...] = ()
+    parent: str | None = None
+    metadata: Mapping[str, Any] = field(default_factory=dict)
+    estimate: float | None = None
+    status: NodeStatus = "pending"
+    reason: str | None = None
+    error: Failure | None = None
+    attempts: int = 0
+    worker: str | None = None
+    times: tuple[Span, ...] = ()
+    usage: Usage = NO_USAGE
+    result: str | None = None
+    _maker: str | None = field(default=None, repr=False)  # The flow that built it.
+    _value: Any = field(default=None, repr=False)
+
+    @property
+    def value(self) -> Any:
+        """The result or, while an approval waits, the value to approve."""
+        return unbox(self._value)
+
+    @property
+    def started(self) -> float | None:
+        """When the node first ran, or began to wait for an answer."""
+        return next((s.start for s in self.times if s.phase in ("running", "waiting")), None)
+
+    @property
+    def ended(self) -> float | None:
+        """When the node finished, if it ever left `pending`."""
+        return self.times[-1].end if self.times and self.status in FINISHED else None
+
+
+@dataclass(frozen=True, slots=True)
+class Snapshot:
+    """A graph, plan or run at one moment. A node comes after its parent and its needs."""
+
+    nodes: Mapping[str, NodeRecord]
+    sink: str | None = None
+    title: str = ""
+    status: RunStatus | None = None  # None for a graph or plan, which has not run.
+    started: float | None = None
+    time: float | None = None  # Of the last event.
+    usage: RunUsage = field(default_factory=RunUsage)
+
+    @classmethod
+    def of(cls, records: Iterable[NodeRecord], title: str = "") -> Snapshot:
+        """A graph that has not run, closed by the last of `records`."""
+        nodes = {record.id: record for record in records}
+        return cls(nodes, next(reversed(nodes), None), title)
