@@ -8,9 +8,7 @@ from typing import Any, Literal
 
 from dagflow._history.box import unbox
 
-NodeStatus = Literal[
-    "pending", "running", "waiting", "succeeded", "failed", "skipped", "cancelled"
-]
+NodeStatus = Literal["pending", "running", "waiting", "succeeded", "failed", "skipped", "cancelled"]
 RunStatus = Literal["pending", "running", "paused", "succeeded", "failed", "cancelled"]
 FINISHED = frozenset({"succeeded", "failed", "skipped", "cancelled"})
 

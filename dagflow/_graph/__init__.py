@@ -1,0 +1,19 @@
+"""Wiring. Everything here only describes a graph; nothing runs."""
+
+from dagflow._graph.node import Node
+from dagflow._graph.primitives import Outcome, approval, from_networkx, settle
+from dagflow._graph.spec import Retry
+from dagflow._graph.tasks import Flow, Task, flow, task
+
+__all__ = [
+    "Flow",
+    "Node",
+    "Outcome",
+    "Retry",
+    "Task",
+    "approval",
+    "flow",
+    "from_networkx",
+    "settle",
+    "task",
+]

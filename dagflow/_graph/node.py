@@ -1,0 +1,154 @@
+"""A call that has not run, and how the nodes among its arguments become edges."""
+
+from __future__ import annotations
+
+import copy
+import itertools
+from collections.abc import Callable, Iterable
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any, Generic, NoReturn, TypeVar, overload
+
+from dagflow._drawable import Drawable
+from dagflow._errors import GraphError
+from dagflow._graph.spec import Spec
+
+if TYPE_CHECKING:
+    from dagflow._history.records import Snapshot
+
+T_co = TypeVar("T_co", covariant=True)
+U = TypeVar("U")
+
+# Set while a flow is evaluated, to find nodes that its result does not reach.
+built: ContextVar[list[Node[Any]] | None] = ContextVar("dagflow_built", default=None)
+
+_SCALARS = frozenset({str, int, float, bool, bytes, type(None)})
+_OTHERWISE = Spec("otherwise", "otherwise")
+_GATHER = Spec("gather", "gather")
+_serials = itertools.count()
+
+
+class Node(Drawable, Generic[T_co]):
+    """A call that has not run. Pass it to other calls to wire them, and to `run` for its value."""
+
+    __slots__ = ("_args", "_kwargs", "_needs", "_serial", "_spec", "_starts")
+
+    def __init__(
+        self, spec: Spec, args: tuple[Any, ...], kwargs: dict[str, Any] | None = None
+    ) -> None:
+        needs: list[Node[Any]] = []
+        try:
+            self._args = tuple([_find_nodes(arg, needs) for arg in args])
+            self._kwargs = {k: _find_nodes(v, needs) for k, v in kwargs.items()} if kwargs else None
+        except RecursionError:
+            raise GraphError(
+                f"an argument of {spec.name!r} contains itself or is nested too deeply; "
+                "wrap it in an object, which is not searched for nodes"
+            ) from None
+        needs += spec.after
+        # A settle has one outcome for each entry, even for a node that is listed twice.
+        unique = len(needs) < 2 or spec.kind in ("settle", "otherwise")
+        self._needs = tuple(needs if unique else dict.fromkeys(needs))
+        self._spec = spec
+        self._starts: tuple[Node[Any], ...] = ()
+        self._serial = next(_serials)  # Wiring order, which is also a topological order.
+        if (nodes := built.get()) is not None:
+            nodes.append(self)
+
+    @overload
+    def otherwise(self, fallback: Node[U]) -> Node[T_co | U]: ...
+    @overload
+    def otherwise(self, fallback: U) -> Node[T_co | U]: ...
+    def otherwise(self, fallback: Any) -> Node[Any]:
+        """This node's value or, if it fails, `fallback`: a value, or a node that only then runs."""
+        node = as_node(fallback)
+        return Node(_OTHERWISE, (self, fallback if node is None else node))
+
+    def _snapshot(self) -> Snapshot:
+        from dagflow._graph.naming import describe
+
+        return describe(self)
+
+    def _not_a_value(self, use: str) -> NoReturn:
+        raise GraphError(
+            f"{self!r} has not run, so it cannot be {use}; "
+            "pass it to a task or a flow, which gets its value"
+        )
+
+    def __bool__(self) -> NoReturn:
+        self._not_a_value("true or false")
+
+    def __iter__(self) -> NoReturn:
+        self._not_a_value("iterated or unpacked")
+
+    def __format__(self, _: str) -> NoReturn:
+        self._not_a_value("put in a string")
+
+    def __repr__(self) -> str:
+        return f"<Node {self._spec.name!r}>"
+
+
+class Holder:
+    """A copy of a list, tuple or dict that has nodes in it."""
+
+    __slots__ = ("items", "keys", "kind")
+
+    def __init__(self, kind: Any, keys: tuple[Any, ...] | None, items: list[Any]) -> None:
+        self.kind = kind
+        self.keys = keys
+        self.items = items
+
+    def rebuild(self, items: list[Any]) -> Any:
+        if self.keys is not None:
+            mapping = copy.copy(self.kind)
+            mapping.update(zip(self.keys, items, strict=True))
+            return mapping
+        return self.kind(*items) if hasattr(self.kind, "_fields") else self.kind(items)
+
+
+def _find_nodes(value: Any, found: list[Node[Any]]) -> Any:
+    """Add the nodes in `value` to `found`. A value with none in it is returned untouched."""
+    kind = type(value)
+    if kind is Node:
+        found.append(value)
+        return value
+    if kind in _SCALARS:
+        return value
+    items: Iterable[Any]
+    if isinstance(value, list | tuple):
+        items = value
+    elif isinstance(value, dict):
+        items = value.values()
+    elif isinstance(value, set | frozenset) and Node in map(type, value):
+        raise GraphError("a set has no order, so it cannot hold nodes; use a list")
+    else:
+        return value
+    if _SCALARS.issuperset(map(type, items)):
+        return value
+    before = len(found)
+    inner = [_find_nodes(item, found) for item in items]
+    if len(found) == before:
+        return value
+    if isinstance(value, dict):
+        empty = {} if kind is dict else copy.copy(value)
+        empty.clear()
+        return Holder(empty, tuple(value), inner)
+    return Holder(kind, None, inner)
+
+
+def fill(argument: Any, value_of: Callable[[Node[Any]], Any]) -> Any:
+    """The argument with each node replaced by its value."""
+    kind = type(argument)
+    if kind is Node:
+        return value_of(argument)
+    if kind is Holder:
+        return argument.rebuild([fill(item, value_of) for item in argument.items])
+    return argument
+
+
+def as_node(value: Any) -> Node[Any] | None:
+    """`value` as one node, gathering a container of nodes. None if it holds no node."""
+    if type(value) is Node:
+        return value
+    found: list[Node[Any]] = []
+    _find_nodes(value, found)
+    return Node(_GATHER, (value,)) if found else None

@@ -1,0 +1,100 @@
+"""The nodes that are not calls of a task or flow."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
+
+from dagflow._errors import GraphError
+from dagflow._graph.node import Node
+from dagflow._graph.spec import Spec, check_count, with_options
+from dagflow._graph.tasks import Task
+from dagflow._history.records import Failure, NodeStatus
+
+if TYPE_CHECKING:
+    import networkx as nx
+
+T = TypeVar("T")
+T_co = TypeVar("T_co", covariant=True)
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome(Generic[T_co]):
+    """How one node of a `settle` ended: with a `value`, or with the `error` at the root of it."""
+
+    id: str
+    status: NodeStatus
+    value: T_co | None = None
+    error: Failure | None = None
+
+    @property
+    def ok(self) -> bool:
+        return self.status == "succeeded"
+
+
+def settle(
+    nodes: Iterable[Node[T]], *, need: int | None = None, early: bool = False
+) -> Node[list[Outcome[T]]]:
+    """Wait for `nodes` and give each one's `Outcome`, in order, so that a failure is a value.
+
+    With `need`, it fails as soon as that many can no longer succeed. With `early` as well, it
+    ends once they have, and nodes that nothing else needs are cancelled.
+    """
+    return settle_node(nodes, need, early, strict=False)
+
+
+def settle_node(
+    nodes: Iterable[Node[T]], need: int | None, early: bool, *, strict: bool
+) -> Node[list[Outcome[T]]]:
+    if isinstance(nodes, Node):
+        raise GraphError("settle takes a list of nodes; for one, write settle([node])")
+    members = tuple(nodes)
+    for member in members:
+        if not isinstance(member, Node):
+            raise GraphError(f"settle takes nodes, as calls of tasks give them, not {member!r}")
+    if need is not None:
+        check_count("need", need, least=0)
+        if need > len(members):
+            raise GraphError(f"settle needs {need} to succeed, but has only {len(members)} nodes")
+    if early and not need:
+        raise GraphError("early=True needs a quorum: pass need= too")
+    return Node(Spec("settle", "settle", need=need, early=early, strict=strict), members)
+
+
+@overload
+def approval(value: Node[T], question: str = ..., *, name: str = ...) -> Node[T]: ...
+@overload
+def approval(value: T, question: str = ..., *, name: str = ...) -> Node[T]: ...
+def approval(value: Any, question: str = "Approve?", *, name: str = "approval") -> Node[Any]:
+    """Hold `value` until a person approves, edits or rejects it. Other branches go on."""
+    if not isinstance(question, str):
+        raise GraphError("an approval's question is text; to build it from a result, use a flow")
+    spec = with_options(Spec("approval", name), {"metadata": {"question": question}})
+    return Node(spec, (value,))
+
+
+def from_networkx(graph: nx.DiGraph[Any], task: Task[T] | None = None) -> Node[dict[Any, T]]:
+    """Call `task(node_id, {parent_id: value})` for each node; the value is `{sink_id: value}`.
+
+    A node's own `task` attribute is used in place of `task`.
+    """
+    import networkx as nx
+
+    if not isinstance(graph, nx.DiGraph):
+        raise GraphError(f"from_networkx takes a networkx DiGraph, not {type(graph).__name__}")
+    try:
+        order = list(nx.topological_sort(graph))
+    except nx.NetworkXUnfeasible:
+        cycle = [edge[0] for edge in nx.find_cycle(graph)]
+        path = " -> ".join(repr(name) for name in [*cycle, cycle[0]])
+        raise GraphError(f"the graph has a cycle: {path}; remove one of those edges") from None
+    nodes: dict[Any, Node[T]] = {}
+    for name in order:
+        work = graph.nodes[name].get("task", task)
+        if not isinstance(work, Task):
+            raise GraphError(f"node {name!r} needs a function decorated with @task, not {work!r}")
+        inputs = {parent: nodes[parent] for parent in graph.predecessors(name)}
+        nodes[name] = work._wire(work._spec._replace(name=str(name) or "''"), (name, inputs), {})
+    sinks = {name: nodes[name] for name in graph if not graph.out_degree(name)}
+    return Node(Spec("gather", "gather"), (sinks,))

@@ -1,0 +1,159 @@
+"""What a node does and under which options, apart from its arguments."""
+
+from __future__ import annotations
+
+import inspect
+import json
+from collections import deque
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import KW_ONLY, dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple, TypedDict
+
+from dagflow._errors import GraphError
+
+if TYPE_CHECKING:
+    from dagflow._graph.node import Node
+    from dagflow._graph.tasks import Task
+
+_Errors = type[BaseException] | tuple[type[BaseException], ...]
+
+
+@dataclass(frozen=True)
+class Retry:
+    """Try up to `times` more after an error that matches `on`: exception types or a predicate.
+
+    The wait starts at `backoff` seconds and doubles up to `max_delay`, less up to half as jitter.
+    An error's `retry_after` attribute, in seconds, is the least that it waits.
+    """
+
+    times: int
+    _: KW_ONLY
+    backoff: float = 0.5
+    max_delay: float = 30.0
+    on: _Errors | Callable[[BaseException], bool] = Exception
+
+    def __post_init__(self) -> None:
+        check_count("retry", self.times, least=0)
+        check_seconds("backoff", self.backoff, zero=True)
+        check_seconds("max_delay", self.max_delay, zero=True)
+        if not (callable(self.on) or isinstance(self.on, tuple)):
+            raise GraphError("Retry's on= takes an exception type, a tuple of them or a function")
+
+    def _covers(self, error: BaseException) -> bool:
+        if isinstance(self.on, type | tuple):
+            return isinstance(error, self.on)
+        return bool(self.on(error))
+
+    def _delay(self, failures: int, chance: float) -> float:
+        return min(self.backoff * 2.0 ** min(failures - 1, 64), self.max_delay) * (1 - chance / 2)
+
+
+class Definition:
+    """A task's function, and what all its calls share whatever their options."""
+
+    def __init__(self, fn: Callable[..., Any], key: str, limit: int | None) -> None:
+        self.fn = fn
+        self.key = key  # Tells this task from others, in any process.
+        self.limit = limit
+        self.is_async = any(map(inspect.iscoroutinefunction, (fn, type(fn).__call__)))
+        self.runs = 0
+        self.seconds = 0.0
+        self.recent: deque[float] = deque(maxlen=200)
+
+    def observe(self, seconds: float) -> None:
+        self.runs += 1
+        self.seconds += seconds
+        self.recent.append(seconds)
+
+    @property
+    def latency(self) -> float | None:
+        return self.seconds / self.runs if self.runs else None
+
+
+class Spec(NamedTuple):
+    kind: str
+    name: str
+    definition: Definition | None = None
+    retry: Retry | None = None
+    timeout: float | None = None
+    priority: int | None = None
+    estimate: float | None = None
+    hedge: bool | float = False
+    cache: bool = False
+    after: tuple[Node[Any], ...] = ()
+    metadata: Mapping[str, Any] | None = None
+    fallback: Task[Any] | None = None
+    check: Callable[[Any], object] | None = None  # Raises for a bad edit of this node's value.
+    need: int | None = None  # This and the next two are a settle's.
+    early: bool = False
+    strict: bool = False
+    candidates: tuple[tuple[Task[Any], float], ...] = ()  # A step's workers, each with its match.
+
+
+class Options(TypedDict, total=False):
+    """The options that one call may override."""
+
+    name: str
+    retry: int | Retry | None
+    timeout: float | None
+    priority: int | None
+    estimate: float | None
+    hedge: bool | float
+    cache: bool
+    after: Iterable[Node[Any]]
+    metadata: Mapping[str, Any] | None
+    fallback: Task[Any] | None
+
+
+def check_count(option: str, value: object, *, least: int = 1) -> None:
+    if isinstance(value, bool) or not isinstance(value, int) or value < least:
+        raise GraphError(f"{option} must be a whole number, {least} or more, not {value!r}")
+
+
+def check_seconds(option: str, value: object, *, zero: bool = False) -> None:
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        raise GraphError(f"{option} must be a number of seconds, not {value!r}")
+    if not (value >= 0 if zero else value > 0):
+        raise GraphError(f"{option} must be {'0 or more' if zero else 'above 0'}, not {value!r}")
+
+
+def with_options(spec: Spec, options: Options) -> Spec:
+    """Check `options` and apply them. Metadata adds to what is there."""
+    from dagflow._graph.node import Node
+    from dagflow._graph.tasks import Task
+
+    changes: dict[str, Any] = dict(options)
+    for option, value in options.items():
+        if option not in Options.__optional_keys__:
+            known = ", ".join(sorted(Options.__optional_keys__))
+            raise GraphError(f"{spec.name!r} has no option {option!r}; the options are {known}")
+        if spec.kind != "task" and option in ("retry", "hedge", "cache") and value:
+            raise GraphError(f"{spec.name!r} is a flow; set {option}= on the tasks that it calls")
+
+    name = options.get("name", spec.name)
+    if not isinstance(name, str) or not name:
+        raise GraphError(f"a name must be text and not empty, not {name!r}")
+    if (retry := options.get("retry")) is not None and not isinstance(retry, Retry):
+        changes["retry"] = Retry(retry)
+    if (timeout := options.get("timeout")) is not None:
+        check_seconds("timeout", timeout)
+    if (estimate := options.get("estimate")) is not None:
+        check_seconds("estimate", estimate, zero=True)
+    if not isinstance(hedge := options.get("hedge", False), bool):
+        check_seconds("hedge", hedge)
+    if (priority := options.get("priority")) is not None and priority not in range(11):
+        raise GraphError(f"priority must be a whole number from 0 to 10, not {priority!r}")
+    if "after" in options:
+        after = options["after"]
+        changes["after"] = (after,) if isinstance(after, Node) else tuple(after)
+        if not all(isinstance(node, Node) for node in changes["after"]):
+            raise GraphError("after= takes a list of nodes, as calls of tasks give them")
+    if not isinstance(options.get("fallback"), Task | None):
+        raise GraphError("fallback= takes a task or flow; for a plain value, use .otherwise(value)")
+    if (metadata := options.get("metadata")) is not None:
+        try:
+            copy = json.loads(json.dumps({**metadata}, allow_nan=False))
+        except (TypeError, ValueError) as error:
+            raise GraphError(f"the metadata of {name!r} must be a JSON dict: {error}") from None
+        changes["metadata"] = {**(spec.metadata or {}), **copy}
+    return spec._replace(**changes)

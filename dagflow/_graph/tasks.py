@@ -1,0 +1,179 @@
+"""Tasks and flows: functions whose calls build nodes."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import inspect
+from collections.abc import Awaitable, Callable, Iterable
+from types import MethodType
+from typing import Any, Generic, Protocol, Self, TypeVar, Unpack, overload
+
+from dagflow._errors import GraphError
+from dagflow._graph.node import Node
+from dagflow._graph.spec import Definition, Options, Spec, check_count, with_options
+
+T = TypeVar("T")
+T_co = TypeVar("T_co", covariant=True)
+
+
+class Declaration(Options, total=False):
+    """The options of a decorator: those of a call, and those that all calls share."""
+
+    limit: int | None
+    description: str | None
+    skills: Iterable[str]
+    keywords: Iterable[str]
+
+
+class Task(Generic[T_co]):
+    """A function whose calls build nodes. `task` and `flow` make one, and every agent is one.
+
+    A planner sees a worker's `name`, `description` and `skills`; routing also uses `keywords`.
+    """
+
+    _kind = "task"
+
+    def __init__(
+        self,
+        fn: Callable[..., Any],
+        *,
+        limit: int | None = None,
+        description: str | None = None,
+        skills: Iterable[str] = (),
+        keywords: Iterable[str] = (),
+        key: str | None = None,
+        check: Callable[[Any], object] | None = None,
+        **options: Unpack[Options],
+    ) -> None:
+        if isinstance(fn, Task):
+            raise GraphError(f"{fn.name!r} is already a task; use .options() to change it")
+        if not callable(fn):
+            raise GraphError(f"a {self._kind} needs a function, not {fn!r}; options take names")
+        if limit is not None:
+            check_count("limit", limit)
+        named: Any = fn.func if isinstance(fn, functools.partial) else fn
+        named = named if hasattr(named, "__qualname__") else type(named)
+        name = options.get("name", named.__name__.strip("<>"))
+        if key is None:
+            key = f"{named.__module__}.{named.__qualname__}"
+            key += "" if name == named.__name__ else f":{name}"
+        definition = Definition(fn, key, limit)
+        if definition.is_async and self._kind == "flow":
+            raise GraphError(f"flow {name!r} is async; a flow only wires nodes, so IO needs a task")
+        if inspect.isgeneratorfunction(fn) or inspect.isasyncgenfunction(fn):
+            raise GraphError(f"{name!r} is a generator; return a list, or use current().emit()")
+        self._spec = with_options(Spec(self._kind, name, definition, check=check), options)
+        self._definition = definition
+        self._accepted: set[object] = set()  # Shapes of call that fit the signature.
+        self.description = (inspect.getdoc(named) or "") if description is None else description
+        self.skills = _words(skills)
+        self.keywords = _words(keywords)
+
+    @property
+    def name(self) -> str:
+        """What its nodes are called."""
+        return self._spec.name
+
+    @property
+    def limit(self) -> int | None:
+        """The most calls, or a team's steps, that it takes at once in a run."""
+        return self._definition.limit
+
+    @property
+    def latency(self) -> float | None:
+        """The mean seconds that its successful calls took in this process, if there were any."""
+        return self._definition.latency
+
+    def options(self, **options: Unpack[Options]) -> Self:
+        """The same task with other options, for one call. It shares the original's `limit`."""
+        changed = copy.copy(self)
+        changed._spec = with_options(self._spec, options)
+        return changed
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Node[T_co]:
+        """Build a node. Nodes among the arguments, also in lists, tuples and dicts, are edges."""
+        return self._wire(self._spec, args, kwargs)
+
+    def _wire(self, spec: Spec, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Node[T_co]:
+        shape = (len(args), *kwargs) if kwargs else len(args)
+        if shape not in self._accepted:
+            self._check_call(args, kwargs)
+            self._accepted.add(shape)
+        node: Node[T_co] = Node(spec, args, kwargs)
+        if (fallback := spec.fallback) is None:
+            return node
+        if spec.after:
+            fallback = fallback.options(after=spec.after)
+        return node.otherwise(fallback(*args, **kwargs))
+
+    def _check_call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        try:
+            signature = inspect.signature(self._definition.fn)
+        except ValueError:  # Some built-in functions have none.
+            return
+        try:
+            signature.bind(*args, **kwargs)
+        except TypeError as error:
+            takes = ", ".join(signature.parameters)
+            raise GraphError(f"bad call of {self.name}({takes}): {error}") from None
+
+    def __get__(self, instance: object, owner: type | None = None) -> Self:
+        # Only a decorated method binds: an agent kept in a class attribute must not.
+        code = getattr(self._definition.fn, "__code__", None)
+        if instance is None or code is None or code.co_varnames[:1] != ("self",):
+            return self
+        return MethodType(self, instance)  # type: ignore[return-value]
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.name!r}>"
+
+
+class Flow(Task[T_co]):
+    """A task that is pure: it gets finished values, and returns a value or more nodes."""
+
+    _kind = "flow"
+
+
+def _words(words: Iterable[str]) -> tuple[str, ...]:
+    return (words,) if isinstance(words, str) else tuple(words)
+
+
+class _TaskDecorator(Protocol):
+    @overload
+    def __call__(self, fn: Callable[..., Awaitable[T]], /) -> Task[T]: ...
+    @overload
+    def __call__(self, fn: Callable[..., T], /) -> Task[T]: ...
+
+
+class _FlowDecorator(Protocol):
+    @overload
+    def __call__(self, fn: Callable[..., Node[T]], /) -> Task[T]: ...
+    @overload
+    def __call__(self, fn: Callable[..., Node[T] | T], /) -> Task[T]: ...
+
+
+@overload
+def task(fn: Callable[..., Awaitable[T]], /, **options: Unpack[Declaration]) -> Task[T]: ...
+@overload
+def task(fn: Callable[..., T], /, **options: Unpack[Declaration]) -> Task[T]: ...
+@overload
+def task(**options: Unpack[Declaration]) -> _TaskDecorator: ...
+def task(fn: Callable[..., Any] | None = None, /, **options: Unpack[Declaration]) -> Any:
+    """Make an async or plain function a task: it does the work, and holds a slot meanwhile."""
+    return functools.partial(Task, **options) if fn is None else Task(fn, **options)
+
+
+@overload
+def flow(fn: Callable[..., Node[T]], /, **options: Unpack[Declaration]) -> Task[T]: ...
+@overload
+def flow(fn: Callable[..., Node[T] | T], /, **options: Unpack[Declaration]) -> Task[T]: ...
+@overload
+def flow(**options: Unpack[Declaration]) -> _FlowDecorator: ...
+def flow(fn: Callable[..., Any] | None = None, /, **options: Unpack[Declaration]) -> Any:
+    """Make a pure function a flow: it gets finished values, and returns a value or more nodes.
+
+    It is evaluated again on resume, so it must not use clocks, randomness or IO. Its `timeout`
+    and `priority` are the defaults for the nodes that it builds.
+    """
+    return functools.partial(Flow, **options) if fn is None else Flow(fn, **options)
