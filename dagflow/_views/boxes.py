@@ -1,0 +1,137 @@
+"""What one box says: a node, a folded flow, or a fan of like nodes."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from dagflow._history.records import NO_USAGE, NodeRecord, Snapshot
+from dagflow._views.critical import seconds_in
+from dagflow._views.text import count, duration, one_line, wrap
+from dagflow._views.theme import LOOKS
+from dagflow._views.wiring import FLOWS, role_of
+
+_COLUMNS = 30
+_URGENCY = ("waiting", "running", "failed", "pending", "cancelled", "succeeded", "skipped")
+
+
+@dataclass(frozen=True, slots=True)
+class Box:
+    """`groups` has one list for each node drawn here: the node, then everything inside it."""
+
+    id: str
+    groups: Sequence[Sequence[NodeRecord]]
+    status: str | None
+    shape: str  # task, flow, fan, approval, aggregate or join
+    title: tuple[str, ...]
+    note: tuple[str, ...]
+    facts: tuple[str, ...]
+    cause: tuple[str, ...]
+    cluster: str | None
+    critical: bool
+
+    @property
+    def lines(self) -> list[tuple[str, str]]:
+        """Each line of the label, after its style."""
+        styles = ("title", "note", "facts", "cause")
+        return [(style, line) for style in styles for line in getattr(self, style)]
+
+
+def describe(
+    groups: Sequence[Sequence[NodeRecord]], snapshot: Snapshot, cluster: str | None, critical: bool
+) -> Box:
+    head = groups[0][0]
+    statuses = Counter(status_of(group) for group in groups)
+    status = min(statuses, key=_URGENCY.index) if snapshot.status else None
+    title = wrap(head.name, _COLUMNS - 6, 2) or ("(unnamed)",)
+    if len(groups) > 1:
+        title = (*title[:-1], f"{title[-1]} × {len(groups):,}")
+        counts = [f"{statuses[s]:,} {s}" for s in _URGENCY if status and statuses[s]]
+        note = _join(counts)
+    else:
+        note = wrap(head.metadata.get("question") or _prompt(head), _COLUMNS, 2 if status else 4)
+    if status:
+        title = (f"{LOOKS[status].mark} {title[0]}", *title[1:])
+    culprit = next((group[0] for group in groups if group[0].status == "failed"), head)
+    facts = _facts(groups, snapshot)
+    cause = wrap(cause_of(culprit, snapshot), _COLUMNS + 4, 2)
+    shape = "fan" if len(groups) > 1 else _shape(head)
+    return Box(head.id, groups, status, shape, title, note, facts, cause, cluster, critical)
+
+
+def status_of(group: Sequence[NodeRecord]) -> str:
+    """A folded flow shows that it waits when something inside it does."""
+    return "waiting" if any(r.status == "waiting" for r in group) else group[0].status
+
+
+def elapsed(records: Sequence[NodeRecord], now: float | None) -> float | None:
+    """Seconds from the first start among `records` to the last end, or to `now`."""
+    start = min((r.started for r in records if r.started is not None), default=None)
+    if start is None:
+        return None
+    ends = (r.times[-1].end for r in records if r.times)
+    return max((now or start) if end is None else end for end in ends) - start
+
+
+def cause_of(record: NodeRecord, snapshot: Snapshot) -> str:
+    """Why a node failed or was skipped."""
+    if record.status == "skipped":
+        if record.error is None:
+            return "not needed"
+        origin = snapshot.nodes.get(record.error.node)
+        # To a reader, what failed is the plan's step, not a model call inside it.
+        outer = origin
+        while outer and outer.kind != "step" and outer.worker:
+            outer = snapshot.nodes.get(outer.parent or "")
+        origin = outer if outer and outer.kind == "step" else origin
+        return f"skipped: {origin.name if origin else record.error.node} failed"
+    return str(record.error) if record.status == "failed" and record.error else ""
+
+
+def _prompt(record: NodeRecord) -> object:
+    """A step's prompt is its title in a plan. An agent's or model's is too long to help."""
+    return "" if role_of(record) else record.metadata.get("prompt") or ""
+
+
+def _shape(record: NodeRecord) -> str:
+    if role_of(record) == "aggregate":
+        return "aggregate"
+    if record.kind in ("task", "approval"):
+        return record.kind
+    return "flow" if record.kind in FLOWS else "join"
+
+
+def _facts(groups: Sequence[Sequence[NodeRecord]], snapshot: Snapshot) -> tuple[str, ...]:
+    head = groups[0][0]
+    records = [record for group in groups for record in group]
+    facts = []
+    workers = {group[0].worker for group in groups}
+    if len(workers) == 1 and head.worker and head.worker != head.name and not role_of(head):
+        facts.append(one_line(head.worker, _COLUMNS))
+    elif not head.worker and isinstance(skills := head.metadata.get("skills"), list | tuple):
+        facts += wrap(", ".join(map(str, skills)), _COLUMNS, 1)
+    if snapshot.status is None:
+        return _join([*facts, f"~{duration(head.estimate)}"] if head.estimate else facts)
+    if _shape(head) != "join" and (seconds := elapsed(records, snapshot.time)) is not None:
+        facts.append(duration(seconds))
+    if head.reason in ("queued", "backoff", "cached", "reused") and len(groups) == 1:
+        facts.append(head.reason)
+    if tokens := sum((r.usage for r in records), NO_USAGE).tokens:
+        facts.append(count(tokens, "token"))
+    if again := sum(max(r.attempts - 1, 0) for r in records):
+        facts.append(count(len(groups) + again, "attempt"))
+    queued = seconds_in(head, "queued", snapshot.time)
+    if len(groups) == 1 and head.reason != "queued" and queued >= 0.05:
+        facts.append(f"queued {duration(queued)}")
+    return _join(facts)
+
+
+def _join(phrases: list[str]) -> tuple[str, ...]:
+    lines: list[str] = []
+    for phrase in phrases:
+        if lines and len(lines[-1]) + len(phrase) <= _COLUMNS + 2:
+            lines[-1] += f" · {phrase}"
+        else:
+            lines.append(phrase)
+    return tuple(lines)

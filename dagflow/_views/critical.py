@@ -1,0 +1,128 @@
+"""Which nodes set a run's length: from the last to end, back through whatever it waited for."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from itertools import pairwise
+
+from dagflow._history.records import NodeRecord, Snapshot
+from dagflow._views.text import duration, one_line
+from dagflow._views.wiring import FLOWS, Entry, Point, Wiring, entry_of, node_of
+
+
+@dataclass(frozen=True, slots=True)
+class CriticalPath:
+    """The chain of nodes that set a run's length. All times are in seconds.
+
+    `nodes` are the ids of its tasks and approvals, in order. Of its `length`, `queued` went to
+    waiting for a slot or a worker, `backoff` to pauses before retries, and `waiting` to approvals.
+    """
+
+    nodes: tuple[str, ...]
+    length: float
+    running: float
+    queued: float
+    backoff: float
+    waiting: float
+
+    def __str__(self) -> str:
+        chain = " → ".join(map(one_line, self.nodes)) or "no node has run"
+        return f"{chain}: {duration(self.length)}, {duration(self.queued)} waiting for slots"
+
+
+def seconds_in(record: NodeRecord, phase: str, now: float | None) -> float:
+    """How long the node had spent in `phase` by the time `now`."""
+    if now is None:
+        return 0.0
+    return sum(
+        max(0.0, (now if span.end is None else min(span.end, now)) - span.start)
+        for span in record.times
+        if span.phase == phase
+    )
+
+
+def critical_path(snapshot: Snapshot) -> CriticalPath:
+    """The critical path of a run, or by its estimates that of a graph which has not run."""
+    path = critical_points(snapshot, Wiring(snapshot))
+    totals = dict.fromkeys(("running", "queued", "backoff", "waiting"), 0.0)
+    nodes = []
+    until = float("inf")
+    for point, end in reversed(path.items()):
+        until = min(until, end)  # A task that published a part counts only up to that part.
+        record = snapshot.nodes[node_of(point)]
+        if isinstance(point, Entry):
+            totals["queued"] += seconds_in(record, "queued", snapshot.time)
+        elif snapshot.status is None and record.estimate:
+            nodes.append(record.id)
+            totals["running"] += record.estimate
+        elif record.kind in ("task", "approval") and record.times:
+            nodes.append(record.id)
+            for phase in totals:
+                totals[phase] += seconds_in(record, phase, until)
+    length = max(path.values(), default=0.0) - (snapshot.started or 0.0)
+    return CriticalPath(tuple(reversed(nodes)), max(length, 0.0), **totals)
+
+
+def critical_points(snapshot: Snapshot, wiring: Wiring) -> dict[Point, float]:
+    """The points of the critical path, in order, each with the time when it was passed."""
+    ends = _ends(snapshot, wiring)
+    point = max(reversed(ends), key=ends.__getitem__, default=None)
+    if point is None or ends[point] <= (snapshot.started or 0.0):
+        return {}
+    if snapshot.sink in ends and ends[snapshot.sink] >= ends[point]:
+        point = snapshot.sink
+    stand_ins = _stand_ins(wiring) if snapshot.status else {}
+    path: dict[Point, float] = {}
+    while point is not None:
+        end = path[point] = ends[point]
+        earlier = [p for p in (*wiring.before[point], *stand_ins.get(point, ())) if p not in path]
+        # A quorum does not wait for inputs that end after it.
+        awaited = [p for p in earlier if ends[p] <= end] or earlier
+        point = max(awaited, key=ends.__getitem__, default=None)
+    return dict(reversed(path.items()))
+
+
+def _ends(snapshot: Snapshot, wiring: Wiring) -> dict[Point, float]:
+    ends: dict[Point, float] = {}
+    for point, earlier in wiring.before.items():
+        record = snapshot.nodes[node_of(point)]
+        ready = max((ends[p] for p in earlier), default=snapshot.started or 0.0)
+        if isinstance(point, Entry):
+            ends[point] = max(ready, record.started or ready)
+        elif snapshot.status is None:
+            ends[point] = ready + (record.estimate or 0.0)
+        elif not record.times or (record.kind in FLOWS and wiring.built.get(record.id)):
+            ends[point] = ready
+        else:
+            last = record.times[-1]
+            ends[point] = max(last.start, snapshot.time or 0.0) if last.end is None else last.end
+    return ends
+
+
+def _stand_ins(wiring: Wiring) -> dict[Point, list[Point]]:
+    """Waits that are not edges: a fallback for its original, a worker for the one before it."""
+    waits: dict[Point, list[Point]] = {}
+    for record in wiring.nodes.values():
+        if record.kind == "step":
+            for first, second in pairwise(wiring.built.get(record.id, [])):
+                if first.status == "failed":
+                    waits.setdefault(entry_of(second), []).append(first.id)
+        elif record.kind == "otherwise" and len(record.needs) == 2:
+            original, fallback = record.needs
+            if wiring.nodes[original].status in ("failed", "skipped"):
+                for point in _only_for(fallback, wiring.nodes[original], wiring):
+                    waits.setdefault(point, []).append(original)
+    return waits
+
+
+def _only_for(fallback: str, original: NodeRecord, wiring: Wiring) -> list[Point]:
+    """The fallback, and those of its ancestors that did not start until the original had failed."""
+    found = {fallback: entry_of(wiring.nodes[fallback])}
+    todo = [fallback]
+    while todo and original.ended is not None:
+        for need in wiring.nodes[todo.pop()].needs:
+            record = wiring.nodes[need]
+            if need not in found and (record.started or 0.0) >= original.ended:
+                found[need] = entry_of(record)
+                todo.append(need)
+    return list(found.values())

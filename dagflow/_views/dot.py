@@ -1,0 +1,131 @@
+"""Graphviz text. The same snapshot always gives the same text."""
+
+from __future__ import annotations
+
+import hashlib
+import html
+import re
+from collections.abc import Iterator
+
+from dagflow._history.records import Snapshot
+from dagflow._views.boxes import Box
+from dagflow._views.picture import Cluster, Edge, Picture, draw
+from dagflow._views.text import escape_code
+from dagflow._views.theme import CLUSTER_FILL, CLUSTER_LINE, EDGE, FONT, INK, LOOKS, MUTED
+
+# DOT has no way to quote these in a name. Graphviz keeps `%` for itself, and reads `&` in SVG.
+_UNQUOTABLE = re.compile(r"[\\&%\x00-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
+_LONGEST_NAME = 1000
+_SHAPES = {"fan": "box3d", "approval": "octagon"}
+
+
+def to_dot(snapshot: Snapshot, *, depth: int | None = None) -> str:
+    return dot_of(draw(snapshot, depth))
+
+
+def dot_of(picture: Picture) -> str:
+    lines = [
+        "digraph dagflow {",
+        f'  graph [rankdir={picture.direction}, fontname="{FONT}", fontcolor="{INK}", pad=0.25,'
+        " nodesep=0.25, ranksep=0.45, newrank=true, labelloc=t, labeljust=l]",
+        f'  node [shape=box, fontname="{FONT}", fontsize=12, fontcolor="{INK}",'
+        ' margin="0.16,0.09", height=0.4]',
+        f'  edge [color="{EDGE}", arrowsize=0.7, penwidth=1.1]',
+        *_contents(picture.contents(), None, "  "),
+        *map(_edge, picture.edges),
+        *_heading(picture),  # Last, so that clusters do not inherit it.
+        "}",
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def _name(node: str) -> str:
+    name = _UNQUOTABLE.sub(escape_code, node)
+    if len(name) > _LONGEST_NAME:
+        name = f"{name[:100]}~{hashlib.sha256(name.encode()).hexdigest()[:16]}"
+    return '"' + name.replace('"', '\\"') + '"'
+
+
+def _text(text: str, size: float, colour: str, bold: bool = False) -> str:
+    # Graphviz expands \N and its like even in HTML labels.
+    literal = html.escape(text, quote=False).replace("\\", "\\\\") or " "
+    literal = f"<b>{literal}</b>" if bold else literal
+    return f'<font point-size="{size}" color="{colour}">{literal}</font>'
+
+
+def _table(cells: list[str], align: str = "left", spacing: int = 0) -> str:
+    rows = "".join(f'<tr><td align="{align}">{cell}</td></tr>' for cell in cells)
+    return f'<table border="0" cellspacing="{spacing}" cellpadding="1">{rows}</table>'
+
+
+def _contents(
+    inside: dict[str | None, list[Box | Cluster]], cluster: str | None, indent: str
+) -> Iterator[str]:
+    for item in inside[cluster]:
+        if isinstance(item, Box):
+            yield indent + _box(item)
+            continue
+        yield f"{indent}subgraph {_name('cluster_' + item.id)} {{"
+        yield (
+            f'{indent}  graph [style="rounded,filled", fillcolor="{CLUSTER_FILL}",'
+            f' color="{CLUSTER_LINE}", margin=14, label=<{_text(item.label, 11, MUTED, True)}>]'
+        )
+        yield from _contents(inside, item.id, indent + "  ")
+        yield indent + "}"
+
+
+def _box(box: Box) -> str:
+    look = LOOKS[box.status]
+    styles = {
+        "title": (13, MUTED if box.status == "skipped" else INK, True),
+        "note": (10.5, INK, False),
+        "facts": (10, MUTED, False),
+        "cause": (10, look.line if box.status == "failed" else MUTED, False),
+    }
+    cells = [_text(line, *styles[style]) for style, line in box.lines]
+    style = "filled" if box.shape in _SHAPES else "rounded,filled"
+    style += ",dashed" if box.status == "skipped" else ""
+    attributes = [f'style="{style}"', f'fillcolor="{look.fill}"', f'color="{look.line}"']
+    if box.shape in _SHAPES:
+        attributes.append(f"shape={_SHAPES[box.shape]}")
+    if box.shape == "approval":
+        attributes.append('margin="0.04,0.02"')
+    if box.shape == "aggregate":
+        attributes.append("peripheries=2")
+    if box.critical:
+        attributes.append("penwidth=2.2")
+    label = _table(cells, "center" if box.shape == "approval" else "left")
+    return f"{_name(box.id)} [{', '.join(attributes)}, label=<{label}>]"
+
+
+def _edge(edge: Edge) -> str:
+    attributes = ["style=dashed"] if edge.fallback else []
+    if edge.critical:
+        attributes += [f'color="{INK}"', "penwidth=2.4", "weight=4"]
+    line = f"  {_name(edge.tail)} -> {_name(edge.head)}"
+    return f"{line} [{', '.join(attributes)}]" if attributes else line
+
+
+def _heading(picture: Picture) -> list[str]:
+    """The title and the legend, as the graph's label, so that they add no nodes."""
+    cells = [_text(line, 16, INK, True) for line in picture.title]
+    if picture.subtitle:
+        cells.append(_text(picture.subtitle, 11, MUTED))
+    keys = [
+        f'<td bgcolor="{LOOKS[s].fill}">{_text(f"{LOOKS[s].mark} {s}", 10, LOOKS[s].line)}</td>'
+        for s in picture.statuses
+    ]
+    if any(box.critical for box in picture.boxes):
+        keys.append(f"<td>{_text('━━ critical path', 10, INK)}</td>")
+    if any(edge.fallback for edge in picture.edges):
+        keys.append(f"<td>{_text('- - - fallback', 10, MUTED)}</td>")
+    lines = [f"  label=<{_table(cells)}>"] if cells else []
+    if keys:
+        legend = (
+            f'<table border="0" cellspacing="3" cellpadding="3"><tr>{"".join(keys)}</tr></table>'
+        )
+        # A table in a cell is stretched to fill it, unless a second cell takes up the slack.
+        rows = "".join(f'<tr><td align="left" colspan="2">{cell}</td></tr>' for cell in cells)
+        rows += f"<tr><td>{legend}</td><td></td></tr>"
+        lines = [f'  label=<<table border="0" cellspacing="0" cellpadding="1">{rows}</table>>']
+    return lines

@@ -1,0 +1,84 @@
+"""Which nodes a reader sees.
+
+Each node is a box, a cluster (an open flow), hidden inside a folded flow's box, or glue, which
+only passes values on and is drawn as edges. By default teams, patterns and the user's own flows
+are open, and agents, steps, planners and aggregators are folded. With `depth`, exactly that many
+levels of clusters are open.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from dagflow._history.records import NodeRecord
+from dagflow._views.wiring import FLOWS, Wiring, maker_of, role_of
+
+FAN = 16  # This many like nodes are drawn as one.
+_DEEPEST = 12  # Flows nested deeper share a cluster.
+_GROUPS = ("team", "pattern")
+_FOLDED = ("agent", "planner", "aggregate", "model", "tool")
+
+
+class Folding:
+    def __init__(self, wiring: Wiring, depth: int | None = None) -> None:
+        self._wiring = wiring
+        self._depth = depth
+        self.members: dict[str, list[NodeRecord]] = {}  # Of each box, its own node first.
+        self.box_of: dict[str, str] = {}
+        self.clusters: dict[str, int] = {}  # Each with its level, from 1.
+        self.cluster_of: dict[str, str | None] = {}
+        self._library: set[str] = set()  # Flows whose plain children are the library's glue.
+        self._siblings = Counter((r.parent, r.name) for r in wiring.nodes.values())
+        for record in wiring.nodes.values():
+            self._place(record)
+
+    def _place(self, record: NodeRecord) -> None:
+        parent = record.parent or ""
+        if record.parent in self.box_of:
+            box = self.box_of[record.id] = self.box_of[parent]
+            self.members[box].append(record)
+            return
+        cluster = parent if record.parent in self.clusters else self.cluster_of.get(parent)
+        self.cluster_of[record.id] = cluster
+        level = 0 if cluster is None else self.clusters[cluster]
+        role = role_of(record)
+        if record.kind == "flow" and role != "tool" and (role or parent in self._library):
+            self._library.add(record.id)
+        if self._is_glue(record):
+            return
+        if record.kind in FLOWS and self._wiring.built.get(record.id):
+            if level >= _DEEPEST or self._is_whole_step(record):
+                return
+            if self._is_open(record, level):
+                self.clusters[record.id] = level + 1
+                return
+        self.box_of[record.id] = record.id
+        self.members[record.id] = [record]
+
+    def _is_glue(self, record: NodeRecord) -> bool:
+        if record.status == "failed" and record.error and record.error.node == record.id:
+            return False  # The place where a failure began is always shown.
+        if record.kind == "otherwise":
+            return len(record.needs) == 2
+        if record.kind not in ("flow", "settle"):
+            return record.kind in ("gather", "part")
+        parent = self._wiring.nodes.get(record.parent or "")
+        if role_of(record) or parent is None:
+            return False
+        is_round = record.kind == parent.kind == "flow" and record.name == parent.name
+        return is_round or parent.id in self._library
+
+    def _is_whole_step(self, record: NodeRecord) -> bool:
+        """A step's only worker needs no second frame."""
+        maker = self._wiring.nodes.get(maker_of(record) or "")
+        return bool(maker and maker.kind == "step" and len(self._wiring.built[maker.id]) == 1)
+
+    def _is_open(self, flow: NodeRecord, level: int) -> bool:
+        if self._depth is not None:
+            return level < self._depth
+        if self._siblings[flow.parent, flow.name] >= FAN:
+            return False
+        if flow.kind == "step":
+            return any(role_of(child) in _GROUPS for child in self._wiring.built[flow.id])
+        # An agent that is the whole graph would fold into a picture of one box.
+        return role_of(flow) not in _FOLDED or self._wiring.built[None] == [flow]

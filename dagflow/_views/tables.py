@@ -1,0 +1,74 @@
+"""Node records for other libraries: rows for pandas, and a graph for networkx."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from dagflow._history.records import NodeRecord, Snapshot
+from dagflow._views.critical import critical_path, seconds_in
+from dagflow._views.wiring import maker_of, role_of
+
+if TYPE_CHECKING:
+    import networkx as nx
+
+
+def rows(snapshot: Snapshot) -> list[dict[str, Any]]:
+    """One flat row for each node. Times are in seconds, from the start of the run."""
+    critical = set(critical_path(snapshot).nodes)
+    return [_row(record, snapshot, record.id in critical) for record in snapshot.nodes.values()]
+
+
+def _row(record: NodeRecord, snapshot: Snapshot, critical: bool) -> dict[str, Any]:
+    origin = snapshot.started or 0.0
+    phases = ("queued", "running", "backoff", "waiting")
+    return {
+        "id": record.id,
+        "name": record.name,
+        "kind": record.kind,
+        "role": role_of(record),
+        "parent": record.parent,
+        "needs": record.needs,
+        "status": record.status,
+        "reason": record.reason,
+        "worker": record.worker,
+        "attempts": record.attempts,
+        "start": None if record.started is None else record.started - origin,
+        "end": None if record.ended is None else record.ended - origin,
+        **{phase: seconds_in(record, phase, snapshot.time) for phase in phases},
+        "estimate": record.estimate,
+        "calls": record.usage.calls,
+        "input_tokens": record.usage.input_tokens,
+        "output_tokens": record.usage.output_tokens,
+        "cost": record.usage.cost,
+        "error": None if record.error is None else str(record.error),
+        "critical": critical,
+    }
+
+
+def to_networkx(snapshot: Snapshot) -> nx.DiGraph[str]:
+    """Every node, with nothing folded. An edge's `kind` is `needs`, `fallback` or `result`.
+
+    A flow follows its result. The first nodes that it built follow its arguments, by `built`
+    edges, so that paths in the graph are those that the run had to take.
+    """
+    import networkx as nx
+
+    graph: nx.DiGraph[str] = nx.DiGraph(
+        title=snapshot.title, sink=snapshot.sink, status=snapshot.status
+    )
+    for row in rows(snapshot):
+        node = row.pop("id")
+        graph.add_node(node, **row, metadata=dict(snapshot.nodes[node].metadata))
+    gates: dict[str | None, tuple[str, ...]] = {}  # What had to finish before a flow could build.
+    for record in snapshot.nodes.values():
+        maker = maker_of(record)
+        follows_sibling = any(maker_of(snapshot.nodes[need]) == maker for need in record.needs)
+        gate = () if follows_sibling else gates.get(maker, ())
+        gates[record.id] = record.needs or gate
+        graph.add_edges_from(((node, record.id) for node in gate), kind="built")
+        for index, need in enumerate(record.needs):
+            is_fallback = record.kind == "otherwise" and index == 1
+            graph.add_edge(need, record.id, kind="fallback" if is_fallback else "needs")
+        if record.result in snapshot.nodes:
+            graph.add_edge(record.result, record.id, kind="result")
+    return graph

@@ -1,0 +1,69 @@
+"""What waits for what, across the borders of flows.
+
+A flow is two points: its `Entry`, which follows its arguments and comes before the nodes that it
+built, and its id, which follows its result. Any other node is one point, its id.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from graphlib import TopologicalSorter
+from typing import NamedTuple
+
+from dagflow._history.records import NodeRecord, Snapshot
+
+FLOWS = ("flow", "step")
+
+
+class Entry(NamedTuple):
+    node: str
+
+
+Point = str | Entry
+
+
+def node_of(point: Point) -> str:
+    return point if isinstance(point, str) else point.node
+
+
+def entry_of(record: NodeRecord) -> Point:
+    return Entry(record.id) if record.kind in FLOWS else record.id
+
+
+def role_of(record: NodeRecord) -> str | None:
+    role = record.metadata.get("role")
+    return role if isinstance(role, str) else None
+
+
+def maker_of(record: NodeRecord) -> str | None:
+    return record._maker or record.parent
+
+
+class Wiring:
+    """`before` maps each point to those it follows, and is itself in topological order."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self.nodes = snapshot.nodes
+        self.built: dict[str | None, list[NodeRecord]] = defaultdict(list)
+        for record in self.nodes.values():
+            self.built[maker_of(record)].append(record)
+        before: dict[Point, list[Point]] = {}
+        for record in self.nodes.values():
+            before[entry_of(record)] = self._inputs(record)
+            if record.kind in FLOWS:
+                before[record.id] = self._results(record)
+        self.before = {point: before[point] for point in TopologicalSorter(before).static_order()}
+
+    def _inputs(self, record: NodeRecord) -> list[Point]:
+        needs = [need for need in record.needs if need in self.nodes]
+        maker = maker_of(record)
+        if maker in self.nodes and all(maker_of(self.nodes[need]) != maker for need in needs):
+            return [*needs, entry_of(self.nodes[maker])]
+        return [*needs]
+
+    def _results(self, flow: NodeRecord) -> list[Point]:
+        built = self.built.get(flow.id, [])
+        if flow.result in self.nodes:
+            return [flow.result] if built else [flow.result, Entry(flow.id)]
+        needed = {need for record in built for need in record.needs}
+        return [record.id for record in built if record.id not in needed] or [Entry(flow.id)]
