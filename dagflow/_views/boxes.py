@@ -37,6 +37,12 @@ class Box:
         styles = ("title", "note", "facts", "cause")
         return [(style, line) for style in styles for line in getattr(self, style)]
 
+    @property
+    def marked_lines(self) -> list[tuple[str, str]]:
+        """The label, led by the mark of its status."""
+        (style, first), *rest = self.lines
+        return [(style, f"{LOOKS[self.status].mark} {first}".lstrip()), *rest]
+
 
 def describe(
     groups: Sequence[Sequence[NodeRecord]], snapshot: Snapshot, cluster: str | None, critical: bool
@@ -51,8 +57,6 @@ def describe(
         note = _join(counts)
     else:
         note = wrap(head.metadata.get("question") or _prompt(head), _COLUMNS, 2 if status else 4)
-    if status:
-        title = (f"{LOOKS[status].mark} {title[0]}", *title[1:])
     culprit = next((group[0] for group in groups if group[0].status == "failed"), head)
     facts = _facts(groups, snapshot)
     cause = wrap(cause_of(culprit, snapshot), _COLUMNS + 4, 2)

@@ -65,7 +65,7 @@ def critical_path(snapshot: Snapshot) -> CriticalPath:
 
 def critical_points(snapshot: Snapshot, wiring: Wiring) -> dict[Point, float]:
     """The points of the critical path, in order, each with the time when it was passed."""
-    ends = _ends(snapshot, wiring)
+    ends = end_times(snapshot, wiring)
     point = max(reversed(ends), key=ends.__getitem__, default=None)
     if point is None or ends[point] <= (snapshot.started or 0.0):
         return {}
@@ -82,7 +82,8 @@ def critical_points(snapshot: Snapshot, wiring: Wiring) -> dict[Point, float]:
     return dict(reversed(path.items()))
 
 
-def _ends(snapshot: Snapshot, wiring: Wiring) -> dict[Point, float]:
+def end_times(snapshot: Snapshot, wiring: Wiring) -> dict[Point, float]:
+    """When each point was passed. One that took no time was passed with its last input."""
     ends: dict[Point, float] = {}
     for point, earlier in wiring.before.items():
         record = snapshot.nodes[node_of(point)]

@@ -46,7 +46,7 @@ def _name(node: str) -> str:
     return '"' + name.replace('"', '\\"') + '"'
 
 
-def _text(text: str, size: float, colour: str, bold: bool = False) -> str:
+def styled(text: str, size: float, colour: str, bold: bool = False) -> str:
     # Graphviz expands \N and its like even in HTML labels.
     literal = html.escape(text, quote=False).replace("\\", "\\\\") or " "
     literal = f"<b>{literal}</b>" if bold else literal
@@ -68,7 +68,7 @@ def _contents(
         yield f"{indent}subgraph {_name('cluster_' + item.id)} {{"
         yield (
             f'{indent}  graph [style="rounded,filled", fillcolor="{CLUSTER_FILL}",'
-            f' color="{CLUSTER_LINE}", margin=14, label=<{_text(item.label, 11, MUTED, True)}>]'
+            f' color="{CLUSTER_LINE}", margin=14, label=<{styled(item.label, 11, MUTED, True)}>]'
         )
         yield from _contents(inside, item.id, indent + "  ")
         yield indent + "}"
@@ -82,7 +82,7 @@ def _box(box: Box) -> str:
         "facts": (10, MUTED, False),
         "cause": (10, look.line if box.status == "failed" else MUTED, False),
     }
-    cells = [_text(line, *styles[style]) for style, line in box.lines]
+    cells = [styled(line, *styles[style]) for style, line in box.marked_lines]
     style = "filled" if box.shape in _SHAPES else "rounded,filled"
     style += ",dashed" if box.status == "skipped" else ""
     attributes = [f'style="{style}"', f'fillcolor="{look.fill}"', f'color="{look.line}"']
@@ -108,17 +108,17 @@ def _edge(edge: Edge) -> str:
 
 def _heading(picture: Picture) -> list[str]:
     """The title and the legend, as the graph's label, so that they add no nodes."""
-    cells = [_text(line, 16, INK, True) for line in picture.title]
+    cells = [styled(line, 16, INK, True) for line in picture.title]
     if picture.subtitle:
-        cells.append(_text(picture.subtitle, 11, MUTED))
+        cells.append(styled(picture.subtitle, 11, MUTED))
     keys = [
-        f'<td bgcolor="{LOOKS[s].fill}">{_text(f"{LOOKS[s].mark} {s}", 10, LOOKS[s].line)}</td>'
+        f'<td bgcolor="{LOOKS[s].fill}">{styled(f"{LOOKS[s].mark} {s}", 10, LOOKS[s].line)}</td>'
         for s in picture.statuses
     ]
     if any(box.critical for box in picture.boxes):
-        keys.append(f"<td>{_text('━━ critical path', 10, INK)}</td>")
+        keys.append(f"<td>{styled('━━ critical path', 10, INK)}</td>")
     if any(edge.fallback for edge in picture.edges):
-        keys.append(f"<td>{_text('- - - fallback', 10, MUTED)}</td>")
+        keys.append(f"<td>{styled('- - - fallback', 10, MUTED)}</td>")
     lines = [f"  label=<{_table(cells)}>"] if cells else []
     if keys:
         legend = (

@@ -16,7 +16,7 @@ from dagflow._views.wiring import FLOWS, Wiring, maker_of, role_of
 FAN = 16  # This many like nodes are drawn as one.
 _DEEPEST = 12  # Flows nested deeper share a cluster.
 _GROUPS = ("team", "pattern")
-_FOLDED = ("agent", "planner", "aggregate", "model", "tool")
+FOLDED = ("agent", "planner", "aggregate", "model", "tool")
 
 
 class Folding:
@@ -81,4 +81,4 @@ class Folding:
         if flow.kind == "step":
             return any(role_of(child) in _GROUPS for child in self._wiring.built[flow.id])
         # An agent that is the whole graph would fold into a picture of one box.
-        return role_of(flow) not in _FOLDED or self._wiring.built[None] == [flow]
+        return role_of(flow) not in FOLDED or self._wiring.built[None] == [flow]

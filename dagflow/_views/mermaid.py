@@ -43,7 +43,7 @@ def to_mermaid(snapshot: Snapshot, *, depth: int | None = None) -> str:
 
 def _box(box: Box) -> str:
     opening, closing = _BRACKETS.get(box.shape, ("(", ")"))
-    label = "<br>".join(_text(line) for _, line in box.lines)
+    label = "<br>".join(_text(line) for _, line in box.marked_lines)
     return f'{opening}"{label}"{closing}' + (f":::{box.status}" if box.status else "")
 
 

@@ -44,6 +44,8 @@ class Picture:
     clusters: list[Cluster]  # Each comes after its parent.
     edges: list[Edge]
     ranks: dict[str, int]
+    wiring: Wiring
+    folding: Folding
 
     @property
     def direction(self) -> str:
@@ -96,7 +98,8 @@ def draw(snapshot: Snapshot, depth: int | None = None) -> Picture:
     for box, tails in inputs.items():
         ranks[box] = 1 + max((ranks.get(tail, -1) for tail in tails), default=-1)
     clusters = _clusters(snapshot, folding, boxes)
-    return Picture(wrap(snapshot.title, 80, 2), headline(snapshot), boxes, clusters, edges, ranks)
+    title = wrap(snapshot.title, 80, 2)
+    return Picture(title, headline(snapshot), boxes, clusters, edges, ranks, wiring, folding)
 
 
 def headline(snapshot: Snapshot) -> str:

@@ -55,7 +55,7 @@ def _in_columns(picture: Picture) -> str:
     places = _places(picture, top=28 + 20 * len(heading))
     for edge in picture.edges:
         (x, y, wide, high), (x2, y2, _, high2) = places[edge.tail], places[edge.head]
-        x, y, y2 = x + wide, y + high / 2, y2 + high2 / 2
+        x, y, y2 = x + wide, y + high // 2, y2 + high2 // 2
         colour, thick = (INK, 2.4) if edge.critical else (EDGE, 1.2)
         parts.append(
             f'<path d="M{x} {y}C{x + 30} {y} {x2 - 30} {y2} {x2 - 7} {y2}" fill="none"'
@@ -81,7 +81,9 @@ def _places(picture: Picture, top: int) -> dict[str, tuple[int, int, int, int]]:
     x = 16
     for _, column in sorted(columns.items()):
         wide = 2 * _PAD + max(
-            width(line) * (8 if style == "title" else 6) for b in column for style, line in b.lines
+            width(line) * (8 if style == "title" else 6)
+            for b in column
+            for style, line in b.marked_lines
         )
         wish = {
             box.id: fmean([places[tail][1] for tail in tails[box.id] if tail in places] or [top])
@@ -89,7 +91,7 @@ def _places(picture: Picture, top: int) -> dict[str, tuple[int, int, int, int]]:
         }
         y = top
         for box in sorted(column, key=lambda box: wish[box.id]):
-            y, high = max(y, int(wish[box.id])), _LINE * len(box.lines) + 2 * _PAD
+            y, high = max(y, int(wish[box.id])), _LINE * len(box.marked_lines) + 2 * _PAD
             places[box.id] = (x, y, wide, high)
             y += high + 16
         x += wide + _GAP
@@ -102,7 +104,7 @@ def _box(box: Box, x: int, y: int, wide: int, high: int) -> list[str]:
         f'<rect x="{x}" y="{y}" width="{wide}" height="{high}" rx="8" fill="{look.fill}"'
         f' stroke="{look.line}" stroke-width="{2.2 if box.critical else 1}"/>'
     ]
-    for row, (style, line) in enumerate(box.lines):
+    for row, (style, line) in enumerate(box.marked_lines):
         font = (13, INK, 'font-weight="bold"') if style == "title" else (11, MUTED, "")
         parts.append(svg_text(x + _PAD, y + _PAD + 13 + _LINE * row, line, *font))
     return parts

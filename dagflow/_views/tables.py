@@ -69,6 +69,6 @@ def to_networkx(snapshot: Snapshot) -> nx.DiGraph[str]:
         for index, need in enumerate(record.needs):
             is_fallback = record.kind == "otherwise" and index == 1
             graph.add_edge(need, record.id, kind="fallback" if is_fallback else "needs")
-        if record.result in snapshot.nodes:
+        if record.result is not None and record.result in snapshot.nodes:
             graph.add_edge(record.result, record.id, kind="result")
     return graph

@@ -25,3 +25,19 @@ EDGE = "#97a3b6"
 CLUSTER_FILL = "#fafbfd"
 CLUSTER_LINE = "#d3dae6"
 FONT = "Helvetica,Arial,sans-serif"
+
+
+class Phase(NamedTuple):
+    meaning: str
+    fill: str
+    line: str
+    height: float  # As a share of its row, so that phases differ in shape too.
+
+
+PHASES = {
+    "queued": Phase("queued", "#a9b4c5", "none", 0.14),
+    "running": Phase("running", "#bcd7fb", "#7fabea", 0.8),
+    "failed": Phase("failed attempt", "#f8c4c1", "#dd7c78", 0.8),
+    "backoff": Phase("backoff", "#ffffff", "#cf2e2e", 0.25),
+    "waiting": Phase("waiting for approval", "#fbdf94", "#b7791f", 0.5),
+}

@@ -57,13 +57,13 @@ class Wiring:
     def _inputs(self, record: NodeRecord) -> list[Point]:
         needs = [need for need in record.needs if need in self.nodes]
         maker = maker_of(record)
-        if maker in self.nodes and all(maker_of(self.nodes[need]) != maker for need in needs):
+        if maker is not None and all(maker_of(self.nodes[need]) != maker for need in needs):
             return [*needs, entry_of(self.nodes[maker])]
         return [*needs]
 
     def _results(self, flow: NodeRecord) -> list[Point]:
         built = self.built.get(flow.id, [])
-        if flow.result in self.nodes:
+        if flow.result is not None and flow.result in self.nodes:
             return [flow.result] if built else [flow.result, Entry(flow.id)]
         needed = {need for record in built for need in record.needs}
         return [record.id for record in built if record.id not in needed] or [Entry(flow.id)]

@@ -1,0 +1,208 @@
+"""What the browser is given: the front end, the state that it draws, and a node's details.
+
+The notebook widget, the report file and a served page all use these, and differ only in how they
+carry them. `static/view.js` describes that seam.
+"""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+import html
+import json
+from collections import Counter
+from functools import cache
+from importlib.resources import files
+from itertools import chain, islice
+from pprint import pformat
+from typing import Any
+
+from dagflow._errors import DagflowError
+from dagflow._history.records import FINISHED, NO_USAGE, NodeRecord, Snapshot
+from dagflow._views.boxes import Box, cause_of, elapsed
+from dagflow._views.critical import end_times
+from dagflow._views.lanes import lanes, length_of, ticks
+from dagflow._views.picture import Picture, draw
+from dagflow._views.text import count, duration, one_line, printable, spent
+from dagflow._views.theme import LOOKS, PHASES
+from dagflow._views.wiring import FLOWS, Point, Wiring, role_of
+
+_LONGEST_TEXT = 20_000  # Characters of one prompt, value or traceback.
+_MOST_LINKS = 200
+_MOST_DETAILS = 5_000  # Nodes whose details a report holds.
+_REPORT_DEPTHS = (None, 1, 2, 3, 4)
+
+
+@cache
+def asset(name: str) -> str:
+    return (files("dagflow._views") / "static" / name).read_text(encoding="utf-8")
+
+
+def script(*modules: str) -> str:
+    """One ES module: the layout library, the view, and `modules` from the same folder."""
+    licence = asset("dagre.min.js.LEGAL.txt")
+    return "\n".join([licence, *map(asset, ("dagre.min.js", "view.js", *modules))])
+
+
+def state(snapshot: Snapshot, depth: int | None = None) -> dict[str, Any]:
+    """Everything that the view draws, as JSON data. It holds no node's value."""
+    picture = draw(snapshot, depth)
+    ends = end_times(snapshot, picture.wiring)
+    length = length_of(snapshot)
+    return {
+        "title": " ".join(picture.title),
+        "subtitle": picture.subtitle,
+        "status": snapshot.status,
+        "depth": depth,
+        "hasFlows": len(picture.wiring.built) > 1,
+        "direction": picture.direction,
+        "boxes": [_box(box, picture, snapshot, ends) for box in picture.boxes],
+        "clusters": [[c.id, c.label, c.parent] for c in picture.clusters],
+        "edges": [[e.tail, e.head, e.fallback, e.critical] for e in picture.edges],
+        "waiting": [
+            [record.id, one_line(record.metadata.get("question") or record.name, 200)]
+            for record in snapshot.nodes.values()
+            if record.status == "waiting" and record.kind == "approval"
+        ],
+        "length": length,
+        "ticks": ticks(length),
+        "lanes": [[n.name, n.rows] for n in lanes(snapshot, picture.wiring, picture.folding)],
+        "marks": {status: look.mark for status, look in LOOKS.items() if status},
+        "phases": {name: [phase.meaning, phase.height] for name, phase in PHASES.items()},
+    }
+
+
+def _box(box: Box, picture: Picture, snapshot: Snapshot, ends: dict[Point, float]) -> object:
+    heads = sorted((group[0] for group in box.groups), key=lambda r: r.status == "succeeded")
+    return {
+        "id": box.id,
+        "lines": box.lines,
+        "status": box.status,
+        "shape": box.shape,
+        "cluster": box.cluster,
+        "critical": box.critical,
+        "rank": picture.ranks[box.id],
+        "history": _history(box, snapshot, ends),
+        "fan": [_link(r, snapshot) for r in heads[:_MOST_LINKS]] if len(heads) > 1 else None,
+    }
+
+
+def _history(box: Box, snapshot: Snapshot, ends: dict[Point, float]) -> list[tuple[float, str]]:
+    """When the box's status changed, in seconds from the start of the run."""
+    origin = snapshot.started or 0.0
+    changes = []
+    for record in chain.from_iterable(box.groups):
+        for span in record.times:
+            changes.append((span.start, 1, span.phase))
+            if span.end is not None:
+                changes.append((span.end, -1, span.phase))
+    history: list[tuple[float, str]] = []
+    active: Counter[str] = Counter()
+    for time, change, phase in sorted(changes):
+        active[phase] += change
+        status = next((s for s in ("waiting", "running") if active[s] > 0), "pending")
+        if status != (history[-1][1] if history else "pending"):
+            history.append((time - origin, status))
+    if box.status in FINISHED:
+        end = max(ends[group[0].id] for group in box.groups) - origin
+        if box.status == "cancelled" or box.groups[0][0].reason == "unused":
+            end = end if changes else length_of(snapshot)
+        history = [*(entry for entry in history if entry[0] < end), (end, box.status or "")]
+    return history
+
+
+def details(snapshot: Snapshot, node: str, wiring: Wiring | None = None) -> dict[str, Any]:
+    """One node's prompt, output, error and attempts, as JSON data. This reads its value."""
+    if node not in snapshot.nodes:
+        raise DagflowError(f"the run has no node {node!r}")
+    record = snapshot.nodes[node]
+    inside = _inside(record, wiring or Wiring(snapshot))
+    usage = sum((inner.usage for inner in inside), record.usage)
+    seconds = elapsed([record, *inside], snapshot.time)
+    facts = [role_of(record) or record.kind, record.reason, record.worker]
+    facts += [record.metadata.get("model"), None if seconds is None else duration(seconds)]
+    if usage != NO_USAGE:
+        facts += [count(usage.calls, "model call"), *spent(usage)]
+    sections = {
+        "Question": record.metadata.get("question"),
+        "Prompt": record.metadata.get("prompt"),
+        "To approve" if record.status == "waiting" else "Output": value_text(record),
+        "Error": cause_of(record, snapshot),
+        "Cause": record.error if record.status == "skipped" else None,
+        "Traceback": record.error.traceback if record.error and record.status == "failed" else "",
+    }
+    working = (inner for inner in inside if inner.kind in ("task", "approval", "step"))
+    return {
+        "id": node,
+        "name": one_line(record.name, 200),
+        "status": snapshot.status and record.status,
+        "waiting": record.kind == "approval" and record.status == "waiting",
+        "facts": " · ".join(one_line(fact) for fact in facts if fact),
+        "sections": [[name, _clip(str(text))] for name, text in sections.items() if text],
+        "attempts": _attempts(record, snapshot),
+        "inside": [_link(inner, snapshot) for inner in islice(working, _MOST_LINKS)],
+    }
+
+
+def value_text(record: NodeRecord) -> str:
+    """The node's value for a person to read."""
+    if record.status not in ("succeeded", "waiting") or (value := record.value) is None:
+        return ""
+    if hasattr(value, "model_dump") and type(value).__name__ != "Message":
+        value = value.model_dump()
+    if isinstance(value, dict | list | tuple | set):
+        return pformat(value, width=72, sort_dicts=False)
+    return str(value) or repr(value)
+
+
+def _inside(record: NodeRecord, wiring: Wiring) -> list[NodeRecord]:
+    found = list(wiring.built.get(record.id, ()))
+    for inner in found:
+        found += wiring.built.get(inner.id, ())
+    return found
+
+
+def _attempts(record: NodeRecord, snapshot: Snapshot) -> list[str]:
+    lines, attempt = [], 0
+    for span in record.times:
+        seconds = ((snapshot.time or span.start) if span.end is None else span.end) - span.start
+        name = PHASES[span.phase].meaning
+        if span.phase == "running" and record.kind not in FLOWS:
+            attempt += 1
+            name = f"attempt {attempt}"
+        elif seconds < 0.001:
+            continue
+        error = f": {one_line(span.error, 200)}" if span.error else ""
+        lines.append(f"{name}, {duration(seconds)}{error}")
+    return lines
+
+
+def _link(record: NodeRecord, snapshot: Snapshot) -> list[str | None]:
+    return [record.id, one_line(record.id.rpartition("/")[2]), snapshot.status and record.status]
+
+
+def _clip(text: str) -> str:
+    more = len(text) - _LONGEST_TEXT
+    return printable(text[:_LONGEST_TEXT]) + (f"\n… and {more:,} more characters" * (more > 0))
+
+
+def report(snapshot: Snapshot, depth: int | None = None) -> str:
+    """One HTML file that needs nothing else, and is allowed to load nothing else."""
+    wiring = Wiring(snapshot)
+    depths = _REPORT_DEPTHS if 1 < len(wiring.built) <= _MOST_DETAILS else ()
+    states = [state(snapshot, level) for level in dict.fromkeys((depth, *depths))]
+    for other in states[1:]:
+        del other["lanes"]  # The first state's timeline serves them all.
+    drawn = (box["id"] for box in states[0]["boxes"])
+    failed = (record.id for record in snapshot.nodes.values() if record.status == "failed")
+    kept = islice(dict.fromkeys(chain(drawn, failed, snapshot.nodes)), _MOST_DETAILS)
+    data = {"states": states, "details": [details(snapshot, node, wiring) for node in kept]}
+    code = script("report.js")
+    digest = base64.b64encode(hashlib.sha256(code.encode()).digest()).decode()
+    return asset("report.html").format(
+        policy=f"default-src 'none'; style-src 'unsafe-inline'; script-src 'sha256-{digest}'",
+        title=html.escape(states[0]["title"] or "dagflow"),
+        style=asset("view.css"),
+        data=json.dumps(data, separators=(",", ":")).replace("<", "\\u003c"),
+        code=code,
+    )

@@ -1,0 +1,175 @@
+"""A run's progress on a terminal, or as plain lines in a pipe."""
+
+from __future__ import annotations
+
+import time
+from contextlib import nullcontext
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderResult
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.spinner import Spinner
+from rich.table import Table
+from rich.text import Text
+
+from dagflow._history.records import FINISHED, Event, NodeRecord
+from dagflow._views.folding import FOLDED
+from dagflow._views.text import count, duration, one_line, printable, spent
+from dagflow._views.wiring import role_of
+
+if TYPE_CHECKING:
+    from dagflow._runtime.run import Run
+
+__all__ = ["follow", "printable"]
+
+STYLES = {
+    "started": "blue",
+    "running": "blue",
+    "succeeded": "green",
+    "failed": "red",
+    "retrying": "yellow",
+    "waiting": "yellow",
+    "skipped": "dim",
+    "cancelled": "magenta",
+}
+_MOST_ACTIVE = 8
+_TAIL = 200
+
+
+def _encodable(text: str, encoding: str) -> str:
+    return text.encode(encoding, "replace").decode(encoding)
+
+
+@dataclass(frozen=True)
+class Encodable:
+    """Shows `content` with a `?` for each character that the console cannot encode."""
+
+    content: RenderableType
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        for segment in console.render(self.content, options):
+            yield segment._replace(text=_encodable(segment.text, options.encoding))
+
+
+@dataclass
+class _Active:
+    name: str
+    since: float
+    worker: str | None = None
+    tokens: int = 0
+    tail: str = ""
+
+
+def follow(run: Run[Any], console: Console) -> None:
+    """Report on a started run until it ends or pauses."""
+    follower = _Follower(run, console)
+    animated = console.is_terminal and not console.is_dumb_terminal
+    board = Live(
+        console=console,
+        get_renderable=follower.board,
+        transient=True,
+        redirect_stdout=False,  # What a task prints belongs on stdout.
+    )
+    with board if animated else nullcontext():
+        for event in run.events():
+            follower.hear(event)
+
+
+class _Follower:
+    def __init__(self, run: Run[Any], console: Console) -> None:
+        self._run = run
+        self._console = console
+        self._active: dict[str, _Active] = {}
+        self._folds: dict[str, NodeRecord | None] = {}
+        self._spinner = Spinner("dots" if console.encoding.startswith("utf") else "line")
+
+    def hear(self, event: Event) -> None:
+        if event.node is None:
+            return
+        record = self._run.nodes[event.node]
+        step = self._fold_of(record) or (record if record.kind in ("task", "approval") else None)
+        error = event.data.get("error") or {}
+        if step is None:
+            if event.kind == "failed" and error.get("node") == record.id:
+                self._say("failed", record.name, [_message(error)])
+            return
+        active = self._active.get(step.id)
+        if event.kind == "assigned" and record.id == step.id:
+            worker = event.data["worker"]
+            self._active[step.id] = active = active or _Active(step.name, event.time)
+            self._say("retrying" if active.worker else "started", step.name, [worker])
+            active.worker = worker
+        elif event.kind == "started" and active is None and step.kind != "step":
+            self._active[step.id] = _Active(step.name, event.time)
+            self._say("started", step.name, [])
+        elif event.kind == "retrying":
+            self._say(
+                "retrying", step.name, [f"in {duration(event.data['delay'])}", _message(error)]
+            )
+        elif event.kind == "waiting":
+            self._say("waiting", record.id, [event.data.get("question")])
+        elif event.kind == "token" and active:
+            active.tail = (active.tail + event.data["text"])[-_TAIL:]
+        elif event.kind == "usage" and active:
+            active.tokens += event.data["input_tokens"] + event.data["output_tokens"]
+        elif event.kind in FINISHED and record.id == step.id:
+            self._end(step, event)
+
+    def _end(self, step: NodeRecord, event: Event) -> None:
+        facts: list[str | None] = []
+        if active := self._active.pop(step.id, None):
+            facts += [active.worker, duration(event.time - active.since)]
+            facts += [count(active.tokens, "token")] if active.tokens else []
+        if error := event.data.get("error"):
+            facts.append(_message(error) if event.kind == "failed" else f"{error['node']} failed")
+        elif event.data.get("reason") == "unused":
+            return
+        self._say(event.kind, step.name, facts)
+
+    def _fold_of(self, record: NodeRecord) -> NodeRecord | None:
+        """The outermost step, agent, planner or aggregator that `record` is, or is in."""
+        chain = [record]
+        while chain[-1].id not in self._folds and (parent := chain[-1].parent) is not None:
+            chain.append(self._run.nodes[parent])
+        fold = self._folds.get(chain[-1].id)
+        for outer in reversed(chain):
+            if fold is None and (outer.kind == "step" or role_of(outer) in FOLDED):
+                fold = outer
+            self._folds[outer.id] = fold
+        return fold
+
+    def _say(self, verb: str, name: str, facts: list[str | None]) -> None:
+        about = ", ".join(one_line(fact, 300) for fact in facts if fact)
+        parts = [(f"{verb:<10}", STYLES[verb]), (one_line(name, 300), "bold")]
+        parts += [(f"  {about}", "dim")] if about else []
+        encoding = self._console.encoding
+        line = Text.assemble(*((_encodable(text, encoding), style) for text, style in parts))
+        self._console.print(line, soft_wrap=True)
+
+    def board(self) -> RenderableType:
+        """What is running now, each with the end of what its model has written so far."""
+        active = list(self._active.values())
+        table = Table.grid(padding=(0, 1), expand=True)
+        for ratio in (None, None, None, 1):
+            table.add_column(no_wrap=True, ratio=ratio)
+        room = max(self._console.width - 56, 10)
+        for step in active[:_MOST_ACTIVE]:
+            about = filter(None, [step.worker, duration(time.time() - step.since)])
+            tail = " ".join(printable(step.tail).split())
+            tail = one_line(tail[::-1], room)[::-1]
+            name = Text(one_line(step.name, 26), "bold")
+            table.add_row(self._spinner, name, Text(one_line(" ".join(about)), "dim"), Text(tail))
+        progress = self._run.progress
+        facts = [f"{progress} nodes", *spent(self._run.usage)]
+        if len(active) > _MOST_ACTIVE:
+            facts.append(f"{len(active) - _MOST_ACTIVE:,} more running")
+        footer = Table.grid(padding=(0, 1))
+        bar = ProgressBar(progress.total, progress.done, width=24)
+        footer.add_row(bar, Text(", ".join(facts), "dim"))
+        return Encodable(Group(table, footer))
+
+
+def _message(error: dict[str, Any]) -> str:
+    return ": ".join(filter(None, [error.get("type"), error.get("message")]))

@@ -1,0 +1,70 @@
+"""The live view, carried by anywidget. `static/widget.js` is the other end."""
+
+from __future__ import annotations
+
+import threading
+from typing import TYPE_CHECKING, Any
+
+import anywidget
+import traitlets
+
+from dagflow._errors import DagflowError
+from dagflow._history.records import FINISHED, Snapshot
+from dagflow._views.page import asset, details, script, state
+from dagflow._views.text import printable
+from dagflow._views.watch import watch
+
+if TYPE_CHECKING:
+    from dagflow._runtime.run import Run
+
+
+class RunWidget(anywidget.AnyWidget):
+    _esm = script("widget.js")
+    _css = asset("view.css")
+    picture = traitlets.Dict().tag(sync=True)
+    still = traitlets.Unicode().tag(sync=True)  # The CSS class of the picture that this replaces.
+
+    def __init__(self, run: Run[Any], still: str = "") -> None:
+        self._run = run
+        self._depth: int | None = None
+        self._stop = threading.Event()
+        version, snapshot = run._version, run._snapshot()
+        super().__init__(picture=state(snapshot), still=still)
+        self.on_msg(self._answer)
+        if snapshot.status not in FINISHED:
+            self._stop = watch(run, version, self._draw, every=0.2)
+
+    def bundle(self) -> dict[str, Any]:
+        data, _ = self._repr_mimebundle_() or ({}, {})
+        return {**data, "text/plain": ""}
+
+    def close(self) -> None:
+        self._stop.set()
+        super().close()
+
+    def _draw(self, snapshot: Snapshot) -> None:
+        self.picture = state(snapshot, self._depth)
+
+    def _answer(self, _: object, request: dict[str, Any], buffers: object) -> None:
+        try:
+            reply = {"result": self._perform(request)}
+        except DagflowError as error:
+            reply = {"error": printable(str(error))}
+        self.send({"id": request["id"], **reply})
+
+    def _perform(self, request: dict[str, Any]) -> Any:
+        match request:
+            case {"action": "details", "node": str(node)}:
+                return details(self._run._snapshot(), node)
+            case {"action": "approve", "node": str(node)}:
+                self._run.approve(node)
+            case {"action": "reject", "node": str(node), "reason": str(reason)}:
+                self._run.reject(node, reason)
+            case {"action": "cancel"}:
+                self._run.cancel()
+            case {"action": "unfold", "depth": int() | None as depth}:
+                self._depth = depth
+                self._draw(self._run._snapshot())
+            case _:
+                raise DagflowError(f"the view cannot do {request.get('action')!r}")
+        return None
