@@ -1,0 +1,99 @@
+"""Converts safetensors to an 8-bit GGUF file, for the SmolLM family only.
+
+Other models' publishers offer GGUF files, and llama.cpp has a converter for the rest.
+"""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+from typing import Any
+
+from dagflow._extras import require
+from dagflow.models._errors import ModelError
+
+VERSION = 1
+_ADVICE = "use a GGUF repository of this model, or llama.cpp's convert_hf_to_gguf.py"
+
+
+def read_config(path: Path) -> dict[str, Any]:
+    config = _read(path)
+    architectures = config.get("architectures") or ["unknown"]
+    if architectures != ["LlamaForCausalLM"] or config.get("rope_scaling"):
+        raise ModelError(
+            f"cannot convert the {architectures[0]} architecture, only LlamaForCausalLM with no "
+            f"rope scaling; {_ADVICE}"
+        )
+    return config
+
+
+def convert(folder: Path, target: Path) -> None:
+    gguf = require("gguf", "local")
+    config = read_config(folder / "config.json")
+    layers, heads = config["num_hidden_layers"], config["num_attention_heads"]
+    kv_heads = config.get("num_key_value_heads", heads)
+
+    writer = gguf.GGUFWriter(target, "llama")
+    writer.add_block_count(layers)
+    writer.add_context_length(config["max_position_embeddings"])
+    writer.add_embedding_length(config["hidden_size"])
+    writer.add_feed_forward_length(config["intermediate_size"])
+    writer.add_head_count(heads)
+    writer.add_head_count_kv(kv_heads)
+    writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
+    writer.add_rope_freq_base(config.get("rope_theta", 10000.0))
+    _add_vocabulary(gguf, writer, folder, config["vocab_size"])
+
+    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, layers)
+    eight_bit = gguf.GGMLQuantizationType.Q8_0
+    for file in sorted(folder.glob("*.safetensors")):
+        for name, tensor in require("safetensors", "local").deserialize(file.read_bytes()):
+            values = _floats(tensor)
+            if name.endswith(("q_proj.weight", "k_proj.weight")):
+                # llama.cpp rotates adjacent rows of a head; the original pairs its two halves.
+                count = heads if "q_proj" in name else kv_heads
+                halves = values.reshape(count, 2, -1, values.shape[1])
+                values = halves.swapaxes(1, 2).reshape(values.shape)
+            name = names.get_name(name, try_suffixes=(".weight", ".bias"))
+            if values.ndim == 2:
+                writer.add_tensor(name, gguf.quantize(values, eight_bit), raw_dtype=eight_bit)
+            else:
+                writer.add_tensor(name, values)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+
+
+def _add_vocabulary(gguf: Any, writer: Any, folder: Path, size: int) -> None:
+    tokenizer = _read(folder / "tokenizer.json")
+    splitters = (tokenizer.get("pre_tokenizer") or {}).get("pretokenizers", [])
+    if [splitter["type"] for splitter in splitters] != ["Digits", "ByteLevel"]:
+        raise ModelError(f"cannot convert this model's tokenizer, only SmolLM's; {_ADVICE}")
+    tokens = {number: text for text, number in tokenizer["model"]["vocab"].items()}
+    added = {token["id"]: token["content"] for token in tokenizer["added_tokens"]}
+    tokens |= added
+    writer.add_tokenizer_model("gpt2")
+    writer.add_tokenizer_pre("smollm")
+    writer.add_token_list([tokens.get(number, f"[PAD{number}]") for number in range(size)])
+    kinds = gguf.TokenType
+    writer.add_token_types([kinds.CONTROL if n in added else kinds.NORMAL for n in range(size)])
+    gguf.SpecialVocab(folder, load_merges=True).add_to_gguf(writer, quiet=True)
+
+
+def _floats(tensor: dict[str, Any]) -> Any:
+    numpy = require("numpy", "local")
+    kind = {"BF16": "<u2", "F16": "<f2", "F32": "<f4"}.get(tensor["dtype"])
+    if kind is None:
+        raise ModelError(f"cannot convert {tensor['dtype']} weights; {_ADVICE}")
+    values = numpy.frombuffer(tensor["data"], kind).reshape(tensor["shape"])
+    if tensor["dtype"] == "BF16":  # The top half of a 32-bit float.
+        return (values.astype("<u4") << 16).view("<f4")
+    return values.astype("<f4")
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(path.read_bytes()))
+    except (OSError, ValueError) as error:
+        raise ModelError(f"cannot read {path} ({error}); {_ADVICE}") from None
