@@ -1,0 +1,109 @@
+"""Which workers can take a step, and how well. The scheduler adds their load."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from dagflow._errors import GraphError
+from dagflow._graph import Task
+from dagflow._team.plan import Step
+from dagflow._team.text import clip
+from dagflow._team.validation import suggestion
+
+Candidates = list[tuple[Task[Any], float]]
+_UNSPECIFIED = 0.5
+
+
+def _plain(name: str) -> str:
+    """Models wrap names in quotes and brackets, and change their case and spacing."""
+    return re.sub(r"[\s_-]+", " ", name.strip(" \t\r\n\"'`[]*")).casefold()
+
+
+class Roster:
+    def __init__(self, workers: Iterable[Task[Any]]) -> None:
+        self.workers = tuple(workers)
+        if not self.workers:
+            raise GraphError("a team needs at least one worker")
+        self._by_name: dict[str, Task[Any]] = {}
+        for worker in self.workers:
+            if not isinstance(worker, Task):
+                raise GraphError(
+                    f"a worker is an Agent, a Team or a @task of (prompt, context), not {worker!r}"
+                )
+            worker._check_call(("prompt", {}), {})
+            if _plain(worker.name) in self._by_name:
+                raise GraphError(f"two workers are called {worker.name!r}; rename one")
+            self._by_name[_plain(worker.name)] = worker
+        self._skills = {_plain(skill): skill for w in self.workers for skill in w.skills}
+
+    @property
+    def skills(self) -> list[str]:
+        return list(self._skills.values())
+
+    def describe(self) -> str:
+        return "\n".join(
+            f"- {worker.name}"
+            + (f" (skills: {', '.join(worker.skills)})" if worker.skills else "")
+            + (f": {clip(' '.join(worker.description.split()))}" if worker.description else "")
+            for worker in self.workers
+        )
+
+    def problems(self, steps: Sequence[Step]) -> list[str]:
+        problems: list[str] = []
+        names = [worker.name for worker in self.workers]
+        for step in steps:
+            if step.worker and _plain(step.worker) not in self._by_name:
+                hint = suggestion(step.worker, names) or f"; the workers are {', '.join(names)}"
+                problems.append(f"step {step.id!r} names the unknown worker {step.worker!r}{hint}")
+            problems += (
+                f"step {step.id!r} asks for the skill {skill!r}, which no worker has; "
+                f"the skills are {', '.join(self.skills) or 'none'}"
+                for skill in step.skills
+                if _plain(skill) not in self._skills
+            )
+        return problems
+
+    def tidy(self, step: Step) -> Step:
+        """A valid step, with its names spelt as the team spells them."""
+        return step.model_copy(
+            update={
+                "worker": self._by_name[_plain(step.worker)].name if step.worker else None,
+                "skills": list(dict.fromkeys(self._skills[_plain(s)] for s in step.skills)),
+                "needs": list(dict.fromkeys(step.needs)),
+            }
+        )
+
+    def candidates(self, step: Step) -> Candidates:
+        if step.worker:
+            return [(self._by_name[_plain(step.worker)], 1.0)]
+        if step.skills:
+            matches = self._by_skill(step)
+            return [(worker, match) for worker, match in matches if match == 1] or matches
+        hits = [(worker, _hits(worker, step.prompt)) for worker in self.workers]
+        if most := max(count for _, count in hits):
+            return [(worker, count / most) for worker, count in hits if count]
+        return [(worker, _UNSPECIFIED) for worker in self.workers]
+
+    def stand_ins(self, step: Step) -> Candidates:
+        """Who can take over from a named worker that failed: those with all the step's skills."""
+        if not (step.worker and step.skills):
+            return []
+        return [
+            (w, 1.0) for w, match in self._by_skill(step) if match == 1 and w.name != step.worker
+        ]
+
+    def _by_skill(self, step: Step) -> Candidates:
+        wanted = set(map(_plain, step.skills))
+        shared = ((w, len(wanted.intersection(map(_plain, w.skills)))) for w in self.workers)
+        return [(worker, count / len(wanted)) for worker, count in shared if count]
+
+
+def _hits(worker: Task[Any], prompt: str) -> int:
+    """A Latin keyword must begin a word. Chinese has no spaces, so it counts anywhere."""
+    text = prompt.casefold()
+    return sum(
+        bool(re.search(("(?<![a-z])" if word.isascii() else "") + re.escape(word.casefold()), text))
+        for word in worker.keywords
+    )

@@ -1,0 +1,67 @@
+"""How values become text in a prompt."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import to_jsonable_python
+
+from dagflow._team import prompts
+from dagflow.models import Message
+
+Sections = dict[str, str]  # Text by where it came from.
+
+
+def to_text(value: Any) -> str:
+    """Text stays as it is. A class with its own `__str__` decides for itself. The rest is JSON."""
+    if isinstance(value, Message) and value.partial:
+        return prompts.INCOMPLETE.format(text=value.content)
+    if isinstance(value, list | tuple) and any(isinstance(item, Message) for item in value):
+        return "\n\n".join(map(_turn, value))
+    own: Any = type(value).__str__
+    if own is not object.__str__ and own is not BaseModel.__str__:
+        return str(value)
+    return json.dumps(to_data(value), ensure_ascii=False)
+
+
+def to_data(value: Any) -> Any:
+    return to_jsonable_python(value, fallback=str, inf_nan_mode="strings", bytes_mode="base64")
+
+
+def sections_of(context: Any) -> Sections:
+    return {str(label): to_text(value) for label, value in labelled(context).items()}
+
+
+def labelled(context: Any) -> dict[str, Any]:
+    if isinstance(context, Mapping):
+        return dict(context)
+    return {} if context is None else {"context": context}
+
+
+def render(sections: Sections) -> str:
+    return "\n\n".join(
+        prompts.INPUT.format(label=json.dumps(label, ensure_ascii=False), text=text)
+        for label, text in sections.items()
+    )
+
+
+def clip(text: str, most: int = 300) -> str:
+    return text if len(text) <= most else text[: most - 1] + "…"
+
+
+def complaint(error: ValueError) -> str:
+    """What was wrong, in words that help a model put it right."""
+    if not isinstance(error, ValidationError):
+        return str(error)
+    return "; ".join(
+        f"{'.'.join(map(str, detail['loc'])) or 'value'}: {detail['msg']}"
+        for detail in error.errors()[:20]
+    )
+
+
+def _turn(item: Any) -> str:
+    speaker = (item.name or item.role) if isinstance(item, Message) else "assistant"
+    return f"{speaker}: {to_text(item)}"

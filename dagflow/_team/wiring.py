@@ -1,0 +1,133 @@
+"""Turns steps into nodes: who may take each one, and what it gets to see."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, get_args
+
+from dagflow._errors import GraphError, PlanError
+from dagflow._graph import Flow, Node, Outcome
+from dagflow._graph.internal import step as step_node
+from dagflow._graph.internal import tolerate
+from dagflow._team import prompts, votes
+from dagflow._team.agent import Agent
+from dagflow._team.calls import State
+from dagflow._team.plan import Step
+from dagflow._team.routing import Candidates, Roster
+from dagflow.models import Message
+from dagflow.models._messages import user
+
+Memory = Literal["messages", "blackboard", "conversation"]
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class Work(State):
+    """The steps wired so far, each after those that it needs."""
+
+    goal: str
+    context: dict[str, Any]  # What the team itself was given.
+    replans: int
+    steps: dict[str, Step] = field(default_factory=dict)
+    nodes: dict[str, Node[Any]] = field(default_factory=dict)
+    lenient: dict[str, Node[Any]] = field(default_factory=dict)
+
+    def only(self, ids: Collection[str]) -> Work:
+        """A copy with just these steps."""
+        return replace(
+            self,
+            steps={id: step for id, step in self.steps.items() if id in ids},
+            nodes={id: node for id, node in self.nodes.items() if id in ids},
+            lenient={id: node for id, node in self.lenient.items() if id in ids},
+        )
+
+    def result(self, id: str, reader: Step) -> Node[Any]:
+        """A step's result. Unless the reader depends on it, a note stands in if it failed."""
+        if id in reader.needs and not self.steps[id].optional:
+            return self.nodes[id]
+        if id not in self.lenient:
+            self.lenient[id] = self.nodes[id].otherwise(prompts.MISSING.format(id=id))
+        return self.lenient[id]
+
+
+def objection(value: Any) -> str | None:
+    """The reason, if a worker's answer says that the plan cannot work."""
+    text = str(value).lstrip(" \n*#") if isinstance(value, str | Message) else ""
+    return text.removeprefix(prompts.BLOCKED).strip() if text.startswith(prompts.BLOCKED) else None
+
+
+class Wirer:
+    def __init__(
+        self, team: str, roster: Roster, memory: Memory, timeout: float | None, may_block: bool
+    ) -> None:
+        if memory not in get_args(Memory):
+            raise GraphError(f"memory must be one of {', '.join(get_args(Memory))}, not {memory!r}")
+        self.may_block = may_block
+        self._team = team
+        self._roster = roster
+        self._memory = memory
+        self._timeout = timeout
+        self._gate: Flow[None] = Flow(_proceed, name="proceed", key=f"{team}.proceed")
+        self._tally: Flow[Any] = Flow(_elect, key=f"{team}.vote", metadata={"role": "aggregate"})
+
+    def add(self, work: Work, steps: Iterable[Step]) -> Work:
+        work = work.only(work.steps)
+        for step in steps:
+            work.nodes[step.id] = self._node(work, step)
+            work.steps[step.id] = step
+        return work
+
+    def _node(self, work: Work, step: Step) -> Node[Any]:
+        context = self._context(work, step)
+        required = {id: work.nodes[id] for id in step.needs if not work.steps[id].optional}
+        after = [self._gate(required)] if self.may_block and required else []
+        if step.votes == 1:
+            return self._assign(step, step.id, context, after)
+        names = (f"{step.id}.{number + 1}" for number in range(step.votes))
+        ballots = [self._assign(step, name, context, after) for name in names]
+        return self._tally.options(name=step.id)(step.id, tolerate(ballots, need=1))
+
+    def _assign(
+        self, step: Step, name: str, context: dict[str, Any], after: list[Node[Any]]
+    ) -> Node[Any]:
+        def to(candidates: Candidates) -> Node[Any]:
+            inputs = dict(context)
+            if self.may_block and all(isinstance(worker, Agent) for worker, _ in candidates):
+                inputs = {"(note)": prompts.MAY_BLOCK.format(marker=prompts.BLOCKED), **inputs}
+            return step_node(
+                candidates,
+                (step.prompt, inputs),
+                name=name,
+                priority=step.priority,
+                estimate=step.estimate,
+                timeout=self._timeout,
+                metadata={"prompt": step.prompt, "sender": self._team},
+                after=after,
+            )
+
+        node = to(self._roster.candidates(step))
+        stand_ins = self._roster.stand_ins(step)
+        return node.otherwise(to(stand_ins)) if stand_ins else node
+
+    def _context(self, work: Work, step: Step) -> dict[str, Any]:
+        if self._memory == "conversation":
+            turns = [(user(s.prompt), work.result(s.id, step)) for s in work.steps.values()]
+            return {**work.context, "conversation": [turn for pair in turns for turn in pair]}
+        if self._memory == "blackboard":
+            seen = set(step.needs)
+            for earlier in reversed(work.steps.values()):
+                if earlier.id in seen:
+                    seen.update(earlier.needs)
+            return work.context | {id: work.result(id, step) for id in work.steps if id in seen}
+        return {id: work.result(id, step) for id in step.needs} if step.needs else work.context
+
+
+def _proceed(results: dict[str, Any]) -> None:
+    for id, value in results.items():
+        if (reason := objection(value)) is not None:
+            raise PlanError(f"step {id!r} reports that the plan cannot work: {reason}")
+
+
+def _elect(id: str, outcomes: list[Outcome[Any]]) -> Message:
+    ballots = [(f"{id}.{n}", o.value, 1.0) for n, o in enumerate(outcomes, 1) if o.ok]
+    return votes.count(ballots).message(id)
