@@ -1,0 +1,71 @@
+"""A graph-workflow engine for LLM agents."""
+
+import importlib
+from typing import TYPE_CHECKING
+
+from dagflow._context import current
+from dagflow._errors import DagflowError, GraphError, JournalError, Paused, PlanError, RunError
+from dagflow._graph import Node, Outcome, Retry, Task, approval, flow, from_networkx, settle, task
+from dagflow._history.records import Event
+from dagflow._journal.cache import clear_cache
+from dagflow._runtime.budget import Budget
+from dagflow._runtime.run import Run, arun, run
+from dagflow._runtime.simulation import simulate
+
+if TYPE_CHECKING:
+    from dagflow._history.envelope import Envelope
+    from dagflow._team import Agent, Plan, Step, Team
+    from dagflow.models import Message
+
+__all__ = [
+    "Agent",
+    "Budget",
+    "DagflowError",
+    "Envelope",
+    "Event",
+    "GraphError",
+    "JournalError",
+    "Message",
+    "Node",
+    "Outcome",
+    "Paused",
+    "Plan",
+    "PlanError",
+    "Retry",
+    "Run",
+    "RunError",
+    "Step",
+    "Task",
+    "Team",
+    "approval",
+    "arun",
+    "clear_cache",
+    "current",
+    "flow",
+    "from_networkx",
+    "run",
+    "settle",
+    "simulate",
+    "task",
+]
+
+# These need pydantic, which takes longer to import than all the rest.
+_LAZY = {
+    "Agent": "_team",
+    "Envelope": "_history.envelope",
+    "Message": "models",
+    "Plan": "_team",
+    "Step": "_team",
+    "Team": "_team",
+}
+
+if not TYPE_CHECKING:  # Or a type checker would accept any misspelt name.
+
+    def __getattr__(name):
+        if name not in _LAZY:
+            raise AttributeError(f"module 'dagflow' has no attribute {name!r}")
+        value = globals()[name] = getattr(importlib.import_module(f"dagflow.{_LAZY[name]}"), name)
+        return value
+
+    def __dir__():
+        return __all__

@@ -44,6 +44,11 @@ class Attempt:
     def report(self, kind: str, data: dict[str, Any]) -> None:
         """Add an event with JSON data. `token` events are not journaled."""
 
+    @property
+    def budgeted(self) -> bool:
+        """Whether the run limits tokens or cost, so that a call must cap its output."""
+        return False
+
     async def reserve(self, tokens: int, cost: float | None) -> object:
         """Set aside the most that one model call can use, or raise `OverBudget`.
 

@@ -14,7 +14,8 @@ from operator import attrgetter
 from typing import Any
 
 from dagflow._graph.node import Node
-from dagflow._history.records import NodeRecord, Snapshot
+from dagflow._graph.spec import Spec
+from dagflow._history.records import Snapshot, record_of
 
 _LONGEST_SCOPE = 96
 _LONGEST_NAME = 64
@@ -68,19 +69,26 @@ def ids_for(nodes: Iterable[Node[Any]], scope: str = "", round: int = 1) -> list
     return ids
 
 
+def options_of(spec: Spec) -> dict[str, Any] | None:
+    """The options that pictures and simulations need, as JSON."""
+    options: dict[str, Any] = {}
+    if spec.metadata:
+        options["metadata"] = spec.metadata
+    if spec.estimate is not None:
+        options["estimate"] = spec.estimate
+    if spec.priority:
+        options["priority"] = spec.priority
+    if spec.kind == "task" and spec.definition and spec.definition.limit:
+        options.update(task=spec.definition.key, limit=spec.definition.limit)
+    return options or None
+
+
 def describe(sink: Node[Any]) -> Snapshot:
     """The graph as far as it is known before it runs: flows are not yet expanded."""
     nodes = reachable(sink, (), float("inf"))
     ids = dict(zip(nodes, ids_for(nodes), strict=True))
-    records = {
-        id: NodeRecord(
-            id,
-            node._spec.name,
-            node._spec.kind,
-            tuple(ids[need] for need in node._needs),
-            metadata=node._spec.metadata or {},
-            estimate=node._spec.estimate,
-        )
-        for node, id in ids.items()
-    }
+    records = {}
+    for node, id in ids.items():
+        spec, needs = node._spec, [ids[need] for need in node._needs]
+        records[id] = record_of((id, spec.name, spec.kind, needs, None, options_of(spec)))
     return Snapshot(records, ids[sink])

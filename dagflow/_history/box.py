@@ -1,26 +1,24 @@
 """A value that need not stay in memory."""
 
-from collections.abc import Callable
 from typing import Any
 
 ABSENT: Any = object()
 
 
 class Box:
-    """Holds a value until its last user lets go, then gets it back through `reload`, if it can."""
+    """Holds a value until `drop`. The journal's boxes can then read it back."""
 
-    __slots__ = ("reload", "users", "value")
+    __slots__ = ("users", "value")
 
-    def __init__(self, value: Any = ABSENT, reload: Callable[[], Any] | None = None) -> None:
+    def __init__(self, value: Any = ABSENT) -> None:
         self.value = value
-        self.reload = reload
-        self.users = 0
+        self.users = 0  # Nodes that have this value and still have consumers.
 
     def get(self) -> Any:
-        value = self.value
-        if value is not ABSENT:
-            return value
-        return self.reload() if self.reload else ABSENT
+        return self.value
+
+    def drop(self) -> None:
+        self.value = ABSENT
 
 
 def unbox(value: Any) -> Any:

@@ -143,6 +143,8 @@ class NodeRecord:
     result: str | None = None
     _maker: str | None = field(default=None, repr=False)  # The flow that built it.
     _value: Any = field(default=None, repr=False)
+    _priority: int = field(default=0, repr=False)
+    _limit: tuple[str, int] | None = field(default=None, repr=False)  # Whose it is, and its size.
 
     @property
     def value(self) -> Any:
@@ -158,6 +160,22 @@ class NodeRecord:
     def ended(self) -> float | None:
         """When the node finished, if it ever left `pending`."""
         return self.times[-1].end if self.times and self.status in FINISHED else None
+
+
+# A node as an `expanded` event lists it: id, name, kind, needs, digest of its literals, options.
+Row = tuple[str, str, str, list[str], str | None, dict[str, Any] | None]
+
+
+def record_of(row: Row) -> NodeRecord:
+    id, name, kind, needs, _, options = row
+    record = NodeRecord(id, name, kind, tuple(needs))
+    if options:
+        record.metadata = options.get("metadata", {})
+        record.estimate = options.get("estimate")
+        record._priority = options.get("priority", 0)
+        if "limit" in options:
+            record._limit = (options["task"], options["limit"])
+    return record
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,0 +1,192 @@
+"""Turns events into records. A live run, a stored one and one on a cluster all use this."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections import Counter
+from operator import attrgetter
+from typing import Any
+
+from dagflow._history.records import (
+    NO_USAGE,
+    Failure,
+    NodeRecord,
+    NodeStatus,
+    Progress,
+    RunStatus,
+    RunUsage,
+    Snapshot,
+    Span,
+    Usage,
+    record_of,
+)
+
+# seq, time, kind, node, attempt, data (JSON or None), value (perhaps in a Box)
+Entry = tuple[int, float, str, str | None, int, Any, Any]
+
+RUN_STATUS: dict[str, RunStatus] = {
+    "run_started": "running",
+    "run_resumed": "running",
+    "run_paused": "paused",
+    "run_interrupted": "pending",
+    "run_succeeded": "succeeded",
+    "run_failed": "failed",
+    "run_cancelled": "cancelled",
+}
+_fields = attrgetter(*(field.name for field in dataclasses.fields(NodeRecord)))
+
+
+class Fold:
+    def __init__(self) -> None:
+        self.nodes: dict[str, NodeRecord] = {}
+        self.waiting: dict[str, NodeRecord] = {}
+        self.status: RunStatus = "pending"
+        self.error: Failure | None = None
+        self.sink: str | None = None
+        self.title = ""
+        self.started: float | None = None
+        self.time: float | None = None
+        self._counts: Counter[str] = Counter()
+        self._by_model: dict[str, Usage] = {}
+        self._by_worker: dict[str, Usage] = {}
+        self._copies: dict[str, NodeRecord] = {}
+        self._stale: dict[str, None] = {}
+
+    @property
+    def progress(self) -> Progress:
+        return Progress(**self._counts)
+
+    @property
+    def usage(self) -> RunUsage:
+        total = sum(self._by_model.values(), NO_USAGE)
+        sums = (total.calls, total.input_tokens, total.output_tokens, total.cost)
+        return RunUsage(*sums, by_model=dict(self._by_model), by_worker=dict(self._by_worker))
+
+    def record(self, id: str) -> NodeRecord:
+        """A copy that later events leave alone. Only a changed record is copied again."""
+        if id in self._stale:
+            del self._stale[id]
+            self._copies[id] = NodeRecord(*_fields(self.nodes[id]))
+        return self._copies[id]
+
+    def snapshot(self, status: RunStatus) -> Snapshot:
+        nodes = {id: self.record(id) for id in self.nodes}
+        return Snapshot(nodes, self.sink, self.title, status, self.started, self.time, self.usage)
+
+    def apply(self, entry: Entry) -> None:
+        _, time, kind, node, attempt, data, value = entry
+        data = data or {}
+        if kind == "expanded":
+            self._expand(node, data)
+        elif kind == "usage":
+            self._spend(node, data)
+        elif node is None:
+            self._apply_to_run(time, kind, data, value)
+        elif (record := self.nodes.get(node)) is not None:
+            if "from" in data:
+                value = self.nodes[data["from"]]._value
+            self._apply_to_node(record, time, kind, attempt, data, value)
+        self.time = time
+
+    def _apply_to_run(self, time: float, kind: str, data: dict[str, Any], value: Any) -> None:
+        self.status = RUN_STATUS.get(kind, self.status)
+        self.error = self._failure(data)
+        if kind == "run_started":
+            self.started = time
+            self.title = data.get("title", "")
+        elif kind in ("run_resumed", "run_interrupted"):
+            self.stop_attempts()
+        elif kind == "run_succeeded" and value is not None and self.sink:
+            self.nodes[self.sink]._value = value
+            self._stale[self.sink] = None
+
+    def stop_attempts(self) -> None:
+        """Whatever was in flight at the last event is pending again."""
+        for record in self.nodes.values():
+            if record.kind == "task" and record.times and record.times[-1].end is None:
+                self._move(record, "pending", self.time or 0.0)
+
+    def _apply_to_node(
+        self, record: NodeRecord, time: float, kind: str, attempt: int, data: Any, value: Any
+    ) -> None:
+        if kind == "started":
+            self._move(record, "running", time, Span("running", time))
+            record.attempts = attempt
+        elif kind == "succeeded":
+            self._move(record, "succeeded", time)
+            record._value = value
+            record.reason = data.get("reason")
+        elif kind == "queued":
+            self._move(record, "pending", time, Span("queued", time))
+            record.reason = "queued"
+        elif kind == "retrying":
+            self._move(record, "pending", time, Span("backoff", time), self._failure(data))
+            record.reason = "backoff"
+        elif kind == "waiting":
+            self._move(record, "waiting", time, Span("waiting", time))
+            record._value = value
+            self.waiting[record.id] = record
+        elif kind in ("failed", "skipped", "cancelled"):
+            self._move(record, kind, time, None, self._failure(data))  # type: ignore[arg-type]
+            record.reason = data.get("reason")
+        elif kind == "assigned":
+            record.worker = data["worker"]
+            record._limit = (data["worker"], data["limit"]) if data.get("limit") else None
+            self._stale[record.id] = None
+
+    def _move(
+        self,
+        record: NodeRecord,
+        status: NodeStatus,
+        time: float,
+        span: Span | None = None,
+        error: Failure | None = None,
+    ) -> None:
+        self._counts[record.status] -= 1
+        self._counts[status] += 1
+        self._stale[record.id] = None
+        self.waiting.pop(record.id, None)
+        record.status, record.reason, record.error = status, None, error
+        times = record.times
+        if times and times[-1].end is None:
+            times = (*times[:-1], Span(times[-1].phase, times[-1].start, time, error))
+        record.times = times if span is None else (*times, span)
+
+    def _failure(self, data: dict[str, Any]) -> Failure | None:
+        error = data.get("error")
+        if error is None:
+            return None
+        # Only the node where a failure began records all of it.
+        origin = None if "traceback" in error else self.nodes.get(error["node"])
+        return origin.error if origin and origin.error else Failure(**error)
+
+    def _expand(self, maker_id: str | None, data: dict[str, Any]) -> None:
+        maker = None if maker_id is None else self.nodes[maker_id]
+        if maker is None:
+            self.sink = data["result"]
+        else:
+            maker.result = data["result"]
+            self._stale[maker.id] = None
+        for row in data["nodes"]:
+            record = self.nodes[row[0]] = record_of(row)
+            self._stale[record.id] = None
+            if maker is not None:
+                record._maker = maker.id
+                record.parent = data.get("parent", maker.id)
+                record.worker = maker.worker
+            if record.metadata.get("role") == "agent":
+                record.worker = record.name
+        self._counts["pending"] += len(data["nodes"])
+
+    def _spend(self, node: str | None, data: dict[str, Any]) -> None:
+        usage = usage_of(data)
+        self._by_model[data["model"]] = self._by_model.get(data["model"], NO_USAGE) + usage
+        if (record := self.nodes.get(node or "")) is not None:
+            record.usage += usage
+            self._stale[record.id] = None
+            if (worker := record.worker) is not None:
+                self._by_worker[worker] = self._by_worker.get(worker, NO_USAGE) + usage
+
+
+def usage_of(data: dict[str, Any]) -> Usage:
+    return Usage(1, data["input_tokens"], data["output_tokens"], data["cost"])

@@ -1,0 +1,110 @@
+"""Results that outlive a run, for tasks with `cache=True`."""
+
+from __future__ import annotations
+
+import inspect
+import os
+import threading
+import weakref
+from collections import OrderedDict
+from typing import Any
+
+from dagflow._graph.spec import Definition
+from dagflow._graph.tasks import Task
+from dagflow._history.box import ABSENT
+from dagflow._journal.fingerprint import StrictFingerprint, captured
+from dagflow._journal.store import Store
+
+_MOST_IN_MEMORY = 10_000
+
+
+class _Identity:
+    """The digests of the variables that a task captures.
+
+    A variable that changes while the task runs, such as a log or a counter, is an effect of the
+    task rather than an input. It keeps its earlier digest, or nothing would ever be found. A
+    change between calls always counts.
+    """
+
+    def __init__(self) -> None:
+        self.inputs: dict[str, str] = {}
+        self.last_seen: dict[str, str] = {}
+        self.running = 0
+        self.opaque: dict[int, Any] = {}
+
+
+_identities: weakref.WeakKeyDictionary[Definition, _Identity] = weakref.WeakKeyDictionary()
+
+
+class CachedCall:
+    """One call's `key`. Call `close` when the call is over, however it ends."""
+
+    def __init__(self, definition: Definition, args: list[Any], kwargs: dict[str, Any]) -> None:
+        self._fn = fn = definition.fn
+        self._identity = identity = _identities.setdefault(definition, _Identity())
+        self._printer = StrictFingerprint(getattr(fn, "__module__", None))
+        if not identity.running:
+            seen = self._variables()
+            identity.inputs |= {k: v for k, v in seen.items() if v != identity.last_seen.get(k)}
+            identity.last_seen = seen
+        code = [fn.__code__, repr(fn.__annotations__)] if inspect.isfunction(fn) else None
+        inputs = sorted(identity.inputs.items())
+        self.key = self._digest([definition.key, code, inputs, args, sorted(kwargs.items())])
+        identity.running += 1
+
+    def close(self) -> None:
+        self._identity.running -= 1
+        if not self._identity.running:
+            self._identity.last_seen = self._variables()
+
+    def _digest(self, value: Any) -> str:
+        digest = self._printer.digest(value, size=20)
+        self._identity.opaque.update((id(kept), kept) for kept in self._printer.opaque)
+        return digest
+
+    def _variables(self) -> dict[str, str]:
+        fn = self._fn
+        found = captured(fn, with_globals=True) if inspect.isfunction(fn) else {"": fn}
+        return {name: self._digest(value) for name, value in found.items()}
+
+
+class _Memory:
+    """The cache of runs with no journal. It forgets the least recently used first."""
+
+    def __init__(self) -> None:
+        self._entries: OrderedDict[str, tuple[str, Any]] = OrderedDict()
+        self._lock = threading.Lock()
+
+    def get(self, key: str) -> Any:
+        with self._lock:
+            if key not in self._entries:
+                return ABSENT
+            self._entries.move_to_end(key)
+            return self._entries[key][1]
+
+    def put(self, key: str, task: str, value: Any) -> None:
+        with self._lock:
+            self._entries[key] = (task, value)
+            if len(self._entries) > _MOST_IN_MEMORY:
+                self._entries.popitem(last=False)
+
+    def clear(self, task: str | None) -> int:
+        with self._lock:
+            keys = [key for key, (owner, _) in self._entries.items() if task in (None, owner)]
+            for key in keys:
+                del self._entries[key]
+            return len(keys)
+
+
+memory = _Memory()
+
+
+def clear_cache(
+    task: Task[Any] | None = None, *, journal: str | os.PathLike[str] | None = None
+) -> int:
+    """Forget the cached results of `task`, or of all tasks, and say how many there were.
+
+    With no `journal`, this clears the cache that runs without one keep in memory.
+    """
+    key = None if task is None else task._definition.key
+    return memory.clear(key) if journal is None else Store.at(journal).clear_cache(key)

@@ -1,0 +1,88 @@
+"""What a run may spend on model calls."""
+
+from __future__ import annotations
+
+import threading
+from dataclasses import dataclass
+
+from dagflow._errors import GraphError, OverBudget
+from dagflow._graph.spec import check_count
+from dagflow._history.records import NO_USAGE, Usage
+from dagflow._history.signal import Signal
+
+
+@dataclass(frozen=True, kw_only=True)
+class Budget:
+    """The most that a run may spend on model calls, resumes included. `cost` is in US dollars."""
+
+    tokens: int | None = None
+    cost: float | None = None
+    calls: int | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("tokens", "calls"):
+            if getattr(self, name) is not None:
+                check_count(f"a budget's {name}", getattr(self, name), least=0)
+        if self.cost is not None and not (isinstance(self.cost, int | float) and self.cost >= 0):
+            raise GraphError(f"a budget's cost must be a number, 0 or more, not {self.cost!r}")
+
+
+class Ledger:
+    """Each call reserves the most that it can use, so calls in parallel cannot overshoot."""
+
+    def __init__(self, budget: Budget | None, spent: Usage = NO_USAGE) -> None:
+        self.budget = budget or Budget()
+        self._spent = Usage(spent.calls, spent.input_tokens, spent.output_tokens, spent.cost or 0.0)
+        self._reserved = NO_USAGE
+        self._lock = threading.Lock()
+        self._freed = Signal()
+
+    @property
+    def caps_output(self) -> bool:
+        return self.budget.tokens is not None or self.budget.cost is not None
+
+    def try_reserve(self, tokens: int, cost: float | None) -> Usage | None:
+        """A ticket, or None if the call may yet fit once those in flight are settled."""
+        if cost is None and self.budget.cost is not None:
+            raise OverBudget(
+                "a budget on cost cannot be kept, as this model's price is unknown; "
+                "give the model its prices, or limit tokens instead"
+            )
+        ticket = Usage(1, tokens, 0, cost or 0.0)
+        with self._lock:
+            if (shortfall := self._shortfall(self._spent, ticket)) is not None:
+                raise OverBudget(f"{shortfall}; resume the run with a larger budget to go on")
+            if self._shortfall(self._spent + self._reserved, ticket) is not None:
+                return None
+            self._reserved += ticket
+            return ticket
+
+    async def reserve(self, tokens: int, cost: float | None) -> Usage:
+        tickets: list[Usage] = []
+
+        def granted() -> bool:
+            if not tickets and (ticket := self.try_reserve(tokens, cost)) is not None:
+                tickets.append(ticket)
+            return bool(tickets)
+
+        await self._freed.await_(granted)
+        return tickets[0]
+
+    def settle(self, ticket: object, used: Usage) -> None:
+        with self._lock:
+            self._spent += Usage(used.calls, used.input_tokens, used.output_tokens, used.cost or 0)
+            if isinstance(ticket, Usage):
+                self._reserved += Usage(-1, -ticket.tokens, 0, -(ticket.cost or 0))
+            if not self._reserved.calls:
+                self._reserved = NO_USAGE  # Rounding must not leave a reservation behind.
+        self._freed.fire()
+
+    def _shortfall(self, used: Usage, wanted: Usage) -> str | None:
+        for name, unit in (("calls", "calls"), ("tokens", "tokens"), ("cost", "dollars")):
+            most, gone, more = (getattr(side, name) for side in (self.budget, used, wanted))
+            if most is not None and gone + more > most:
+                return (
+                    f"the budget is {most:,.9g} {unit}: {gone:,.9g} are spent, "
+                    f"and the next call may need {more:,.9g}"
+                )
+        return None

@@ -1,0 +1,140 @@
+"""The few things that a driver needs of an event loop, and the loop that blocking calls use."""
+
+from __future__ import annotations
+
+import asyncio
+import contextvars
+import os
+import sys
+import threading
+from collections.abc import AsyncIterator, Callable, Coroutine
+from contextlib import asynccontextmanager
+from typing import Any, Protocol
+
+import anyio
+import anyio.abc
+
+from dagflow._history.signal import threadsafe
+
+_Start = Callable[[], Coroutine[Any, Any, None]]
+
+
+class Handle(Protocol):
+    def cancel(self) -> object: ...
+
+
+class Loop:
+    """On anyio, so on any backend. What it spawns ends only when its handle is cancelled."""
+
+    def __init__(self, group: anyio.abc.TaskGroup) -> None:
+        self._group = group
+        self._timers: set[anyio.CancelScope] = set()
+        self.now: Callable[[], float] = anyio.current_time
+        self.post = threadsafe()
+        self.thread = threading.get_ident()
+
+    def spawn(self, start: _Start, context: contextvars.Context) -> Handle:
+        scope = anyio.CancelScope(shield=True)
+
+        async def shielded() -> None:
+            with scope:
+                await start()
+
+        context.run(self._group.start_soon, shielded)
+        return scope
+
+    def call_later(self, seconds: float, callback: Callable[[], object]) -> Handle:
+        scope = anyio.CancelScope(shield=True)
+        self._timers.add(scope)
+
+        async def timer() -> None:
+            with scope:
+                await anyio.sleep(seconds)
+                if not scope.cancel_called:
+                    callback()
+            self._timers.discard(scope)
+
+        self._group.start_soon(timer)
+        return scope
+
+    def is_shutting_down(self) -> bool:
+        """Whether something other than its handle has cancelled the calling task."""
+        return False
+
+    def close(self) -> None:
+        for timer in self._timers:
+            timer.cancel()
+
+
+class _AsyncioLoop(Loop):
+    """Native tasks cost a fifth of anyio's, and cancel as asyncio code expects: once."""
+
+    def __init__(self) -> None:
+        self._loop = asyncio.get_running_loop()
+        self.now = self._loop.time
+        self.post = threadsafe()
+        self.thread = threading.get_ident()
+
+    def spawn(self, start: _Start, context: contextvars.Context) -> Handle:
+        # Not `create_task`: an eager task factory would run the task inside the caller.
+        return asyncio.Task(start(), loop=self._loop, context=context)
+
+    def call_later(self, seconds: float, callback: Callable[[], object]) -> Handle:
+        return self._loop.call_later(seconds, callback)
+
+    def is_shutting_down(self) -> bool:
+        task = asyncio.current_task()
+        return task is not None and task.cancelling() > 0
+
+    def close(self) -> None:
+        pass
+
+
+@asynccontextmanager
+async def open_loop() -> AsyncIterator[Loop]:
+    """The running loop. The caller waits for what it spawns. No exception group escapes."""
+    trio = sys.modules.get("trio")
+    if trio is None or not trio.lowlevel.in_trio_task():
+        yield _AsyncioLoop()
+        return
+    error = None
+    async with anyio.create_task_group() as group:
+        loop = Loop(group)
+        try:
+            yield loop
+        except BaseException as caught:
+            error = caught
+        loop.close()
+    if error is not None:
+        raise error
+
+
+class _Background:
+    """One loop on a daemon thread, so that `run` works under a running loop, as in Jupyter."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._loop: asyncio.AbstractEventLoop | None = None
+        self._tasks: set[asyncio.Task[None]] = set()
+        self.thread: int | None = None
+
+    def spawn(self, start: _Start, context: contextvars.Context) -> None:
+        with self._lock:
+            if self._loop is None:
+                self._loop = asyncio.new_event_loop()
+                thread = threading.Thread(
+                    target=self._loop.run_forever, name="dagflow", daemon=True
+                )
+                thread.start()
+                self.thread = thread.ident
+        self._loop.call_soon_threadsafe(self._create, start, context=context)
+
+    def _create(self, start: _Start) -> None:
+        task = asyncio.create_task(start())
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+
+background = _Background()
+if hasattr(os, "register_at_fork"):  # A forked child has none of its parent's threads.
+    os.register_at_fork(after_in_child=lambda: _Background.__init__(background))

@@ -1,0 +1,90 @@
+"""The scheduler's counters for one node."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Final, Self
+
+from dagflow._errors import Severity
+
+if TYPE_CHECKING:
+    from dagflow._scheduler.queues import Pool, Worker
+
+
+class State:
+    """In order: not yet wanted, then unfinished, then finished. Plain ints, for speed."""
+
+    DORMANT: Final = 0  # Nothing wants it yet: a fallback.
+    UNUSED: Final = 1  # Dormant with no consumer left. A later flow may still wake it.
+    BLOCKED: Final = 2  # Waits for its inputs.
+    READY: Final = 3  # A flow being evaluated, or an approval being asked.
+    OPEN: Final = 4  # Waits for the node whose value it takes.
+    QUEUED: Final = 5  # Waits for a slot or a seat.
+    RUNNING: Final = 6
+    BACKOFF: Final = 7
+    SUCCEEDED: Final = 8
+    FAILED: Final = 9
+    SKIPPED: Final = 10
+    CANCELLED: Final = 11
+
+
+class Vertex:
+    __slots__ = (
+        "cause",
+        "dependents",
+        "early",
+        "estimate",
+        "held",
+        "holders",
+        "id",
+        "index",
+        "kind",
+        "needs",
+        "pool",
+        "priority",
+        "published",
+        "quorum",
+        "rank",
+        "result",
+        "retries",
+        "seat",
+        "severity",
+        "state",
+        "strict",
+        "successes",
+        "threaded",
+        "unmet",
+        "untried",
+    )
+
+    # Set only on the kinds that use them.
+    quorum: int  # A settle's need, or the position of a part.
+    early: bool
+    strict: bool
+    successes: int
+    untried: tuple[tuple[Worker, float], ...]  # A step's workers, each with its match.
+    seat: Worker | None
+    cause: Self  # Where the failure began, once it has failed or been skipped.
+    severity: Severity
+
+    def __init__(self, id: str, kind: str, needs: Sequence[Self]) -> None:
+        self.id = id
+        self.kind = kind
+        self.needs = needs
+        self.held = needs  # What must not be cancelled or freed while this is unfinished.
+        self.holders = 0
+        self.dependents: list[Self] = []  # Those that wait to hear of its end.
+        self.unmet = 0
+        self.state: int = State.DORMANT
+        self.result: Self | None = None
+        self.index = 0
+        self.priority = 0
+        self.estimate = 0.0
+        self.rank = 0.0  # The longest path from its start to the sink's end.
+        self.retries = 0
+        self.published = 0
+        self.pool: Pool | None = None
+        self.threaded = False
+
+    def __repr__(self) -> str:
+        return f"<{self.kind} {self.id!r} in state {self.state}>"
