@@ -9,6 +9,8 @@ from dagflow._history.records import NodeRecord, Snapshot
 from dagflow._views.text import duration, one_line
 from dagflow._views.wiring import FLOWS, Entry, Point, Wiring, entry_of, node_of
 
+_WORK = ("task", "approval")
+
 
 @dataclass(frozen=True, slots=True)
 class CriticalPath:
@@ -46,21 +48,19 @@ def critical_path(snapshot: Snapshot) -> CriticalPath:
     path = critical_points(snapshot, Wiring(snapshot))
     totals = dict.fromkeys(("running", "queued", "backoff", "waiting"), 0.0)
     nodes = []
-    until = float("inf")
-    for point, end in reversed(path.items()):
-        until = min(until, end)  # A task that published a part counts only up to that part.
+    for point, until in path.items():
         record = snapshot.nodes[node_of(point)]
         if isinstance(point, Entry):
             totals["queued"] += seconds_in(record, "queued", snapshot.time)
         elif snapshot.status is None and record.estimate:
             nodes.append(record.id)
             totals["running"] += record.estimate
-        elif record.kind in ("task", "approval") and record.times:
+        elif record.kind in _WORK and record.times:
             nodes.append(record.id)
             for phase in totals:
                 totals[phase] += seconds_in(record, phase, until)
     length = max(path.values(), default=0.0) - (snapshot.started or 0.0)
-    return CriticalPath(tuple(reversed(nodes)), max(length, 0.0), **totals)
+    return CriticalPath(tuple(nodes), max(length, 0.0), **totals)
 
 
 def critical_points(snapshot: Snapshot, wiring: Wiring) -> dict[Point, float]:
@@ -73,13 +73,21 @@ def critical_points(snapshot: Snapshot, wiring: Wiring) -> dict[Point, float]:
         point = snapshot.sink
     stand_ins = _stand_ins(wiring) if snapshot.status else {}
     path: dict[Point, float] = {}
+    by = ends[point]  # Whatever comes earlier on the path was done by this time.
     while point is not None:
-        end = path[point] = ends[point]
+        by = path[point] = min(by, ends[point])
+        record = snapshot.nodes[node_of(point)]
+        if record.kind in _WORK and record.times:
+            by = min(by, record.times[0].start)
         earlier = [p for p in (*wiring.before[point], *stand_ins.get(point, ())) if p not in path]
-        # A quorum does not wait for inputs that end after it.
-        awaited = [p for p in earlier if ends[p] <= end] or earlier
-        point = max(awaited, key=ends.__getitem__, default=None)
+        awaited = [p for p in earlier if _was_awaited(snapshot.nodes[node_of(p)], ends[p], by)]
+        point = max(awaited or earlier, key=ends.__getitem__, default=None)
     return dict(reversed(path.items()))
+
+
+def _was_awaited(record: NodeRecord, end: float, by: float) -> bool:
+    """An early quorum waits neither for inputs that end after it, nor for those it cancels."""
+    return record.status != "cancelled" and (end <= by or not record.times)
 
 
 def end_times(snapshot: Snapshot, wiring: Wiring) -> dict[Point, float]:

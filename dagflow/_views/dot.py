@@ -90,10 +90,12 @@ def _box(box: Box) -> str:
         attributes.append(f"shape={_SHAPES[box.shape]}")
     if box.shape == "approval":
         attributes.append('margin="0.04,0.02"')
+    if box.shape == "fan":
+        attributes.append('margin="0.18,0.14"')
     if box.shape == "aggregate":
         attributes.append("peripheries=2")
     if box.critical:
-        attributes.append("penwidth=2.2")
+        attributes.append("penwidth=2")
     label = _table(cells, "center" if box.shape == "approval" else "left")
     return f"{_name(box.id)} [{', '.join(attributes)}, label=<{label}>]"
 
@@ -101,7 +103,7 @@ def _box(box: Box) -> str:
 def _edge(edge: Edge) -> str:
     attributes = ["style=dashed"] if edge.fallback else []
     if edge.critical:
-        attributes += [f'color="{INK}"', "penwidth=2.4", "weight=4"]
+        attributes += [f'color="{INK}"', "penwidth=2"]
     line = f"  {_name(edge.tail)} -> {_name(edge.head)}"
     return f"{line} [{', '.join(attributes)}]" if attributes else line
 
@@ -126,6 +128,6 @@ def _heading(picture: Picture) -> list[str]:
         )
         # A table in a cell is stretched to fill it, unless a second cell takes up the slack.
         rows = "".join(f'<tr><td align="left" colspan="2">{cell}</td></tr>' for cell in cells)
-        rows += f"<tr><td>{legend}</td><td></td></tr>"
+        rows += f"<tr><td>{legend}</td><td></td></tr>" + '<tr><td height="8"></td></tr>'
         lines = [f'  label=<<table border="0" cellspacing="0" cellpadding="1">{rows}</table>>']
     return lines

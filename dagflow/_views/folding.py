@@ -9,6 +9,7 @@ levels of clusters are open.
 from __future__ import annotations
 
 from collections import Counter
+from itertools import chain
 
 from dagflow._history.records import NodeRecord
 from dagflow._views.wiring import FLOWS, Wiring, maker_of, role_of
@@ -29,6 +30,13 @@ class Folding:
         self.cluster_of: dict[str, str | None] = {}
         self._library: set[str] = set()  # Flows whose plain children are the library's glue.
         self._siblings = Counter((r.parent, r.name) for r in wiring.nodes.values())
+        fallbacks = (r.needs[1:] for r in wiring.nodes.values() if r.kind == "otherwise")
+        # A team keeps a second step in reserve for less suited workers. Unused, it is not drawn.
+        self.spares = {
+            id
+            for id in chain.from_iterable(fallbacks)
+            if wiring.nodes[id].kind == "step" and not wiring.nodes[id].times
+        }
         for record in wiring.nodes.values():
             self._place(record)
 
@@ -44,7 +52,7 @@ class Folding:
         role = role_of(record)
         if record.kind == "flow" and role != "tool" and (role or parent in self._library):
             self._library.add(record.id)
-        if self._is_glue(record):
+        if record.id in self.spares or self._is_glue(record):
             return
         if record.kind in FLOWS and self._wiring.built.get(record.id):
             if level >= _DEEPEST or self._is_whole_step(record):
@@ -59,7 +67,7 @@ class Folding:
         if record.status == "failed" and record.error and record.error.node == record.id:
             return False  # The place where a failure began is always shown.
         if record.kind == "otherwise":
-            return len(record.needs) == 2
+            return len(record.needs) == 2 or record.parent in self._library
         if record.kind not in ("flow", "settle"):
             return record.kind in ("gather", "part")
         parent = self._wiring.nodes.get(record.parent or "")

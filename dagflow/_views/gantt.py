@@ -19,7 +19,7 @@ from dagflow._views.text import count, one_line, width
 from dagflow._views.theme import CLUSTER_FILL, CLUSTER_LINE, FONT, INK, MUTED, PHASES
 from dagflow._views.wiring import Wiring
 
-_WIDTH, _MARGIN, _ROW, _TALLEST_LANE = 900, 20, 24, 288
+_WIDTH, _MARGIN, _ROW, _TALLEST_LANE = 900, 20, 24, 168
 
 
 class _Rect(NamedTuple):
@@ -84,8 +84,11 @@ class Timeline:
         for index, s in enumerate(self._shapes()):
             if isinstance(s, _Text):
                 wide, high = _WIDTH - s.x, 2.0 * s.size
-                label = f'<{styled(s.text, s.size, s.colour)}<br align="left"/>>'
-                paint = f"penwidth=0, label={label}"
+                cell = (
+                    f'<td align="left" width="{wide:.0f}">{styled(s.text, s.size, s.colour)}</td>'
+                )
+                table = f'<table border="0" cellpadding="0" cellspacing="0"><tr>{cell}</tr></table>'
+                paint = f"shape=plaintext, label=<{table}>"
             else:
                 wide, high = s.wide, s.high
                 s = s._replace(y=s.y + high / 2)
@@ -124,7 +127,7 @@ def _bar(bar: Bar, left: float, scale: float, y: float, pitch: float) -> Iterato
     x, wide, high = left + bar.start * scale, (bar.end - bar.start) * scale, pitch * phase.height
     if wide < 1 and bar.phase == "queued":
         return
-    line = INK if bar.critical and bar.phase != "queued" else phase.line if pitch > 8 else "none"
+    line = INK if bar.critical and phase.height >= 0.5 else phase.line if pitch > 6 else "none"
     yield _Rect(x, y + (pitch - high) / 2, max(wide, 1), high, phase.fill, line)
     if phase.height > 0.5 and pitch >= 16 and wide >= 36:
         label = ("✗ " if bar.phase == "failed" else "") + bar.label

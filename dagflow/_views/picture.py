@@ -76,7 +76,7 @@ def draw(snapshot: Snapshot, depth: int | None = None) -> Picture:
     groups: dict[str, list[list[NodeRecord]]] = defaultdict(list)
     for box, members in folding.members.items():
         groups[drawn_as[box]].append(members)
-    inputs = _contract_glue(wiring, drawn_as)
+    inputs = _contract_glue(wiring, drawn_as, folding.spares)
     for junction in inputs.keys() - groups.keys():
         groups[junction].append([snapshot.nodes[junction]])
 
@@ -140,7 +140,9 @@ def _fold_fans(wiring: Wiring, folding: Folding) -> dict[str, str]:
     return {node: leader.get(box, box) for node, box in folding.box_of.items()}
 
 
-def _contract_glue(wiring: Wiring, drawn_as: dict[str, str]) -> dict[str, _Inputs]:
+def _contract_glue(
+    wiring: Wiring, drawn_as: dict[str, str], spares: set[str]
+) -> dict[str, _Inputs]:
     """The inputs of each box, in topological order, looking through glue."""
     users: dict[Point, set[Point]] = defaultdict(set)
     for point, earlier in wiring.before.items():
@@ -151,9 +153,9 @@ def _contract_glue(wiring: Wiring, drawn_as: dict[str, str]) -> dict[str, _Input
     for point, earlier in wiring.before.items():
         record = wiring.nodes[node_of(point)]
         found: _Inputs = {}
-        for source in earlier:
+        for source in () if record.id in spares else earlier:
             found.update(sources[source])
-        if record.kind == "otherwise" and len(earlier) >= 2:
+        if record.kind == "otherwise" and len(record.needs) == 2:
             original, fallback = sources[earlier[0]], sources[earlier[1]]
             found.update(dict.fromkeys(fallback, True))
             if len(original) == len(fallback) == 1 and original != fallback:

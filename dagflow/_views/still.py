@@ -5,19 +5,35 @@ from __future__ import annotations
 import html
 from collections import defaultdict
 from contextlib import suppress
+from itertools import chain, pairwise
 from statistics import fmean
+from typing import NamedTuple
 
 from dagflow._errors import DagflowError
 from dagflow._history.records import Snapshot
 from dagflow._views.boxes import Box
 from dagflow._views.dot import dot_of
 from dagflow._views.files import run_dot
-from dagflow._views.picture import Picture, draw
+from dagflow._views.picture import Edge, Picture, draw
 from dagflow._views.text import count, width
 from dagflow._views.theme import EDGE, FONT, INK, LOOKS, MUTED
 
 _DOT_LIMIT = 1000  # Boxes and edges. Past this `dot` can hold a cell up for minutes.
 _LINE, _PAD, _GAP = 17, 10, 48
+_MOST_GAPS = 20
+
+_Stop = str | tuple[str, int]  # A box, or the gap in one column for the edges from a box.
+
+
+class _Place(NamedTuple):
+    x: int
+    y: int
+    wide: int
+    high: int
+
+    @property
+    def middle(self) -> int:
+        return self.y + self.high // 2
 
 
 def mimebundle(snapshot: Snapshot) -> dict[str, str]:
@@ -52,16 +68,10 @@ def _in_columns(picture: Picture) -> str:
     """A plain layout that needs no program: a column for each rank, each box near its inputs."""
     heading = [(line, 17, INK) for line in picture.title] + [(picture.subtitle, 12, MUTED)]
     parts = [svg_text(16, 28 + 20 * row, *line) for row, line in enumerate(heading)]
-    places = _places(picture, top=28 + 20 * len(heading))
-    for edge in picture.edges:
-        (x, y, wide, high), (x2, y2, _, high2) = places[edge.tail], places[edge.head]
-        x, y, y2 = x + wide, y + high // 2, y2 + high2 // 2
-        colour, thick = (INK, 2.4) if edge.critical else (EDGE, 1.2)
-        parts.append(
-            f'<path d="M{x} {y}C{x + 30} {y} {x2 - 30} {y2} {x2 - 7} {y2}" fill="none"'
-            f' stroke="{colour}" stroke-width="{thick}" stroke-dasharray="{5 * edge.fallback}"/>'
-            f'<path d="M{x2} {y2}l-8 -4v8z" fill="{colour}"/>'
-        )
+    routes = _routes(picture)
+    places = _places(picture, routes, top=28 + 20 * len(heading))
+    for edge, route in zip(picture.edges, routes, strict=True):
+        parts.append(_edge(edge, [places[stop] for stop in route]))
     for box in picture.boxes:
         parts += _box(box, *places[box.id])
     right = max((x + wide for x, _, wide, _ in places.values()), default=0)
@@ -70,32 +80,54 @@ def _in_columns(picture: Picture) -> str:
     return svg_document(max(right, longest + 16) + 16, bottom + 16, parts)
 
 
-def _places(picture: Picture, top: int) -> dict[str, tuple[int, int, int, int]]:
-    columns: dict[int, list[Box]] = defaultdict(list)
-    tails: dict[str, list[str]] = defaultdict(list)
-    for box in picture.boxes:
-        columns[picture.ranks[box.id]].append(box)
+def _routes(picture: Picture) -> list[list[_Stop]]:
+    """Each edge gets a gap in every column that it crosses, so that it runs behind no box."""
+    routes: list[list[_Stop]] = []
     for edge in picture.edges:
-        tails[edge.head].append(edge.tail)
-    places: dict[str, tuple[int, int, int, int]] = {}
+        crossed = range(picture.ranks[edge.tail] + 1, picture.ranks[edge.head])
+        gaps = [(edge.tail, rank) for rank in crossed] if len(crossed) <= _MOST_GAPS else []
+        routes.append([edge.tail, *gaps, edge.head])
+    return routes
+
+
+def _places(picture: Picture, routes: list[list[_Stop]], top: int) -> dict[_Stop, _Place]:
+    columns: dict[int, dict[_Stop, tuple[int, int]]] = defaultdict(dict)
+    for box in picture.boxes:
+        wide = max(width(text) * (8 if style == "title" else 6) for style, text in box.marked_lines)
+        columns[picture.ranks[box.id]][box.id] = wide + 2 * _PAD, _LINE * len(box.lines) + 2 * _PAD
+    tails: dict[_Stop, list[_Stop]] = defaultdict(list)
+    for tail, head in chain.from_iterable(map(pairwise, routes)):
+        tails[head].append(tail)
+        if isinstance(head, tuple):
+            columns[head[1]][head] = 0, 0
+    places: dict[_Stop, _Place] = {}
     x = 16
-    for _, column in sorted(columns.items()):
-        wide = 2 * _PAD + max(
-            width(line) * (8 if style == "title" else 6)
-            for b in column
-            for style, line in b.marked_lines
-        )
+    for _, sizes in sorted(columns.items()):
+        wide, y = max(wide for wide, _ in sizes.values()), top
         wish = {
-            box.id: fmean([places[tail][1] for tail in tails[box.id] if tail in places] or [top])
-            for box in column
+            stop: fmean([places[tail].middle for tail in tails[stop] if tail in places] or [0])
+            for stop in sizes
         }
-        y = top
-        for box in sorted(column, key=lambda box: wish[box.id]):
-            y, high = max(y, int(wish[box.id])), _LINE * len(box.marked_lines) + 2 * _PAD
-            places[box.id] = (x, y, wide, high)
-            y += high + 16
+        for stop in sorted(sizes, key=wish.__getitem__):
+            high = sizes[stop][1]
+            y = max(y, int(wish[stop]) - high // 2)
+            places[stop] = _Place(x, y, wide, high)
+            y += high + 14
         x += wide + _GAP
     return places
+
+
+def _edge(edge: Edge, stops: list[_Place]) -> str:
+    path = f"M{stops[0].x + stops[0].wide} {stops[0].middle}"
+    for tail, head in pairwise(stops):
+        x, y = head.x - 7, head.middle
+        path += f"H{tail.x + tail.wide}C{x - 15} {tail.middle} {x - 25} {y} {x} {y}"
+    colour, thick = (INK, 2.2) if edge.critical else (EDGE, 1.2)
+    return (
+        f'<path d="{path}" fill="none" stroke="{colour}" stroke-width="{thick}"'
+        f' stroke-dasharray="{5 * edge.fallback}"/>'
+        f'<path d="M{stops[-1].x} {stops[-1].middle}l-8 -4v8z" fill="{colour}"/>'
+    )
 
 
 def _box(box: Box, x: int, y: int, wide: int, high: int) -> list[str]:

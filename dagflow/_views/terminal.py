@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from contextlib import nullcontext
 from dataclasses import dataclass
+from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderResult
@@ -63,7 +64,9 @@ class _Active:
 
 
 def follow(run: Run[Any], console: Console) -> None:
-    """Report on a started run until it ends or pauses."""
+    """Start or resume `run`, and report on it until it ends or pauses."""
+    past = run._version  # The number of events so far: a resumed run does not retell them.
+    run.start()
     follower = _Follower(run, console)
     animated = console.is_terminal and not console.is_dumb_terminal
     board = Live(
@@ -73,7 +76,7 @@ def follow(run: Run[Any], console: Console) -> None:
         redirect_stdout=False,  # What a task prints belongs on stdout.
     )
     with board if animated else nullcontext():
-        for event in run.events():
+        for event in islice(run.events(), past, None):
             follower.hear(event)
 
 

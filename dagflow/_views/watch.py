@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextvars
 import threading
 import time
 from collections.abc import Callable
@@ -38,5 +39,7 @@ def watch(
                 return
             due = time.monotonic() + max(every, _REST * (time.thread_time() - began))
 
-    threading.Thread(target=loop, args=(seen,), name="dagflow-view", daemon=True).start()
+    # A kernel keeps in the context which cell its output belongs to.
+    in_cell = contextvars.copy_context().run
+    threading.Thread(target=in_cell, args=(loop, seen), name="dagflow-view", daemon=True).start()
     return stop

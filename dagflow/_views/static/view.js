@@ -210,7 +210,7 @@ function drawBar([node, label, phase, start, end, critical], x, y, pitch, state)
     "g",
     { class: "df-bar", "data-node": node, "data-phase": phase, "data-critical": critical },
     svg("title", {}, `${label}: ${meaning}, ${(end - start).toFixed(3)} s`),
-    svg("rect", { ...place, rx: 2, "stroke-width": pitch > 8 ? 1 : 0 }),
+    svg("rect", { ...place, rx: 2, "stroke-width": pitch > 6 ? 1 : 0 }),
     fits && svg("text", { x: x(start) + 5, y: y + pitch / 2 + 4 }, text),
   );
 }
@@ -220,7 +220,7 @@ function drawTimeline(state, width) {
   const x = (time) => left + (time / (state.length || 1)) * (width - left - 28);
   let y = 4;
   const lanes = state.lanes.map(([name, rows]) => {
-    const pitch = Math.min(22, 220 / rows.length);
+    const pitch = Math.min(22, 150 / rows.length);
     const [top, height] = [y, pitch * rows.length + 6];
     y += height + 3;
     return [
@@ -252,7 +252,8 @@ function drawLegends(state) {
   );
   const critical = state.boxes.some((box) => box.critical) && key({}, "━━ critical path");
   const fallback = state.edges.some((edge) => edge[2]) && key({}, "- - - fallback");
-  return [[statuses, critical, fallback], phases];
+  const outlined = key({ "data-phase": "running" }, [html("i", { class: "df-bold" }), "critical path"]);
+  return [[statuses, critical, fallback], [phases, outlined]];
 }
 
 // Details
