@@ -82,6 +82,11 @@ class Agent(Flow[Any]):
         self._on_results = self._flow(self._read_results, "results")
         self._on_condensed = self._flow(self._read_condensed, "shortened")
 
+    @property
+    def _identity(self) -> list[Any]:
+        """What decides its answers, for the key of a cached task that uses this agent."""
+        return [self.name, self.instructions, self._caller.models, self._tools, self._output]
+
     def _flow(self, fn: Callable[..., Any], name: str) -> Flow[Any]:
         return Flow(fn, name=name, key=f"{self.name}.{name}")
 

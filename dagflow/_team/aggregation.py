@@ -49,14 +49,12 @@ class Aggregator:
             metadata={"role": "aggregate"}
         )
         self._sign = self._flow(self._signed, "sign")
-        self._deliver = self._flow(_delivered, "answer")
 
     def _flow(self, fn: Callable[..., Any], name: str) -> Flow[Message]:
         return Flow(fn, name=name, key=f"{self._team}.{name}")
 
     def __call__(self, work: Work) -> Node[Message]:
-        # As the team's own result it would be one more round of the team, with no box of its own.
-        return self._deliver(self._merge(work, tolerate(work.nodes.values())))
+        return self._merge(work, tolerate(work.nodes.values()))
 
     def _aggregate(self, work: Work, outcomes: list[Outcome[Any]]) -> Node[Message] | Message:
         results, reasons = sort_out(work, outcomes, self._may_block)
@@ -90,7 +88,3 @@ class Aggregator:
             missing=missing,
             details=answer.details,
         )
-
-
-def _delivered(answer: Message) -> Message:
-    return answer

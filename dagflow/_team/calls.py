@@ -24,7 +24,7 @@ class Overflow(Data):
 
 
 class State:
-    """The base of what a flow hands to its next round. The engine does not look inside."""
+    """The base of what a flow hands to its next round. Nodes inside it are not edges."""
 
     __slots__ = ()
 
@@ -52,12 +52,12 @@ class Caller:
             )
         if not isinstance(retry, Retry):
             retry = Retry(retry, on=(TransientModelError, TimeoutError))
-        self._tasks: list[tuple[Task[Any], str]] = []
-        for number, each in enumerate(self.models):
-            key = f"{owner}.model{number or ''}"
-            task = _model_task(each, key).options(retry=retry, cache=cache, hedge=hedge)
-            # Only the cache needs the identity. Without it, a run can resume on another model.
-            self._tasks.append((task, each._identity if cache else ""))
+        self._tasks = [
+            _model_task(each, f"{owner}.model{n or ''}").options(
+                retry=retry, cache=cache, hedge=hedge
+            )
+            for n, each in enumerate(self.models)
+        ]
 
     def __call__(
         self, request: Request, *, shrinkable: bool = False, notice: dict[str, Any] | None = None
@@ -65,15 +65,14 @@ class Caller:
         """The reply. A `shrinkable` request that is too long gives an `Overflow`, not an error."""
         metadata = {"prompt": clip(request.prompt)}
         nodes = [
-            task.options(metadata=metadata)(request, identity, shrinkable, notice)
-            for task, identity in self._tasks
+            task.options(metadata=metadata)(request, shrinkable, notice) for task in self._tasks
         ]
         return reduce(lambda rest, node: node.otherwise(rest), reversed(nodes))
 
 
 def _model_task(model: Model, key: str) -> Task[Any]:
     async def call(
-        request: Request, identity: str, shrinkable: bool, notice: dict[str, Any] | None
+        request: Request, shrinkable: bool, notice: dict[str, Any] | None
     ) -> Message | Overflow:
         try:
             reply = await model(request)

@@ -28,7 +28,7 @@ def to_text(value: Any) -> str:
 
 
 def to_data(value: Any) -> Any:
-    return to_jsonable_python(value, fallback=str, inf_nan_mode="strings", bytes_mode="base64")
+    return to_jsonable_python(value, fallback=str, bytes_mode="base64")
 
 
 def sections_of(context: Any) -> Sections:

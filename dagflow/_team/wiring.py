@@ -41,13 +41,11 @@ class Work(State):
             lenient={id: node for id, node in self.lenient.items() if id in ids},
         )
 
-    def result(self, id: str, reader: Step) -> Node[Any]:
-        """A step's result. Unless the reader depends on it, a note stands in if it failed."""
-        if id in reader.needs and not self.steps[id].optional:
-            return self.nodes[id]
-        if id not in self.lenient:
-            self.lenient[id] = self.nodes[id].otherwise(prompts.MISSING.format(id=id))
-        return self.lenient[id]
+
+@dataclass(frozen=True, slots=True, repr=False)
+class _Source(State):
+    id: str
+    node: Node[Any]
 
 
 def objection(value: Any) -> str | None:
@@ -68,6 +66,7 @@ class Wirer:
         self._memory = memory
         self._timeout = timeout
         self._gate: Flow[None] = Flow(_proceed, name="proceed", key=f"{team}.proceed")
+        self._if_any: Flow[Any] = Flow(_or_note, name="input", key=f"{team}.input")
         self._tally: Flow[Any] = Flow(_elect, key=f"{team}.vote", metadata={"role": "aggregate"})
 
     def add(self, work: Work, steps: Iterable[Step]) -> Work:
@@ -111,15 +110,33 @@ class Wirer:
 
     def _context(self, work: Work, step: Step) -> dict[str, Any]:
         if self._memory == "conversation":
-            turns = [(user(s.prompt), work.result(s.id, step)) for s in work.steps.values()]
+            turns = [(user(s.prompt), self._result(work, s.id, step)) for s in work.steps.values()]
             return {**work.context, "conversation": [turn for pair in turns for turn in pair]}
         if self._memory == "blackboard":
             seen = set(step.needs)
             for earlier in reversed(work.steps.values()):
                 if earlier.id in seen:
                     seen.update(earlier.needs)
-            return work.context | {id: work.result(id, step) for id in work.steps if id in seen}
-        return {id: work.result(id, step) for id in step.needs} if step.needs else work.context
+            return work.context | {
+                id: self._result(work, id, step) for id in work.steps if id in seen
+            }
+        return (
+            {id: self._result(work, id, step) for id in step.needs} if step.needs else work.context
+        )
+
+    def _result(self, work: Work, id: str, reader: Step) -> Node[Any]:
+        """A step's result. Unless the reader depends on it, a note stands in if it failed."""
+        node = work.nodes[id]
+        if id in reader.needs and not work.steps[id].optional:
+            return node
+        if id not in work.lenient:
+            # Not `otherwise`, which would also hide a spent budget.
+            work.lenient[id] = self._if_any(_Source(id, node), tolerate([node]))
+        return work.lenient[id]
+
+
+def _or_note(source: _Source, outcomes: list[Outcome[Any]]) -> Node[Any] | str:
+    return source.node if outcomes[0].ok else prompts.MISSING.format(id=source.id)
 
 
 def _proceed(results: dict[str, Any]) -> None:

@@ -7,7 +7,7 @@ from collections import defaultdict
 from typing import TYPE_CHECKING
 from weakref import WeakValueDictionary
 
-from anyio.lowlevel import RunVar
+from anyio.lowlevel import current_token
 
 from dagflow.models._dialect import Dialect
 from dagflow.models._limiter import Limiter
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 _CONNECT_SECONDS = 10.0
 _lock = threading.Lock()
 _endpoints: WeakValueDictionary[str, Endpoint] = WeakValueDictionary()
-_clients: RunVar[dict[tuple[str, str], AsyncOpenAI]] = RunVar("dagflow_clients")
+_thread = threading.local()
 
 
 class Endpoint:
@@ -35,10 +35,11 @@ class Endpoint:
             return _endpoints.setdefault(url, Endpoint(url))
 
     def client(self, key: str) -> AsyncOpenAI:
-        """Connections belong to an event loop, so each loop has its own client."""
-        clients = _clients.get(None)
-        if clients is None:
-            _clients.set(clients := {})
+        """Connections belong to an event loop, so a thread's next loop gets new clients."""
+        loop = current_token().native_token
+        if getattr(_thread, "loop", None) is not loop:
+            _thread.loop, _thread.clients = loop, {}
+        clients: dict[tuple[str, str], AsyncOpenAI] = _thread.clients
         if (self.url, key) not in clients:
             import openai
 
@@ -48,5 +49,7 @@ class Endpoint:
                 api_key=key,
                 max_retries=0,
                 timeout=openai.Timeout(None, connect=_CONNECT_SECONDS),
+                # The built-in one closes itself, when collected, on whichever loop is running.
+                http_client=openai.DefaultAsyncHttpxClient(),
             )
         return clients[self.url, key]

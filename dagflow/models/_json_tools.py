@@ -19,10 +19,16 @@ def closed_object(**properties: Any) -> dict[str, Any]:
     }
 
 
+def involves_tools(request: Request) -> bool:
+    return bool(request.tools) or any(message.tool_calls for message in request.messages)
+
+
 def without_native_tools(request: Request) -> Request:
+    if not involves_tools(request):
+        return request
     messages = _as_plain_turns(request.messages)
-    if not request.tools:
-        return request.model_copy(update={"messages": messages})
+    if request.messages[-1].role == "tool":
+        messages = (*messages[:-1], user(f"{messages[-1].content}\n\n{_prompts.AFTER_TOOLS}"))
     listing = "\n".join(
         f"- {tool.name}: {tool.description} Arguments: {_dump(tool.parameters)}"
         for tool in request.tools
@@ -37,7 +43,7 @@ def without_native_tools(request: Request) -> Request:
     ]
     answer = _hoisted(request.output or {"type": "string"}, "answer_", definitions)
     return Request(
-        messages=instructed(messages, _prompts.TOOLS.format(tools=listing)),
+        messages=instructed(messages, _prompts.TOOLS.format(tools=listing or "(none)")),
         output={"anyOf": [*choices, closed_object(answer=answer)], "$defs": definitions},
         max_tokens=request.max_tokens,
     )

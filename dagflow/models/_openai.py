@@ -26,7 +26,7 @@ from dagflow.models._errors import (
     classify,
     redact,
 )
-from dagflow.models._json_tools import read_choice
+from dagflow.models._json_tools import involves_tools, read_choice
 from dagflow.models._messages import Message, Request
 from dagflow.models._model import Meter, Model, require_positive, text_listener
 from dagflow.models._reply import Reply
@@ -105,11 +105,9 @@ class OpenAIModel(Model):
             reply = await self._attempt(dialect, dialect.adapt(request))
             if reply is None:
                 continue
-            if not request.tools or reply.tool_calls:
-                return reply
-            if not dialect.native_tools:
+            if not dialect.native_tools and involves_tools(request):
                 return read_choice(reply)
-            if not await self._tools_were_dropped():
+            if not request.tools or reply.tool_calls or not await self._tools_were_dropped():
                 return reply
 
     async def _load(self) -> None:
@@ -208,7 +206,7 @@ class OpenAIModel(Model):
     def _check_all_was_read(self, meter: Meter) -> None:
         """Ollama cuts a long prompt and still answers. Only its count of tokens shows that."""
         read = meter.input_tokens
-        if _SMALLEST_CONTEXT <= read < _tokens.estimate_input(meter.request) and (
+        if _SMALLEST_CONTEXT <= read < 0.9 * _tokens.estimate_input(meter.request) and (
             read < 0.9 * _tokens.least_input(meter.request)
         ):
             raise ContextOverflow(

@@ -11,4 +11,6 @@ Reply with one JSON object. To use a tool, reply:
 Once a tool's result gives you what you need, or if no tool helps, reply:
 {{"answer": <your answer>}}"""
 
+AFTER_TOOLS = 'If that is enough, reply with {"answer": ...}. Do not repeat a call.'
+
 TOOL_RESULT = "The tool {name} returned:\n{result}"

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dagflow.models._messages import Request
 
 _TEMPLATE_TOKENS = 8  # Role markers around each message.
-_WORD = re.compile(r"[A-Za-z]+|\d{1,3}|[\u3040-\u9fff]{1,3}")
+_WORD = re.compile(r"[A-Za-z0-9]+|[\u3040-\u9fff]{1,3}")
 
 
 def estimate(text: str) -> int:
