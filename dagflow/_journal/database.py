@@ -40,7 +40,12 @@ CREATE TABLE requests (
     body BLOB NOT NULL,
     UNIQUE (run, node)
 );
-CREATE TABLE cache (key TEXT PRIMARY KEY, task BLOB NOT NULL, crc INTEGER NOT NULL, value BLOB NOT NULL);
+CREATE TABLE cache (
+    key TEXT PRIMARY KEY,
+    task BLOB NOT NULL,
+    crc INTEGER NOT NULL,
+    value BLOB NOT NULL
+);
 CREATE TABLE timings (
     task BLOB NOT NULL,
     name BLOB NOT NULL,
@@ -71,7 +76,7 @@ def explained(path: Path) -> Iterator[None]:
             f"cannot write the journal {path}: {error.strerror or error}; "
             "free some space, or choose a folder that you can write to"
         ) from None
-    except sqlite3.Error as error:
+    except (sqlite3.Error, UnicodeDecodeError) as error:  # A message may quote damaged bytes.
         code = getattr(error, "sqlite_errorcode", 0) & 0xFF
         if code == sqlite3.SQLITE_NOTADB:
             raise _foreign(path) from None

@@ -76,7 +76,8 @@ class Fingerprint:
             return value.name
         if isinstance(value, types.FunctionType | types.MethodType):
             return value.__qualname__
-        return "" if type(value).__eq__ is object.__eq__ else self._state(value)
+        by_value = any("__eq__" in vars(base) for base in type(value).__mro__[:-1])
+        return self._state(value) if by_value else ""
 
     def _state(self, value: Any) -> str:
         """What `copy` would use to rebuild the value."""

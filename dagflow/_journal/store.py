@@ -146,10 +146,10 @@ class Store:
 
     def runs(self) -> list[Listing]:
         """Newest first."""
-        return [self._listing(row) for row in self._query("SELECT * FROM runs ORDER BY 1 DESC")]
+        return [self._listing(row) for row in self._query(f"{_RUNS} ORDER BY 1 DESC")]
 
     def find(self, id: str) -> Listing | None:
-        rows = self._query("SELECT * FROM runs WHERE id = ?", id) if self.path.exists() else []
+        rows = self._query(f"{_RUNS} WHERE id = ?", id) if self.path.exists() else []
         return self._listing(rows[0]) if rows else None
 
     def get(self, id: str) -> Listing:
@@ -278,6 +278,7 @@ class Store:
 _stores: weakref.WeakValueDictionary[tuple[int, Path], Store] = weakref.WeakValueDictionary()
 _stores_lock = threading.Lock()
 
+_RUNS = "SELECT number, id, status, created, updated, title, launch FROM runs"
 _LATEST = "SELECT id FROM runs ORDER BY number DESC LIMIT 5"
 _CREATE = "INSERT INTO runs VALUES (NULL, ?, 'pending', ?, ?, ?, ?)"
 _REQUEST = "INSERT OR IGNORE INTO requests VALUES (NULL, ?, ?, ?)"

@@ -15,7 +15,7 @@ from dagflow._context import Attempt, running
 from dagflow._history.records import Usage
 from dagflow._journal.codec import showable
 from dagflow._runtime.live_node import LiveNode
-from dagflow._runtime.loops import Handle
+from dagflow._runtime.loops import Handle, leave_backend
 
 if TYPE_CHECKING:
     from dagflow._journal.cache import CachedCall
@@ -72,6 +72,7 @@ class LocalAttempt(Attempt):
         self._driver.attempt_ended(self, value, error)
 
     def run_in_thread(self) -> Callable[[], None]:
+        leave_backend()
         fn, args, kwargs = self._enter()
         try:
             value = fn(*args, **kwargs)

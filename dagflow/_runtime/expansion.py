@@ -87,7 +87,7 @@ class Expander:
                 live.timeout = timeout
             self._configure(live, node)
             batch.append(live)
-            digest = self._printer and self.digest(self._literals(node))
+            digest = self._printer.digest(self._literals(node)) if self._printer else None
             rows.append((id, spec.name, spec.kind, [n.id for n in needs], digest, options_of(spec)))
         return batch, rows
 

@@ -57,7 +57,10 @@ def describe_error(error: BaseException, node: str) -> dict[str, str]:
     frames = error.__traceback__
     while frames and frames.tb_frame.f_globals.get("__package__") == __package__:
         frames = frames.tb_next
-    lines = traceback.format_exception(type(error), error, frames)
+    try:
+        lines = traceback.format_exception(type(error), error, frames)
+    except SystemError:  # CPython 3.11 parses source here, and that can race with another thread.
+        lines = []
     try:
         message = str(error)
     except Exception:

@@ -109,6 +109,12 @@ async def open_loop() -> AsyncIterator[Loop]:
         raise error
 
 
+def leave_backend() -> None:
+    """For a context copied to another thread, where the caller's async library is not running."""
+    if (sniffio := sys.modules.get("sniffio")) is not None:
+        sniffio.current_async_library_cvar.set(None)
+
+
 class _Background:
     """One loop on a daemon thread, so that `run` works under a running loop, as in Jupyter."""
 
@@ -127,6 +133,7 @@ class _Background:
                 )
                 thread.start()
                 self.thread = thread.ident
+        context.run(leave_backend)
         self._loop.call_soon_threadsafe(self._create, start, context=context)
 
     def _create(self, start: _Start) -> None:

@@ -235,10 +235,9 @@ def reuse(
 ) -> list[Entry]:
     """Gives the events that start a new run from another run's results."""
     facts = [entry for entry in entries if entry[2] not in ("retrying", "started")]
-    published = {e[3] for e in entries if e[2] == "published"}.difference(
-        e[3] for e in entries if e[2] in _ENDS
-    )
-    replay = _Reuse(execution, facts, {*withheld, *published})
+    ended = {entry[3] for entry in entries if entry[2] in _ENDS}
+    facts = [entry for entry in facts if entry[2] != "published" or entry[3] in ended]
+    replay = _Reuse(execution, facts, withheld)
     replay.play(graph)
     return replay.scratch.entries
 

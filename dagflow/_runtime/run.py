@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import uuid
 from collections.abc import AsyncIterator, Iterator, Mapping
@@ -68,7 +69,9 @@ class Run(Drawable, Generic[T_co]):
         settings = Settings(uuid.uuid4().hex[:12] if id is None else id, **rest)
         session = cluster._session(sink, settings) if cluster else LocalSession(sink, settings)
         self._session = session
-        self._runner = Runner(session, on_event, on_done and (lambda: on_done(self)))
+        self._runner = Runner(
+            session, on_event, functools.partial(on_done, self) if on_done else None
+        )
 
     @classmethod
     def load(cls, journal: str | os.PathLike[str], id: str) -> Run[Any]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextvars
+import functools
 import threading
 import time
 import weakref
@@ -64,7 +65,8 @@ class Runner:
         if not self._session.blocks:
             return call()
         with anyio.CancelScope(shield=True):
-            return await anyio.to_thread.run_sync(call)
+            result = await anyio.to_thread.run_sync(call)
+        return result
 
     def _in_background(self) -> Callable[[], None]:
         context = contextvars.copy_context()
@@ -261,6 +263,9 @@ class Runner:
         if not self._driving and not self._session.log.entries:
             self.start()
 
+    def _has_news(self, seen: int) -> bool:
+        return self._session.log.visible > seen or self._is_idle()
+
     def entries(self, after: int) -> Iterator[Entry]:
         log = self._session.log
         self._start_if_new()
@@ -272,7 +277,7 @@ class Runner:
             yield from (entry for entry in fresh if entry[0] > after)
             if not idle:
                 self._check_may_block()
-                self._changed.wait(lambda seen=position: log.visible > seen or self._is_idle())  # type: ignore[misc]
+                self._changed.wait(functools.partial(self._has_news, position))
             elif elsewhere:
                 time.sleep(_LOOK_SECONDS)
             elif not fresh:
@@ -291,9 +296,7 @@ class Runner:
                 if entry[0] > after:
                     yield entry
             if not idle:
-                await self._changed.await_(
-                    lambda seen=position: log.visible > seen or self._is_idle()
-                )  # type: ignore[misc]
+                await self._changed.await_(functools.partial(self._has_news, position))
             elif elsewhere:
                 await anyio.sleep(_LOOK_SECONDS)
             elif not fresh:

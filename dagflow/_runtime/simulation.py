@@ -78,7 +78,7 @@ class _Simulation:
 
     def _add(self, maker: Vertex | None) -> list[Vertex]:
         """Adds what `maker` made, and gives those of them that nothing else there waits for."""
-        records = self._made_by[maker and maker.id]
+        records = self._made_by[maker.id if maker else None]
         batch = [self._vertex(record) for record in records]
         self._scheduler.add(batch, maker)
         needed = {need for record in records for need in record.needs}
