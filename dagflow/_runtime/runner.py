@@ -45,6 +45,10 @@ class Runner:
         self._home: Callable[[], None] | None = None  # Spawns `_drive`, once `start` has chosen.
         self._stack = AsyncExitStack()
 
+    @property
+    def has_driven(self) -> bool:
+        return self._watchers is not None
+
     # Starting
 
     def _claim(self) -> bool:

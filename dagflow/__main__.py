@@ -1,0 +1,3 @@
+from dagflow._cli import main
+
+main()

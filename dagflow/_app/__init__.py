@@ -1,0 +1,1 @@
+"""What the command line and the HTTP service share: building a job, and reporting on its run."""

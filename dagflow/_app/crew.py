@@ -1,0 +1,46 @@
+"""Who works on a goal: the models, and the team."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict
+
+from dagflow._graph import Task
+from dagflow._team import Agent, Team
+from dagflow.models import FakeModel, Model
+from dagflow.models._spec import from_spec
+
+
+class Crew(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    models: tuple[str, ...] = ()  # The first, then its fallbacks.
+    base_url: str | None = None
+    team: Path | None = None
+    docs: Path | None = None
+    allow_code: bool = False
+    stream: bool = False  # Start steps while the plan is being written.
+
+    def model(self, *, offline: bool = False) -> Model | list[Model]:
+        """With none named, the error lists the choices."""
+        if offline:
+            return FakeModel([], name="none")
+        models = [from_spec(spec, self.base_url, stream=True) for spec in self.models or [None]]
+        return models if len(models) > 1 else models[0]
+
+    def build(self, *, offline: bool = False) -> Task[Any]:
+        """The worker that takes a goal. An `offline` one is only for checking and drawing."""
+        model = self.model(offline=offline)
+        roles = {
+            "researcher": ("Find and weigh the facts.", ["search", "analyze"], 3),
+            "coder": ("Write working code, with tests.", ["code"], 2),
+            "reviewer": ("Find the faults in a piece of work.", ["review"], 4),
+            "writer": ("Write clear prose.", ["write"], None),
+        }
+        workers = [
+            Agent(name, instructions, model=model, skills=skills, limit=limit)
+            for name, (instructions, skills, limit) in roles.items()
+        ]
+        return Team(workers, model=model, stream=self.stream)

@@ -1,0 +1,89 @@
+"""A run as JSON, the same on the command line and over HTTP."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterator
+from typing import Any
+
+from pydantic import ValidationError
+
+from dagflow._history.log import event_of
+from dagflow._history.records import Event, Failure
+from dagflow._journal.codec import showable
+from dagflow._runtime.run import Run
+from dagflow._team.text import to_text
+from dagflow.models import Message
+
+EXPORT_VERSION = 1
+
+
+def status_of(run: Run[Any]) -> dict[str, Any]:
+    """Everything but the result, which may be large."""
+    status, progress, usage = run.status, run.progress, run.usage
+    with run._folded() as fold:
+        title, error = fold.title, fold.error
+    return {
+        "id": run.id,
+        "title": title,
+        "status": status,
+        "progress": {**showable(progress), "done": progress.done, "total": progress.total},
+        "usage": {**showable(usage), "tokens": usage.tokens},
+        "waiting": [
+            {"node": r.id, "question": r.metadata["question"], "value": showable(r.value)}
+            for r in run.waiting
+        ],
+        "error": _error(error),
+    }
+
+
+def result_of(run: Run[Any]) -> dict[str, Any]:
+    """The answer as text and the value as data. Both are None unless the run has succeeded."""
+    if run.status != "succeeded":
+        return {"answer": None, "value": None, "partial": False, "missing": []}
+    value = run._session.value()
+    message = _as_message(value)
+    return {
+        "answer": answer_of(value),
+        "value": showable(value),
+        "partial": message is not None and message.partial,
+        "missing": [] if message is None else message.missing,
+    }
+
+
+def answer_of(value: Any) -> str:
+    return to_text(_as_message(value) or value)
+
+
+def _as_message(value: Any) -> Message | None:
+    """A loaded run has its message as plain data."""
+    if isinstance(value, dict) and value.keys() == Message.model_fields.keys():
+        try:
+            return Message.model_validate(value)
+        except ValidationError:
+            return None
+    return value if isinstance(value, Message) else None
+
+
+def _error(error: Failure | None) -> dict[str, Any] | None:
+    return error and {"type": error.type, "message": error.message, "node": error.node or None}
+
+
+def event_data(event: Event) -> dict[str, Any]:
+    return {f.name: showable(getattr(event, f.name)) for f in dataclasses.fields(event)}
+
+
+def node_data(run: Run[Any]) -> Iterator[dict[str, Any]]:
+    for row in run.to_rows():
+        record = run.nodes[row["id"]]
+        yield showable(row | {"metadata": record.metadata, "value": record.value})
+
+
+def export(run: Run[Any]) -> Iterator[dict[str, Any]]:
+    """A line for the run, then one for each node, then one for each event."""
+    yield {"type": "run", "version": EXPORT_VERSION, **status_of(run)}
+    for node in node_data(run):
+        yield {"type": "node", **node}
+    log = run._session.log
+    for entry in log.entries[: log.visible]:
+        yield {"type": "event", **event_data(event_of(entry))}

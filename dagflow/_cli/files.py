@@ -1,0 +1,93 @@
+"""The commands that look at a plan or graph without running it: `check` and `draw`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from dagflow._cli import options as flag
+from dagflow._cli.output import print_json, print_text
+from dagflow._drawable import Drawable
+from dagflow._journal.codec import showable
+from dagflow._runtime.run import Run
+from dagflow._runtime.simulation import simulate
+from dagflow._views.text import count, duration
+
+
+def check(
+    file: Annotated[str, Argument(help="A plan file, or a graph as FILE.py[:NAME].")],
+    limit: flag.Limit = None,
+    team: flag.TeamFile = None,
+    json: flag.Json = False,
+) -> None:
+    """Check a plan or graph, and predict how long it takes. No model is called."""
+    from dagflow._app.job import as_team
+    from dagflow._team import Plan
+
+    subject = read(file)
+    if isinstance(subject, Plan):
+        subject = as_team(flag.crew_of(team=team).build(offline=True)).check(subject)
+    size = len(subject.steps if isinstance(subject, Plan) else subject._snapshot().nodes)
+    found = simulate(subject, limit=limit)
+    if json:
+        return print_json({"nodes": size, "limit": limit, **showable(found)})
+    under = "with no limit" if limit is None else f"at limit {limit}"
+    lines = [
+        f"Valid: {count(size, 'step' if isinstance(subject, Plan) else 'node')}",
+        f"Predicted length: {duration(found.seconds)} {under}, for {duration(found.work)} of work",
+        f"Critical path: {' -> '.join(found.critical_path)} ({duration(found.critical_seconds)})",
+        f"A limit above {found.useful_limit} does not help",
+    ]
+    if found.guessed:
+        lines.append(f"With no estimate, and so counted as 1 s each: {found.guessed}")
+    print_text("\n".join(lines))
+
+
+def draw(
+    subject: Annotated[
+        str, Argument(metavar="FILE_OR_RUN", help="A plan file, FILE.py[:NAME], or a run's id.")
+    ],
+    output: Annotated[
+        Path | None,
+        Option(
+            "--output",
+            "-o",
+            metavar="FILE",
+            help="An .svg, .png, .pdf, .html, .mmd or .dot file. Default: DOT on stdout.",
+        ),
+    ] = None,
+    depth: Annotated[
+        int | None, Option(min=0, metavar="N", help="Unfold this many levels of flows.")
+    ] = None,
+    journal: flag.Journal = flag.DEFAULT_JOURNAL,
+) -> None:
+    """Draw a plan, a graph or a run."""
+    drawable = read_or_load(subject, journal)
+    if output is None:
+        print(drawable.to_dot(depth=depth), end="")
+    else:
+        drawable.render(output, depth=depth)
+
+
+COMMANDS = (check, draw)
+_FILES = (".py", ".json", ".yaml", ".yml")
+
+
+def read(reference: str) -> Drawable:
+    from dagflow._app.graph_file import split
+    from dagflow._app.job import Job
+    from dagflow._team import Plan
+
+    if split(reference)[0].suffix.lower() == ".py":
+        return Job(graph=reference).build(offline=True)
+    return Plan.load(reference)
+
+
+def read_or_load(subject: str, journal: Path) -> Drawable:
+    from dagflow._app.graph_file import split
+
+    path = split(subject)[0]
+    is_file = path.is_file() or path.suffix.lower() in _FILES
+    return read(subject) if is_file else Run.load(journal, subject)

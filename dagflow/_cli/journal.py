@@ -1,0 +1,192 @@
+"""The commands on recorded runs. None of them needs the run's code or a key."""
+
+from __future__ import annotations
+
+import json as jsonlib
+import time
+from datetime import datetime
+from pathlib import Path
+from typing import Annotated, Any
+
+from rich.table import Table
+from rich.text import Text
+from typer import Argument, Option
+
+from dagflow._cli import options as flag
+from dagflow._cli.output import command_line, print_json, print_text, say, stdout
+from dagflow._errors import GraphError
+from dagflow._history.records import NodeRecord
+from dagflow._journal.codec import showable
+from dagflow._journal.store import Store
+from dagflow._runtime.run import Run
+from dagflow._runtime.session import ENDED
+from dagflow._views.text import count, one_line
+
+_Node = Annotated[
+    str | None, Argument(metavar="[NODE]", help="The approval's id, if more than one is waiting.")
+]
+
+
+def runs(journal: flag.Journal = flag.DEFAULT_JOURNAL, json: flag.Json = False) -> None:
+    """List the recorded runs, newest first."""
+    none_yet = journal == flag.DEFAULT_JOURNAL and not journal.exists()
+    listings = [] if none_yet else Store.at(journal).runs()
+    if json:
+        fields = ("id", "title", "status", "created", "updated")
+        return print_json([{name: getattr(run, name) for name in fields} for run in listings])
+    if not listings:
+        return say("No runs yet.")
+    table = Table("id", "status", "started", "title", box=None, pad_edge=False)
+    table.columns[0].overflow = "fold"
+    for run in listings:
+        started = f"{datetime.fromtimestamp(run.created):%Y-%m-%d %H:%M}"
+        table.add_row(
+            *(Text(one_line(cell, 200)) for cell in (run.id, run.status, started)),
+            Text(one_line(run.title, 36)),
+        )
+    stdout.print(table)
+
+
+def show(
+    id: flag.RunId,
+    node: Annotated[
+        str | None, Argument(metavar="[NODE]", help="Show this node's value or error instead.")
+    ] = None,
+    journal: flag.Journal = flag.DEFAULT_JOURNAL,
+    json: flag.Json = False,
+) -> None:
+    """Show a run: its nodes, what set its length, and where tokens and cost went."""
+    from dagflow._app.report import answer_of, node_data, result_of, status_of
+    from dagflow._views import summary
+
+    run = Run.load(journal, id)
+    if node is not None:
+        record = _find(run, node)
+        if json:
+            return print_json(next(data for data in node_data(run) if data["id"] == record.id))
+        error = record.error and (record.error.traceback or str(record.error))
+        return print_text(error or answer_of(record.value))
+    if json:
+        path = {"critical_path": showable(run.critical_path()), "nodes": showable(run.to_rows())}
+        return print_json(status_of(run) | result_of(run) | path)
+    stdout.print(summary(run._snapshot()))
+    if (answer := result_of(run)["answer"]) is not None:
+        print_text(f"\n{answer}")
+
+
+def approve(
+    id: flag.RunId,
+    node: _Node = None,
+    value: Annotated[
+        str | None, Option(metavar="TEXT", help="Use this instead: text for text, else JSON.")
+    ] = None,
+    plan: Annotated[Path | None, Option(metavar="FILE", help="Use this plan instead.")] = None,
+    journal: flag.Journal = flag.DEFAULT_JOURNAL,
+) -> None:
+    """Let a waiting approval through."""
+    from dagflow._team import Plan
+
+    run = Run.load(journal, id)
+    node = node or _only_waiting(run)
+    edit: dict[str, Any] = {}
+    if plan is not None and value is not None:
+        raise GraphError("give --value or --plan, not both")
+    if plan is not None:
+        edit["value"] = Plan.load(plan)
+    elif value is not None:
+        is_text = any(r.id == node and isinstance(r.value, str) for r in run.waiting)
+        try:
+            edit["value"] = value if is_text else jsonlib.loads(value)
+        except (ValueError, RecursionError) as error:
+            raise GraphError(f"{node!r} holds data, so --value must be JSON: {error}") from None
+    run.approve(node, **edit)
+    _confirm("Approved", run, journal)
+
+
+def reject(
+    id: flag.RunId,
+    node: _Node = None,
+    reason: Annotated[str, Option(metavar="TEXT", help="Why.")] = "",
+    journal: flag.Journal = flag.DEFAULT_JOURNAL,
+) -> None:
+    """Fail a waiting approval."""
+    run = Run.load(journal, id)
+    run.reject(node or _only_waiting(run), reason)
+    _confirm("Rejected", run, journal)
+
+
+def cancel(id: flag.RunId, journal: flag.Journal = flag.DEFAULT_JOURNAL) -> None:
+    """Cancel a run, whichever process is running it. Finished work is kept."""
+    run = Run.load(journal, id)
+    if run.status in ENDED:
+        return say(f"Run {id} has already ended: {run.status}.")
+    run.cancel()
+    say("Cancelled." if run.status == "cancelled" else "Asked the run's process to cancel it.")
+
+
+def export(id: flag.RunId, journal: flag.Journal = flag.DEFAULT_JOURNAL) -> None:
+    """Print a run as JSON Lines: the run, its nodes with their values, then its events."""
+    from dagflow._app import report
+
+    with Store.at(journal).held():
+        for line in report.export(Run.load(journal, id)):
+            print_json(line, indent=None)
+
+
+def delete(
+    ids: Annotated[list[str] | None, Argument(metavar="[RUN]...", help="Runs to delete.")] = None,
+    older_than: Annotated[
+        float | None, Option(min=0, metavar="DAYS", help="Delete runs that ended this long ago.")
+    ] = None,
+    cache: Annotated[bool, Option("--cache", help="Clear the cached results.")] = False,
+    journal: flag.Journal = flag.DEFAULT_JOURNAL,
+) -> None:
+    """Delete runs or cached results, and give their space back."""
+    if not ids and older_than is None and not cache:
+        raise GraphError("name the runs to delete, or give --older-than DAYS or --cache")
+    store = Store.at(journal)
+    with store.held():
+        doomed = {store.get(id).id for id in ids or ()}
+        if older_than is not None:
+            before = time.time() - older_than * 86_400
+            doomed |= {r.id for r in store.runs() if r.status in ENDED and r.updated <= before}
+        for id in sorted(doomed):
+            store.delete(id)
+        cleared = f" and {count(store.clear_cache(None), 'cached result')}" if cache else ""
+        store.compact()
+    say(f"Deleted {count(len(doomed), 'run')}{cleared}.")
+
+
+COMMANDS = (runs, show, approve, reject, cancel, export, delete)
+
+
+def _find(run: Run[Any], node: str) -> NodeRecord:
+    found = (
+        [run.nodes[node]]
+        if node in run.nodes
+        else [r for r in run.nodes.values() if r.name == node]
+    )
+    if len(found) != 1:
+        choices = ", ".join(record.id for record in found[:10])
+        raise GraphError(
+            f"{node!r} could be: {choices}" if found else f"the run has no node {node!r}"
+        )
+    return found[0]
+
+
+def _only_waiting(run: Run[Any]) -> str:
+    waiting = [record.id for record in run.waiting]
+    if not waiting:
+        raise GraphError(f"run {run.id!r} waits for no approval")
+    if len(waiting) > 1:
+        raise GraphError(f"name the approval to answer: {', '.join(waiting)}")
+    return waiting[0]
+
+
+def _confirm(verb: str, run: Run[Any], journal: Path) -> None:
+    idle = run.status in ("paused", "pending") and not run.waiting
+    say(
+        f"{verb}. Go on with: {command_line('resume', run.id, journal=journal)}"
+        if idle
+        else f"{verb}."
+    )

@@ -1,0 +1,51 @@
+"""What commands print. Text from users and models never reaches a terminal as control codes."""
+
+from __future__ import annotations
+
+import json
+import re
+import shlex
+from enum import IntEnum
+from pathlib import Path
+from typing import Any
+
+from rich.console import Console
+from rich.text import Text
+
+from dagflow._cli.options import DEFAULT_JOURNAL
+from dagflow._views.text import printable
+
+
+class Exit(IntEnum):
+    DONE = 0
+    FAILED = 1
+    BAD_INPUT = 2
+    PAUSED = 3
+    PARTIAL = 4
+    INTERRUPTED = 130
+
+
+stdout = Console(highlight=False)
+stderr = Console(stderr=True, highlight=False)
+_CONTROLS = re.compile(r"[\x7f-\x9f\ud800-\udfff]")  # JSON itself escapes the rest.
+
+
+def say(text: str, style: str = "") -> None:
+    stderr.print(Text(printable(text), style), soft_wrap=True)
+
+
+def print_text(text: str) -> None:
+    print(printable(text))
+
+
+def print_json(data: Any, *, indent: int | None = 2) -> None:
+    text = json.dumps(data, ensure_ascii=not stdout.encoding.startswith("utf"), indent=indent)
+    print(_CONTROLS.sub(lambda match: f"\\u{ord(match[0]):04x}", text))
+
+
+def command_line(*words: str, journal: Path, cluster: str | None = None) -> str:
+    """A command for the user to paste."""
+    where = ["--cluster", cluster] if cluster else ["--journal", str(journal)]
+    return shlex.join(
+        ["dagflow", *words, *(where if cluster or journal != DEFAULT_JOURNAL else [])]
+    )

@@ -1,0 +1,68 @@
+"""`--approve-plan`: shows the plan, and asks whether to run it."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import subprocess
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from dagflow._app.job import PLAN_APPROVAL, Job, as_team
+from dagflow._cli.output import say
+from dagflow._errors import DagflowError
+from dagflow._runtime.run import Run
+from dagflow._team import Plan
+
+
+def describe(plan: Plan) -> str:
+    lines = [f"Plan: {plan.goal}"]
+    for step in plan.steps:
+        facts = [
+            step.worker or "+".join(step.skills),
+            step.needs and f"needs {', '.join(step.needs)}",
+        ]
+        lines.append(f"- {step.id} ({'; '.join(fact for fact in facts if fact) or 'anyone'})")
+        lines += [f"    {line}" for line in step.prompt.splitlines()]
+    return "\n".join(lines)
+
+
+def review_plan(run: Run[Any], job: Job) -> bool:
+    """True once it is answered. With no one to ask, the run stays paused."""
+    if not any(record.id == PLAN_APPROVAL for record in run.waiting):
+        return False
+    plan = Plan.model_validate(run.nodes[PLAN_APPROVAL].value)
+    original = plan
+    with tempfile.TemporaryDirectory() as folder:
+        draft = Path(folder, "plan.yaml")  # Outlasts a bad edit, so that it can be mended.
+        plan.save(draft)
+        say(describe(plan))
+        while True:
+            say("[a]ccept, [e]dit or [r]eject?", "bold")
+            try:
+                choice = input().strip().lower()
+            except EOFError:
+                return False
+            if choice in ("a", "accept", "y", "yes"):
+                run.approve(PLAN_APPROVAL, **({} if plan == original else {"value": plan}))
+                return True
+            if choice in ("r", "reject", "n", "no"):
+                run.reject(PLAN_APPROVAL, "the plan was rejected")
+                return True
+            if choice in ("e", "edit"):
+                try:
+                    _edit(draft)
+                    plan = as_team(job.crew.build(offline=True)).check(Plan.load(draft))
+                except DagflowError as error:
+                    say(f"{error}\nEdit again to mend it. The last good plan stands:", "red")
+                say(describe(plan))
+
+
+def _edit(path: Path) -> None:
+    default = "notepad" if os.name == "nt" else "vi"
+    editor = os.environ.get("VISUAL") or os.environ.get("EDITOR") or default
+    try:
+        subprocess.run([*shlex.split(editor, posix=os.name != "nt"), path], check=True)
+    except (OSError, ValueError, subprocess.CalledProcessError) as error:
+        raise DagflowError(f"the editor {editor!r} failed ({error}); set EDITOR") from None

@@ -1,0 +1,213 @@
+"""The commands that run something: `run`, `plan` and `resume`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from dagflow._cli import options as flag
+from dagflow._cli.output import Exit, command_line, print_json, print_text, say, stderr
+from dagflow._errors import DagflowError, GraphError, JournalError, OverBudget, Paused, RunError
+from dagflow._runtime.budget import Budget
+from dagflow._runtime.run import Run
+
+if TYPE_CHECKING:
+    from dagflow._app.job import Job
+
+
+def run(
+    goal: Annotated[str | None, Argument(help="What you want done, in any language.")] = None,
+    plan: Annotated[Path | None, Option(metavar="FILE", help="Run this plan file.")] = None,
+    graph: Annotated[
+        str | None, Option(metavar="FILE.py[:NAME]", help="Run the graph in this file.")
+    ] = None,
+    model: flag.Models = None,
+    base_url: flag.BaseUrl = None,
+    team: flag.TeamFile = None,
+    docs: flag.Docs = None,
+    allow_code: flag.AllowCode = False,
+    stream: flag.Stream = False,
+    approve_plan: Annotated[
+        bool, Option("--approve-plan", help="Accept, edit or reject the plan before it runs.")
+    ] = False,
+    limit: flag.Limit = None,
+    timeout: Annotated[
+        float | None, Option(metavar="SECONDS", help="Fail the run after this long.")
+    ] = None,
+    budget_tokens: flag.BudgetTokens = None,
+    budget_cost: flag.BudgetCost = None,
+    budget_calls: flag.BudgetCalls = None,
+    journal: flag.Journal = flag.DEFAULT_JOURNAL,
+    id: Annotated[
+        str | None, Option("--id", metavar="ID", help="Name the run. The same id resumes it.")
+    ] = None,
+    reuse: Annotated[
+        str | None, Option(metavar="RUN", help="Start from that run's results.")
+    ] = None,
+    redo: Annotated[
+        list[str] | None, Option(metavar="NODE", help="With --reuse: run this node again.")
+    ] = None,
+    dot: flag.Dot = None,
+    render: flag.Render = None,
+    json: flag.Json = False,
+) -> None:
+    """Take a goal, a plan or a graph to an answer."""
+    from dagflow._app.graph_file import absolute
+    from dagflow._app.job import Job
+    from dagflow._team import Plan
+
+    if goal is None and plan is None and graph is None:
+        raise GraphError('give a goal, as in: dagflow run "Explain tides"; or --plan or --graph')
+    if plan is not None and (goal is not None or graph is not None):
+        raise GraphError("--plan brings its own goal and steps; leave out the goal and --graph")
+    if graph is not None and (approve_plan or team or stream or allow_code):
+        raise GraphError("a graph file builds its own team; leave out the flags for the team")
+    if stream and (approve_plan or plan):
+        raise GraphError("--stream starts steps before there is a whole plan; leave it out")
+    job = Job(
+        goal=goal,
+        plan=None if plan is None else Plan.load(plan),
+        graph=graph and absolute(graph),
+        crew=flag.crew_of(model, base_url, team, docs, allow_code, stream),
+        approve_plan=approve_plan,
+        limit=limit,
+        timeout=timeout,
+    )
+    budget = _budget(budget_tokens, budget_cost, budget_calls)
+    prepared = job.prepare(journal=journal, id=id, budget=budget, reuse=reuse, redo=redo or ())
+    _conclude(prepared, job, journal, dot=dot, render=render, json=json)
+
+
+def plan(
+    goal: Annotated[str, Argument(help="What you want done, in any language.")],
+    output: Annotated[
+        Path | None, Option("--output", "-o", metavar="FILE", help="Save it, as JSON or YAML.")
+    ] = None,
+    model: flag.Models = None,
+    base_url: flag.BaseUrl = None,
+    team: flag.TeamFile = None,
+    docs: flag.Docs = None,
+    journal: flag.Journal = flag.DEFAULT_JOURNAL,
+) -> None:
+    """Write a plan for a goal, and run none of its steps."""
+    from dagflow._app.job import Job
+
+    job = Job(goal=goal, crew=flag.crew_of(model, base_url, team, docs), plan_only=True)
+    prepared = job.prepare(journal=journal)
+    if code := _drive(prepared, job, journal):
+        raise typer.Exit(code)
+    made = prepared.result()
+    if output is not None:
+        try:
+            return made.save(output)  # type: ignore[no-any-return]
+        except OSError as error:
+            say(f"error: cannot write {output}: {error.strerror}", "red")
+    print_json({"version": made.version, **made.model_dump(exclude_defaults=True)})
+    raise typer.Exit(Exit.DONE if output is None else Exit.BAD_INPUT)
+
+
+def resume(
+    id: flag.RunId,
+    retry_failed: Annotated[
+        bool, Option("--retry-failed", help="Reopen a run that failed or was cancelled.")
+    ] = False,
+    model: flag.Models = None,
+    base_url: flag.BaseUrl = None,
+    limit: flag.Limit = None,
+    budget_tokens: flag.BudgetTokens = None,
+    budget_cost: flag.BudgetCost = None,
+    budget_calls: flag.BudgetCalls = None,
+    journal: flag.Journal = flag.DEFAULT_JOURNAL,
+    dot: flag.Dot = None,
+    render: flag.Render = None,
+    json: flag.Json = False,
+) -> None:
+    """Go on with a run. Finished work is not repeated."""
+    from dagflow._app.job import Job
+
+    job = Job.of_run(journal, id)
+    if model or base_url:
+        local = any(name.partition(":")[0].lower() == "local" for name in model or ())
+        kept = None if local else job.crew.base_url
+        other = flag.crew_of(model or [*job.crew.models], base_url or kept)
+        job.crew = job.crew.model_copy(update={"models": other.models, "base_url": other.base_url})
+    job.limit = limit or job.limit
+    budget = _budget(budget_tokens, budget_cost, budget_calls)
+    prepared = job.prepare(journal=journal, id=id, budget=budget, retry_failed=retry_failed)
+    _conclude(prepared, job, journal, dot=dot, render=render, json=json)
+
+
+COMMANDS = (run, plan, resume)
+
+
+def _budget(tokens: int | None, cost: float | None, calls: int | None) -> Budget | None:
+    budget = Budget(tokens=tokens, cost=cost, calls=calls)
+    return None if budget == Budget() else budget
+
+
+def _conclude(
+    run: Run[Any], job: Job, journal: Path, *, dot: Path | None, render: Path | None, json: bool
+) -> None:
+    from dagflow._app.report import result_of, status_of
+    from dagflow._views.files import write
+
+    code = _drive(run, job, journal)
+    result = result_of(run)
+    if json:
+        print_json(status_of(run) | result)
+    elif result["answer"] is not None:
+        print_text(result["answer"])
+    if result["partial"]:
+        lacks = f"missing: {', '.join(result['missing'])}" if result["missing"] else "cut off"
+        say(f"The answer is partial ({lacks}).", "yellow")
+        code = Exit.PARTIAL
+    try:
+        if dot is not None:
+            write(dot, run.to_dot().encode())
+        if render is not None:
+            run.render(render)
+    except DagflowError as error:
+        again = command_line("draw", run.id, "-o", "FILE", journal=journal)
+        raise DagflowError(f"{error}\nThe run is kept; draw it with: {again}") from None
+    raise typer.Exit(code)
+
+
+def _drive(run: Run[Any], job: Job, journal: Path) -> Exit:
+    """Run with progress on stderr, and say what to do next if there is no answer."""
+    from dagflow._cli.plan_review import review_plan
+    from dagflow._views.terminal import follow
+    from dagflow._views.text import spent
+
+    resume = command_line("resume", run.id, journal=journal)
+    try:
+        say(f"run {run.id}", "dim")
+        follow(run, stderr)
+        if job.approve_plan and review_plan(run, job):
+            follow(run, stderr)
+        run.result()
+    except KeyboardInterrupt:
+        run._runner.stop()
+        say(f"Interrupted. Go on with: {resume}", "yellow")
+        return Exit.INTERRUPTED
+    except Paused as paused:
+        approve = command_line("approve", run.id, run.waiting[0].id, journal=journal)
+        say(f"Paused: {paused}.\nAnswer with: {approve}\nThen: {resume}", "yellow")
+        return Exit.PAUSED
+    except RunError as error:
+        with run._folded() as fold:
+            broke = fold.error is not None and fold.error.type == OverBudget.__name__
+        flags = "and a larger --budget-tokens, -cost or -calls" if broke else "--retry-failed"
+        say(f"error: {error}", "red")
+        say(f"To go on from there: {resume} {flags}", "dim")
+        return Exit.FAILED
+    except JournalError as error:
+        if not run._runner.has_driven:
+            raise
+        say(f"error: {error}", "red")
+        return Exit.FAILED
+    if used := spent(run.usage):
+        say(", ".join(used), "dim")
+    return Exit.DONE
