@@ -50,7 +50,11 @@ class Job(BaseModel):
 
     @property
     def title(self) -> str:
-        return self.goal or (self.plan and self.plan.goal) or os.path.basename(self.graph or "")
+        return (
+            self.goal
+            or (self.plan and self.plan.goal)
+            or os.path.basename(self.graph or "").removesuffix(":graph")
+        )
 
     def build(self, worker: Task[Any] | None = None, *, offline: bool = False) -> Node[Any]:
         """`worker` saves building the crew again. An `offline` graph is only to look at."""
@@ -91,7 +95,8 @@ class Job(BaseModel):
         return with_launch(Run(self.build(), **(own | options)), {"job": self.stored()})
 
     def stored(self) -> dict[str, Any]:
-        data = self.model_dump(mode="json", exclude_defaults=True) | {"version": self.version}
+        data = self.model_dump(mode="json", exclude_defaults=True)
+        data["version"] = self.version
         if self.crew.base_url:  # A key may hide in a URL's user, password or query.
             url = urlsplit(self.crew.base_url)
             public = url._replace(netloc=url.netloc.rpartition("@")[2], query="", fragment="")

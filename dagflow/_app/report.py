@@ -52,7 +52,8 @@ def result_of(run: Run[Any]) -> dict[str, Any]:
 
 
 def answer_of(value: Any) -> str:
-    return to_text(_as_message(value) or value)
+    message = _as_message(value)
+    return to_text(value) if message is None else message.content
 
 
 def _as_message(value: Any) -> Message | None:
@@ -66,7 +67,9 @@ def _as_message(value: Any) -> Message | None:
 
 
 def _error(error: Failure | None) -> dict[str, Any] | None:
-    return error and {"type": error.type, "message": error.message, "node": error.node or None}
+    if error is None:
+        return None
+    return {"type": error.type, "message": error.message, "node": error.node or None}
 
 
 def event_data(event: Event) -> dict[str, Any]:
