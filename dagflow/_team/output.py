@@ -24,7 +24,7 @@ class Output(State):
     `give_up` makes the error for when repair fails, from the last problems.
     """
 
-    schema: dict[str, Any]
+    schema: dict[str, Any] | None
     parse: Callable[[str], Any]
     give_up: Callable[[list[str]], ModelError | PlanError]
     instructions: str = ""
@@ -32,6 +32,12 @@ class Output(State):
 
 
 def typed_output(owner: str, kind: Any) -> Output:
+    def give_up(problems: list[str]) -> ModelError:
+        name = getattr(kind, "__name__", kind)
+        return ModelError(f"{owner!r} gave no valid {name}, even after repair: {problems[0]}")
+
+    if kind is str:
+        return Output(None, str, give_up)
     try:
         adapter = TypeAdapter(kind)
         schema = adapter.json_schema(schema_generator=PlainSchema)
@@ -48,10 +54,6 @@ def typed_output(owner: str, kind: Any) -> Output:
         if wrapped and isinstance(value, dict) and value.keys() == {"value"}:
             value = value["value"]
         return adapter.validate_json(json.dumps(value))
-
-    def give_up(problems: list[str]) -> ModelError:
-        name = getattr(kind, "__name__", kind)
-        return ModelError(f"{owner!r} gave no valid {name}, even after repair: {problems[0]}")
 
     shape = _prompts.OUTPUT.format(schema=json.dumps(schema, ensure_ascii=False))
     return Output(schema, parse, give_up, shape)

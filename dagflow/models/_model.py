@@ -77,7 +77,7 @@ class Model:
     @property
     def _identity(self) -> str:
         """All that makes this model answer differently from another, for the cache."""
-        return f"{type(self).__qualname__} {self.name} {self.max_tokens}"
+        return f"{type(self).__qualname__} {self.name} {self.context} {self.max_tokens}"
 
     def _cost(self, input_tokens: int, output_tokens: int, cached: int = 0) -> float | None:
         if self.prices is None:

@@ -188,6 +188,12 @@ def test_output_may_be_any_json_type(reply):
     assert run(agent("Judge.")) == [Verdict(ok=True, score=1)]
 
 
+def test_text_output_is_not_asked_for_as_json():
+    model = FakeModel(["plain"])
+    assert run(Agent("a", model=model, output=str)("Say it.")) == "plain"
+    assert model.requests[0].output is None
+
+
 def test_the_next_model_answers_once_retries_are_spent():
     with ModelServer(lambda body: error(503)) as server:
         down = OpenAIModel("down", base_url=server.url)
@@ -343,3 +349,10 @@ def test_wrong_set_up_is_refused_at_once():
         Agent("a", model=FakeModel([]), tools=[counter()[0], counter()[0]])
     with pytest.raises(GraphError, match="types that JSON can hold"):
         Agent("a", model=FakeModel([]), tools=[needs_a_lock])
+
+
+def test_typed_output_holds_on_a_server_that_ignores_the_format():
+    with ModelServer(["It is fine.", {"ok": True, "score": 4}]) as server:
+        agent = Agent("a", model=OpenAIModel("m", base_url=server.url), output=Verdict)
+        assert run(agent("Judge.")) == Verdict(ok=True, score=4)
+    assert '"score"' in server.requests[0]["messages"][0]["content"]
