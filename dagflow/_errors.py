@@ -17,8 +17,7 @@ class Severity(IntEnum):
 
     ORDINARY = 0
     FINAL = 1  # No retry.
-    HALT = 2  # No other worker either, and teams and agents pass it on.
-    REJECTED = 3  # No fallback either. Only a user's `settle` absorbs it.
+    HALT = 2  # No other worker or fallback either. Only a user's `settle` absorbs it.
 
 
 class DagflowError(Exception):
@@ -78,7 +77,7 @@ class OverBudget(DagflowError):
 class Rejected(DagflowError):
     """A person rejected an approval."""
 
-    _severity = Severity.REJECTED
+    _severity = Severity.HALT
 
 
 class MissingExtra(DagflowError, ImportError):

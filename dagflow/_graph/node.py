@@ -37,7 +37,14 @@ class Node(Drawable, Generic[T_co]):
     ) -> None:
         needs: list[Node[Any]] = []
         try:
-            self._args = tuple([_find_nodes(arg, needs) for arg in args])
+            self._args = args
+            for arg in args:
+                if type(arg) is Node:
+                    needs.append(arg)
+                elif type(arg) not in _SCALARS:
+                    needs.clear()
+                    self._args = tuple([_find_nodes(arg, needs) for arg in args])
+                    break
             self._kwargs = {k: _find_nodes(v, needs) for k, v in kwargs.items()} if kwargs else None
         except RecursionError:
             raise GraphError(

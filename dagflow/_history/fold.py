@@ -170,13 +170,13 @@ class Fold:
         for row in data["nodes"]:
             record = self.nodes[row[0]] = record_of(row)
             self._stale[record.id] = None
+            self._counts["pending"] += 1
             if maker is not None:
                 record._maker = maker.id
                 record.parent = data.get("parent", maker.id)
                 record.worker = maker.worker
             if record.metadata.get("role") == "agent":
                 record.worker = record.name
-        self._counts["pending"] += len(data["nodes"])
 
     def _spend(self, node: str | None, data: dict[str, Any]) -> None:
         usage = usage_of(data)

@@ -110,7 +110,7 @@ class LocalAttempt(Attempt):
     def start_timer(self, seconds: float) -> None:
         if seconds < math.inf and not self.cancelled:
             loop = self._driver.loop
-            self._deadline = loop.now() + seconds
+            self._deadline = loop.clock() + seconds
             self._timer = loop.call_later(seconds, functools.partial(self._driver.timed_out, self))
 
     def stop_timer(self) -> None:
@@ -159,7 +159,7 @@ class LocalAttempt(Attempt):
         if self._timer is None or threading.get_ident() != loop.thread:
             yield
             return
-        left = self._deadline - loop.now()
+        left = self._deadline - loop.clock()
         self.stop_timer()
         try:
             yield

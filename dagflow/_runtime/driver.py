@@ -9,7 +9,6 @@ from __future__ import annotations
 import contextvars
 import functools
 import random
-import threading
 import time
 from collections import deque
 from collections.abc import Callable
@@ -33,6 +32,8 @@ if TYPE_CHECKING:
     from dagflow._runtime.local import LocalSession
     from dagflow._runtime.watchers import Watchers
 
+_CROWD = 4
+_BURST = 128  # Attempts launched in one turn of the loop, so that the first get on with their IO.
 _jitter = random.Random().random  # Its own generator leaves a user's seeded one alone.
 
 
@@ -71,20 +72,16 @@ class Driver:
         self._hedging: Hedging[LocalAttempt] = Hedging(self._arm_hedge)
         self._attempts: dict[LiveNode, list[LocalAttempt]] = {}  # Those whose result is wanted.
         self._leaving: set[LocalAttempt] = set()  # Cancelled, and still cleaning up.
-        self._uncommitted: deque[tuple[int, list[LocalAttempt]]] = deque()
+        # Tasks that hold slots but have no attempt yet, each with the events that it waits for.
+        self._taken: deque[tuple[int, LiveNode]] = deque()
         self._timers: set[Handle] = set()
         self._stopping = False
         self._poked = False
         self._done = anyio.Event()
-        offset, now = time.time() - loop.now(), loop.now
-        # Other threads cannot read a trio clock.
-        self._clock = lambda: (
-            offset + now() if threading.get_ident() == loop.thread else time.time()
-        )
 
     async def drive(self, timeout: float | None) -> None:
         """Until the run ends, pauses or is interrupted, which cancelling this also does."""
-        self.execution.clock = self._clock
+        self.execution.clock = self.loop.clock
         if self._recorder is not None:
             self._recorder.on_commit = self.poke
             self._recorder.listen(lambda: self.loop.post(self._serve_requests))
@@ -152,45 +149,57 @@ class Driver:
             self._stop_attempts()
         if self.error is not None:
             return self._end_when_clear()
-        fresh = [] if self._stopping else self._take()
+        if not self._stopping:
+            self._take()
         if not execution.scheduler.busy and not self._stopping:
             execution.conclude()
         if recorder is None:
             execution.log.publish(len(execution.log.entries))
         else:
-            if fresh:
-                self._uncommitted.append((len(execution.log.entries), fresh))
             recorder.commit()
-            fresh = []
-            while self._uncommitted and self._uncommitted[0][0] <= execution.log.visible:
-                fresh += self._uncommitted.popleft()[1]
         if self._watchers.active:
             self._watchers.catch_up(self.context)
-        for attempt in fresh:
-            if not attempt.cancelled:
-                self._launch(attempt)
+        if self._taken:
+            self._launch_recorded()
         if execution.status != "running" and not (recorder and recorder.behind):
             self._stop_attempts()
         if self._stopping and not (recorder and recorder.behind):
             self._end_when_clear()
 
-    def _take(self) -> list[LocalAttempt]:
+    def _take(self) -> None:
         execution = self.execution
-        fresh: list[LocalAttempt] = []
         while True:
             for live in execution.take():
-                fresh.append(LocalAttempt(self, live))
-                self._attempts[live] = fresh[-1:]
+                self._taken.append((len(execution.log.entries), live))
             if not execution.unwanted:
-                return fresh
+                return
             while execution.unwanted:  # This may free slots, so take again.
                 self._abandon_all(execution.unwanted.pop())
+
+    def _launch_recorded(self) -> None:
+        taken, visible = self._taken, self.execution.log.visible
+        for _ in range(_BURST):
+            if not taken or taken[0][0] > visible:
+                return
+            live = taken.popleft()[1]
+            if live.over:
+                self._vacate(live)
+                self.poke()
+            else:
+                attempt = LocalAttempt(self, live)
+                self._attempts[live] = [attempt]
+                self._launch(attempt)
+        self.poke()
+
+    def _vacate(self, live: LiveNode) -> None:
+        self.execution.scheduler.slots.vacate_run_slot(live)
+        self.execution.scheduler.slots.vacate_task_slot(live)
 
     def _launch(self, attempt: LocalAttempt) -> None:
         live = attempt.live
         spec, definition = live.spec, live.spec.definition
         assert definition is not None
-        attempt.began = self.execution.clock()
+        attempt.began = self.loop.clock()
         try:
             args, kwargs = self.execution.arguments(live)
             if spec.cache and self._found_in_cache(attempt, args, kwargs):
@@ -231,7 +240,11 @@ class Driver:
                 return self.interrupt()
             if not live.over:
                 self._settle(attempt, value, error)
-        self._advance()
+        if len(self._attempts) < _CROWD:
+            self._advance()
+        elif not self._poked:  # Others may end in this same turn of the loop.
+            self._poked = True
+            self.loop.call_soon(self._advance_poked)
 
     def _settle(self, attempt: LocalAttempt, value: Any, error: BaseException | None) -> None:
         execution, live = self.execution, attempt.live
@@ -278,14 +291,10 @@ class Driver:
 
     def _abandon(self, attempt: LocalAttempt) -> None:
         attempt.cancel()
-        slots = self.execution.scheduler.slots
         if attempt.in_thread:  # A thread cannot be stopped, so the task's own slot stays taken.
-            slots.vacate_run_slot(attempt.live)
+            self.execution.scheduler.slots.vacate_run_slot(attempt.live)
         elif attempt.handle is not None:
             self._leaving.add(attempt)
-        else:
-            slots.vacate_run_slot(attempt.live)
-            slots.vacate_task_slot(attempt.live)
 
     def _abandon_all(self, live: LiveNode) -> None:
         for attempt in self._attempts.pop(live, ()):
@@ -297,6 +306,8 @@ class Driver:
             timer.cancel()
         for live in list(self._attempts):
             self._abandon_all(live)
+        while self._taken:
+            self._vacate(self._taken.pop()[1])
 
     def _after(self, seconds: float, action: Callable[[], None]) -> None:
         timer = self.loop.call_later(seconds, lambda: self._fire(timer, action))

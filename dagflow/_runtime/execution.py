@@ -44,7 +44,7 @@ class Execution:
         self.values = values
         self.clock = clock
         self.durations = durations
-        self.scheduler: Scheduler[LiveNode] = Scheduler(settings.limit)
+        self.scheduler: Scheduler[LiveNode] = Scheduler(settings.limit, releases=values.frees)
         self.expander = Expander(settings.max_nodes, durations, digests=values.recorded)
         self.status: RunStatus = "running"
         self.exception: BaseException | None = None  # The root cause, if raised in this process.
@@ -100,7 +100,11 @@ class Execution:
         assert node is not None
         if not node._needs:
             return [*node._args], node._kwargs or {}
-        args = [fill(arg, self._value_of) for arg in node._args]
+        known = self.expander.known
+        args = [
+            value_of(known[arg._serial]) if type(arg) is Node else fill(arg, self._value_of)
+            for arg in node._args
+        ]
         if not node._kwargs:
             return args, {}
         return args, {name: fill(arg, self._value_of) for name, arg in node._kwargs.items()}

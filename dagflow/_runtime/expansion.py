@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextvars
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Protocol
 
 from dagflow._errors import GraphError
@@ -66,7 +66,7 @@ class Expander:
 
     def adopt(
         self, sink: Node[Any], scope: Scope, maker: LiveNode | None
-    ) -> tuple[list[LiveNode], list[Row]]:
+    ) -> tuple[list[LiveNode], Iterable[Row]]:
         """The nodes that `sink` needs and the run does not yet have, in wiring order."""
         known = self.known
         nodes = reachable(sink, known, self._room)
@@ -76,7 +76,6 @@ class Expander:
                 "look for a loop with no end, or raise max_nodes"
             )
         batch = []
-        rows: list[Row] = []
         priority, timeout = (maker.priority, maker.timeout) if maker else (0, None)
         for node, id in zip(nodes, ids_for(nodes, scope.prefix, scope.round), strict=True):
             needs = [known[need._serial] for need in node._needs]
@@ -87,9 +86,10 @@ class Expander:
                 live.timeout = timeout
             self._configure(live, node)
             batch.append(live)
-            digest = self._printer.digest(self._literals(node)) if self._printer else None
-            rows.append((id, spec.name, spec.kind, [n.id for n in needs], digest, options_of(spec)))
-        return batch, rows
+        if self._printer is None:
+            return batch, _Rows(batch)
+        digests = [self._printer.digest(self._literals(node)) for node in nodes]
+        return batch, [*map(_row, batch, digests)]
 
     def _configure(self, live: LiveNode, node: Node[Any]) -> None:
         spec = live.spec
@@ -142,6 +142,21 @@ class Expander:
         # Under another name, a different function would pass for the same node.
         function = getattr(spec.definition and spec.definition.fn, "__name__", None)
         return (function, *node._args, *sorted((node._kwargs or {}).items()))
+
+
+def _row(live: LiveNode, digest: str | None = None) -> Row:
+    needs = [need.id for need in live.needs]
+    return (live.id, live.spec.name, live.kind, needs, digest, options_of(live.spec))
+
+
+class _Rows:
+    """With no journal, rows are made only if someone looks at the run."""
+
+    def __init__(self, batch: list[LiveNode]) -> None:
+        self._batch = batch
+
+    def __iter__(self) -> Iterator[Row]:
+        return map(_row, self._batch)
 
 
 def scope_for(maker: LiveNode) -> Scope:

@@ -7,6 +7,7 @@ import contextvars
 import os
 import sys
 import threading
+import time
 from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import asynccontextmanager
 from typing import Any, Protocol
@@ -29,9 +30,15 @@ class Loop:
     def __init__(self, group: anyio.abc.TaskGroup) -> None:
         self._group = group
         self._timers: set[anyio.CancelScope] = set()
-        self.now: Callable[[], float] = anyio.current_time
         self.post = threadsafe()
-        self.thread = threading.get_ident()
+        self.thread = thread = threading.get_ident()
+        offset = time.time() - anyio.current_time()
+
+        def clock() -> float:
+            """The time of day, by the loop's clock, which may be virtual. Others cannot read it."""
+            return offset + anyio.current_time() if threading.get_ident() == thread else time.time()
+
+        self.clock: Callable[[], float] = clock
 
     def spawn(self, start: _Start, context: contextvars.Context) -> Handle:
         scope = anyio.CancelScope(shield=True)
@@ -57,6 +64,9 @@ class Loop:
         self._group.start_soon(timer)
         return scope
 
+    def call_soon(self, callback: Callable[[], object]) -> None:
+        self.post(callback)
+
     def is_shutting_down(self) -> bool:
         """Whether something other than its handle has cancelled the calling task."""
         return False
@@ -71,7 +81,7 @@ class _AsyncioLoop(Loop):
 
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
-        self.now = self._loop.time
+        self.clock = time.time
         self.post = threadsafe()
         self.thread = threading.get_ident()
 
@@ -81,6 +91,9 @@ class _AsyncioLoop(Loop):
 
     def call_later(self, seconds: float, callback: Callable[[], object]) -> Handle:
         return self._loop.call_later(seconds, callback)
+
+    def call_soon(self, callback: Callable[[], object]) -> None:
+        self._loop.call_soon(callback)
 
     def is_shutting_down(self) -> bool:
         task = asyncio.current_task()

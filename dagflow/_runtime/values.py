@@ -18,15 +18,15 @@ class Values:
     recorded = False
 
     def __init__(self, *, keep: bool = True) -> None:
-        self._keep = keep
+        self.frees = not keep
 
     def exact(self, live: LiveNode, value: Any, hint: Any = ABSENT) -> Any:
         """A task's result or a person's edit. `hint` replaces the task's annotation."""
-        return value if self._keep else Box(value)
+        return Box(value) if self.frees else value
 
     def shown(self, live: LiveNode, value: Any) -> Any:
         """A value that resuming computes again."""
-        return value if self._keep else Box(value)
+        return Box(value) if self.frees else value
 
     def restored(self, live: LiveNode, held: Any, hint: Any = ABSENT) -> Any:
         """What `exact` gave, as it comes back from the log."""
@@ -37,6 +37,7 @@ class RecordedValues(Values):
     recorded = True
 
     def __init__(self) -> None:
+        super().__init__(keep=False)
         self._hints: dict[Definition, _Hint] = {}
 
     def _hint(self, live: LiveNode, hint: Any) -> _Hint:

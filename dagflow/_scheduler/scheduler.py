@@ -23,6 +23,7 @@ from dagflow._scheduler.queues import StepQueue, TaskQueue, Worker
 from dagflow._scheduler.vertex import State, Vertex
 
 V = TypeVar("V", bound=Vertex)
+_THREADS = 64
 _by_index = attrgetter("index")
 
 
@@ -34,11 +35,12 @@ class Change:
 
 
 class Scheduler(Generic[V]):
-    def __init__(self, limit: int | None = None, threads: int = 64) -> None:
+    def __init__(self, limit: int | None = None, *, releases: bool = False) -> None:
+        self._releases = releases  # Whether anyone wants to hear of values that can be freed.
         self.changes: deque[tuple[int, V]] = deque()
         self.vertices: list[V] = []
         self.busy = 0  # Tasks that are queued, running or backing off.
-        self.slots: TaskQueue[V] = TaskQueue(limit, threads)
+        self.slots: TaskQueue[V] = TaskQueue(limit, _THREADS)
         self._seats: StepQueue[V] = StepQueue()
         self._news: deque[tuple[V, V]] = deque()
 
@@ -233,7 +235,7 @@ class Scheduler(Generic[V]):
         if original.state == State.SUCCEEDED:
             vertex.result = original
             self._end(vertex, State.SUCCEEDED)
-        elif original.severity == Severity.REJECTED:
+        elif original.severity == Severity.HALT:
             self._inherit(vertex, State.SKIPPED, original)
         elif len(vertex.needs) == 1:  # The fallback is a plain value.
             self._end(vertex, State.SUCCEEDED)
@@ -276,7 +278,7 @@ class Scheduler(Generic[V]):
         self.changes.append((Change.ENDED, vertex))
         for dependent in vertex.dependents:
             self._news.append((dependent, vertex))
-        vertex.dependents = []
+        vertex.dependents.clear()
         if vertex.held:
             held, vertex.held = vertex.held, ()
             self._release(held, cancel=cancel)
@@ -294,7 +296,8 @@ class Scheduler(Generic[V]):
             if vertex.holders:
                 continue
             if vertex.state == State.SUCCEEDED:
-                self.changes.append((Change.RELEASED, vertex))
+                if self._releases:
+                    self.changes.append((Change.RELEASED, vertex))
             elif vertex.state == State.DORMANT:
                 vertex.state = State.UNUSED
                 self.changes.append((Change.ENDED, vertex))
