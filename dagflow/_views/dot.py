@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from dagflow._history.records import Snapshot
 from dagflow._views.boxes import Box
 from dagflow._views.picture import Cluster, Edge, Picture, draw
-from dagflow._views.text import escape_code
+from dagflow._views.text import escape_code, width
 from dagflow._views.theme import CLUSTER_FILL, CLUSTER_LINE, EDGE, FONT, INK, LOOKS, MUTED
 
 # DOT has no way to quote these in a name. Graphviz keeps `%` for itself, and reads `&` in SVG.
@@ -53,9 +53,9 @@ def styled(text: str, size: float, colour: str, bold: bool = False) -> str:
     return f'<font point-size="{size}" color="{colour}">{literal}</font>'
 
 
-def _table(cells: list[str], align: str = "left", spacing: int = 0) -> str:
+def _table(cells: list[str], align: str = "left") -> str:
     rows = "".join(f'<tr><td align="{align}">{cell}</td></tr>' for cell in cells)
-    return f'<table border="0" cellspacing="{spacing}" cellpadding="1">{rows}</table>'
+    return f'<table border="0" cellspacing="0" cellpadding="1">{rows}</table>'
 
 
 def _contents(
@@ -121,13 +121,9 @@ def _heading(picture: Picture) -> list[str]:
         keys.append(f"<td>{styled('━━ critical path', 10, INK)}</td>")
     if any(edge.fallback for edge in picture.edges):
         keys.append(f"<td>{styled('- - - fallback', 10, MUTED)}</td>")
-    lines = [f"  label=<{_table(cells)}>"] if cells else []
     if keys:
-        legend = (
-            f'<table border="0" cellspacing="3" cellpadding="3"><tr>{"".join(keys)}</tr></table>'
-        )
-        # A table in a cell is stretched to fill it, unless a second cell takes up the slack.
-        rows = "".join(f'<tr><td align="left" colspan="2">{cell}</td></tr>' for cell in cells)
-        rows += f"<tr><td>{legend}</td><td></td></tr>" + '<tr><td height="8"></td></tr>'
-        lines = [f'  label=<<table border="0" cellspacing="0" cellpadding="1">{rows}</table>>']
-    return lines
+        # A table is stretched to fill its cell, so the last cell takes up the slack.
+        slack = max(0, 9 * max(map(width, picture.title), default=0) - 75 * len(keys))
+        row = f'{"".join(keys)}<td width="{slack}"></td>'
+        cells.append(f'<table border="0" cellspacing="3" cellpadding="3"><tr>{row}</tr></table>')
+    return [f"  label=<{_table([*cells, styled('', 6, INK)])}>"] if cells else []

@@ -55,7 +55,7 @@ class Folding:
         if record.id in self.spares or self._is_glue(record):
             return
         if record.kind in FLOWS and self._wiring.built.get(record.id):
-            if level >= _DEEPEST or self._is_whole_step(record):
+            if level >= _DEEPEST or self._fills_its_frame(record):
                 return
             if self._is_open(record, level):
                 self.clusters[record.id] = level + 1
@@ -76,8 +76,11 @@ class Folding:
         is_round = record.kind == parent.kind == "flow" and record.name == parent.name
         return is_round or parent.id in self._library
 
-    def _is_whole_step(self, record: NodeRecord) -> bool:
-        """A step's only worker needs no second frame."""
+    def _fills_its_frame(self, record: NodeRecord) -> bool:
+        """A step's only worker, or the agent that plans or merges, needs no second frame."""
+        frame = self._wiring.nodes.get(self.cluster_of[record.id] or "")
+        if frame and role_of(frame) in ("planner", "aggregate") and role_of(record) == "agent":
+            return True
         maker = self._wiring.nodes.get(maker_of(record) or "")
         return bool(maker and maker.kind == "step" and len(self._wiring.built[maker.id]) == 1)
 

@@ -7,10 +7,11 @@ import html
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
+from dagflow._history.records import Snapshot
 from dagflow._views.still import mimebundle
+from dagflow._views.watch import Watch
 
 if TYPE_CHECKING:
-    from dagflow._history.records import Snapshot
     from dagflow._runtime.run import Run
 
 
@@ -21,7 +22,7 @@ def live(run: Run[Any]) -> dict[str, Any]:
         return bundle
     from dagflow._views.widget import RunWidget
 
-    return {**RunWidget(run).bundle(), **bundle}
+    return {**RunWidget(Watch(run)).bundle(), **bundle}
 
 
 def display_live(run: Run[Any]) -> None:
@@ -32,20 +33,17 @@ def display_live(run: Run[Any]) -> None:
     """
     from IPython.display import DisplayHandle
 
-    from dagflow._views.watch import watch
-
     handle: Any = DisplayHandle()  # type: ignore[no-untyped-call]
     css_class = f"dagflow-still-{handle.display_id}"
-    version, snapshot = run._version, run._snapshot()
+    watch = Watch(run)
     if find_spec("anywidget") is not None:
         from IPython.display import display
 
         from dagflow._views.widget import RunWidget
 
-        display(RunWidget(run, still=css_class).bundle(), raw=True)  # type: ignore[no-untyped-call]
-    handle.display(_still(snapshot, css_class), raw=True)
-    if snapshot.status in ("pending", "running", "paused"):
-        watch(run, version, lambda now: handle.update(_still(now, css_class), raw=True), every=2)
+        display(RunWidget(watch, css_class).bundle(), raw=True)  # type: ignore[no-untyped-call]
+    handle.display(_still(watch.first, css_class), raw=True)
+    watch.start(lambda now: handle.update(_still(now, css_class), raw=True), every=5)
 
 
 def _still(snapshot: Snapshot, css_class: str) -> dict[str, str]:

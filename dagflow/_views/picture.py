@@ -82,7 +82,7 @@ def draw(snapshot: Snapshot, depth: int | None = None) -> Picture:
 
     points = critical_points(snapshot, wiring)
     path = list(dict.fromkeys(drawn_as.get(node_of(p), node_of(p)) for p in points))
-    path = [box for box in path if box in groups and snapshot.nodes[box].status != "skipped"]
+    path = [box for box in path if box in groups and _took_part(groups[box], snapshot)]
     bold_boxes, bold_edges = set(path), set(pairwise(path))
     boxes = [
         describe(groups[box], snapshot, folding.cluster_of[box], box in bold_boxes)
@@ -92,7 +92,7 @@ def draw(snapshot: Snapshot, depth: int | None = None) -> Picture:
     edges = [
         Edge(tail, box.id, fallback, (tail, box.id) in bold_edges)
         for box in boxes
-        for tail, fallback in inputs[box.id].items()
+        for tail, fallback in _direct(box, inputs, bold_edges).items()
     ]
     ranks: dict[str, int] = {}
     for box, tails in inputs.items():
@@ -100,6 +100,20 @@ def draw(snapshot: Snapshot, depth: int | None = None) -> Picture:
     clusters = _clusters(snapshot, folding, boxes)
     title = wrap(snapshot.title, 80, 2)
     return Picture(title, headline(snapshot), boxes, clusters, edges, ranks, wiring, folding)
+
+
+def _took_part(groups: list[list[NodeRecord]], snapshot: Snapshot) -> bool:
+    records = (record for group in groups for record in group)
+    return not snapshot.status or any(r.times or r.status == "succeeded" for r in records)
+
+
+def _direct(box: Box, inputs: dict[str, _Inputs], bold: set[tuple[str, str]]) -> _Inputs:
+    """An aggregation node reads every step. As in its plan, only the last ones get an edge."""
+    tails = inputs[box.id]
+    if box.shape != "aggregate":
+        return tails
+    implied = {earlier for tail in tails for earlier in inputs[tail]}
+    return {t: tails[t] for t in tails if t not in implied or (t, box.id) in bold}
 
 
 def headline(snapshot: Snapshot) -> str:

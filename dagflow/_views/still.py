@@ -38,7 +38,8 @@ class _Place(NamedTuple):
 
 def mimebundle(snapshot: Snapshot) -> dict[str, str]:
     picture = draw(snapshot)
-    facts = [*picture.title[:1], count(len(snapshot.nodes), "node"), picture.subtitle]
+    size = count(len(snapshot.nodes), "node") if snapshot.nodes else ""
+    facts = [*picture.title[:1], size, picture.subtitle]
     return {"image/svg+xml": _svg(picture), "text/plain": " · ".join(filter(None, facts))}
 
 
@@ -57,7 +58,7 @@ def svg_document(right: float, bottom: float, parts: list[str]) -> str:
 
 
 def _svg(picture: Picture) -> str:
-    if len(picture.boxes) + len(picture.edges) <= _DOT_LIMIT:
+    if 0 < len(picture.boxes) + len(picture.edges) <= _DOT_LIMIT:
         with suppress(DagflowError):
             svg = run_dot(dot_of(picture), "svg").decode()
             return svg[svg.index("<svg") :]

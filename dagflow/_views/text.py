@@ -84,4 +84,4 @@ def spent(usage: Usage) -> list[str]:
     if not usage.calls:
         return []
     cost = "cost unknown" if usage.cost is None else dollars(usage.cost)
-    return [count(usage.tokens, "token"), cost]
+    return [count(usage.tokens, "token"), *([] if usage.cost == 0 else [cost])]

@@ -3,19 +3,16 @@
 from __future__ import annotations
 
 import threading
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import anywidget
 import traitlets
 
 from dagflow._errors import DagflowError
-from dagflow._history.records import FINISHED, Snapshot
+from dagflow._history.records import Snapshot
 from dagflow._views.page import asset, details, script, state
 from dagflow._views.text import printable
-from dagflow._views.watch import watch
-
-if TYPE_CHECKING:
-    from dagflow._runtime.run import Run
+from dagflow._views.watch import Watch
 
 
 class RunWidget(anywidget.AnyWidget):
@@ -24,15 +21,13 @@ class RunWidget(anywidget.AnyWidget):
     picture = traitlets.Dict().tag(sync=True)
     still = traitlets.Unicode().tag(sync=True)  # The CSS class of the picture that this replaces.
 
-    def __init__(self, run: Run[Any], still: str = "") -> None:
-        self._run = run
+    def __init__(self, watch: Watch, still: str = "") -> None:
+        self._run = watch.run
         self._depth: int | None = None
         self._stop = threading.Event()
-        version, snapshot = run._version, run._snapshot()
-        super().__init__(picture=state(snapshot), still=still)
+        super().__init__(picture=state(watch.first), still=still)
         self.on_msg(self._answer)
-        if snapshot.status not in FINISHED:
-            self._stop = watch(run, version, self._draw, every=0.2)
+        self._stop = watch.start(self._draw, every=0.25)
 
     def bundle(self) -> dict[str, Any]:
         data, _ = self._repr_mimebundle_() or ({}, {})

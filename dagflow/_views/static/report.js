@@ -15,6 +15,8 @@ mount(document.getElementById("view"), {
   },
   async details(node) {
     if (reported.has(node)) return reported.get(node);
-    throw new Error(`This report holds the details of ${reported.size} nodes, but not of this one.`);
+    throw new Error(
+      `This report holds the details of ${reported.size} nodes, but not of this one.`,
+    );
   },
 });

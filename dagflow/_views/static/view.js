@@ -144,8 +144,8 @@ function drawBox(box, { x, y, width, height }, state, view) {
   const status = past
     ? (box.history.findLast(([time]) => time <= view.time)?.[1] ?? "pending")
     : box.status;
-  const known = ([style]) => !past || ENDED.includes(status) || style === "title" ||
-    (style === "note" && !box.fan);
+  const known = ([style]) =>
+    !past || ENDED.includes(status) || style === "title" || (style === "note" && !box.fan);
   const lines = box.lines.filter(known);
   const top = (height - lines.length * LINE) / 2 + 12;
   const left = PAD + (status ? MARK : 0);
@@ -244,16 +244,27 @@ function drawTimeline(state, width) {
 
 function drawLegends(state) {
   const key = (attributes, label) => html("span", attributes, label);
+  // The replay also shows the statuses that boxes have passed through.
+  const seen = new Set(
+    state.boxes.flatMap((box) => [box.status, ...box.history.map(([, status]) => status)]),
+  );
+  if (state.status) seen.add("pending");
   const statuses = Object.entries(state.marks)
-    .filter(([status]) => state.boxes.some((box) => box.status === status))
+    .filter(([status]) => seen.has(status))
     .map(([status, mark]) => key({ "data-status": status }, `${mark} ${status}`));
   const phases = Object.entries(state.phases).map(([phase, [meaning, share]]) =>
     key({ "data-phase": phase }, [html("i", { style: `height: ${share * 14}px` }), meaning]),
   );
   const critical = state.boxes.some((box) => box.critical) && key({}, "━━ critical path");
   const fallback = state.edges.some((edge) => edge[2]) && key({}, "- - - fallback");
-  const outlined = key({ "data-phase": "running" }, [html("i", { class: "df-bold" }), "critical path"]);
-  return [[statuses, critical, fallback], [phases, outlined]];
+  const outlined = key({ "data-phase": "running" }, [
+    html("i", { class: "df-bold" }),
+    "critical path",
+  ]);
+  return [
+    [statuses, critical, fallback],
+    [phases, outlined],
+  ];
 }
 
 // Details
@@ -271,14 +282,28 @@ function drawDetails(node, fan, marks, choose) {
       ),
     ];
   return [
-    html("h3", {}, node.name, node.status && html("span", { "data-status": node.status }, node.status)),
+    html(
+      "h3",
+      {},
+      node.name,
+      node.status && html("span", { "data-status": node.status }, node.status),
+    ),
     html("p", { class: "df-facts" }, html("code", {}, node.id), " · ", node.facts),
     node.sections.map(([title, text]) =>
-      html("details", { open: title !== "Traceback" }, html("summary", {}, title), html("pre", {}, text)),
+      html(
+        "details",
+        { open: title !== "Traceback" },
+        html("summary", {}, title),
+        html("pre", {}, text),
+      ),
     ),
     node.attempts.length && [
       html("h4", {}, "Attempts"),
-      html("ul", {}, node.attempts.map((line) => html("li", {}, line))),
+      html(
+        "ul",
+        {},
+        node.attempts.map((line) => html("li", {}, line)),
+      ),
     ],
     links("Inside", node.inside),
     links("Others in this fan", fan),
@@ -291,10 +316,18 @@ export function mount(element, source) {
   const view = { selected: null, time: null, zoom: 1 };
   const layout = layouter();
   const part = (name, tag = "div") => html(tag, { class: `df-${name}` });
-  const [heading, asks, graph, timeline] = ["heading", "asks", "graph", "timeline"].map((n) => part(n));
-  const [legend, phases, panel, clock] = [part("legend"), part("legend"), part("panel", "aside"), part("clock", "span")];
+  const [heading, asks, graph, timeline] = ["heading", "asks", "graph", "timeline"].map((n) =>
+    part(n),
+  );
+  const [legend, phases, panel, clock] = [
+    part("legend"),
+    part("legend"),
+    part("panel", "aside"),
+    part("clock", "span"),
+  ];
   const problem = html("p", { class: "df-problem", role: "alert" });
   let state, moveCursor, playing, shownAsks, shownDetails;
+  let width = 900; // The last width that the view had while it was visible.
 
   const attempt = async (action) => {
     problem.textContent = "";
@@ -311,12 +344,21 @@ export function mount(element, source) {
   const depths = [...(source.depths ?? [null, 1, 2, 3, 4])].sort((a, b) => (a ?? -1) - (b ?? -1));
   const depth = html(
     "select",
-    { "aria-label": "Depth", onchange: () => attempt(() => source.unfold(JSON.parse(depth.value))) },
+    {
+      "aria-label": "Depth",
+      onchange: () => attempt(() => source.unfold(JSON.parse(depth.value))),
+    },
     depths.map((n) => html("option", { value: String(n) }, n === null ? "Overview" : `Depth ${n}`)),
   );
   const cancel = button("Cancel run", () => attempt(source.cancel));
   const play = button("Replay", () => (playing ? stop() : replay()));
-  const slider = html("input", { type: "range", min: 0, max: 1000, value: 1000, "aria-label": "Time" });
+  const slider = html("input", {
+    type: "range",
+    min: 0,
+    max: 1000,
+    value: 1000,
+    "aria-label": "Time",
+  });
   slider.addEventListener("input", () => {
     stop();
     seek();
@@ -325,9 +367,23 @@ export function mount(element, source) {
   const root = html(
     "div",
     { class: "dagflow", style: `font-family: ${FONT}` },
-    html("header", {}, heading, depth, button("−", zoom(0.8), { "aria-label": "Zoom out" }),
-      button("+", zoom(1.25), { "aria-label": "Zoom in" }), cancel),
-    asks, problem, graph, legend, panel, player, timeline, phases,
+    html(
+      "header",
+      {},
+      heading,
+      depth,
+      button("−", zoom(0.8), { "aria-label": "Zoom out" }),
+      button("+", zoom(1.25), { "aria-label": "Zoom in" }),
+      cancel,
+    ),
+    asks,
+    problem,
+    graph,
+    legend,
+    panel,
+    player,
+    timeline,
+    phases,
   );
   element.append(root);
 
@@ -366,8 +422,9 @@ export function mount(element, source) {
 
   function paintGraph() {
     const focused = graph.contains(document.activeElement) && document.activeElement.dataset.node;
-    fill(graph, drawGraph(state, layout(state), view, (root.clientWidth || 900) - 4));
-    if (focused) graph.querySelector(`[data-node="${CSS.escape(focused)}"]`)?.focus({ preventScroll: true });
+    fill(graph, drawGraph(state, layout(state), view, width - 4));
+    if (focused)
+      graph.querySelector(`[data-node="${CSS.escape(focused)}"]`)?.focus({ preventScroll: true });
   }
 
   function choose(node) {
@@ -387,7 +444,10 @@ export function mount(element, source) {
     shownDetails = next;
     if (node === null) return fill(panel);
     const fan = state.boxes.find((box) => box.fan?.some(([member]) => member === id))?.fan;
-    const close = button("×", () => choose(null), { class: "df-close", "aria-label": "Close details" });
+    const close = button("×", () => choose(null), {
+      class: "df-close",
+      "aria-label": "Close details",
+    });
     fill(panel, close, drawDetails(node, fan, state.marks, choose));
   }
 
@@ -407,7 +467,12 @@ export function mount(element, source) {
   }
 
   function paint() {
-    fill(heading, html("strong", {}, state.title), html("span", { class: "df-facts" }, state.subtitle));
+    width = root.clientWidth || width;
+    fill(
+      heading,
+      html("strong", {}, state.title),
+      html("span", { class: "df-facts" }, state.subtitle),
+    );
     root.dataset.run = state.status;
     cancel.hidden = !source.cancel || !["running", "paused"].includes(state.status);
     depth.hidden = !source.unfold || !state.hasFlows || depths.length < 2;
@@ -418,11 +483,12 @@ export function mount(element, source) {
     fill(phases, phaseKeys);
     if (!timeline.hidden) {
       let chart;
-      [chart, moveCursor] = drawTimeline(state, Math.max(root.clientWidth, 480));
+      [chart, moveCursor] = drawTimeline(state, Math.max(width, 480));
       fill(timeline, chart);
     }
     // Left alone while it is the same, so that a half-typed reason survives.
-    if (shownAsks !== (shownAsks = JSON.stringify(state.waiting))) fill(asks, state.waiting.map(drawAsk));
+    if (shownAsks !== (shownAsks = JSON.stringify(state.waiting)))
+      fill(asks, state.waiting.map(drawAsk));
     seek();
   }
 
@@ -433,9 +499,8 @@ export function mount(element, source) {
     const settled = shownDetails && ENDED.includes(JSON.parse(shownDetails)?.status);
     if (view.selected !== null && !settled) attempt(paintDetails);
   });
-  let width = root.clientWidth;
   const resizes = new ResizeObserver(() => {
-    if (state && width !== (width = root.clientWidth)) requestAnimationFrame(paint);
+    if (state && root.clientWidth !== width) requestAnimationFrame(paint);
   });
   resizes.observe(root);
   return () => {

@@ -1,0 +1,64 @@
+"""Notebooks, in a real kernel."""
+
+import sys
+from pathlib import Path
+
+import nbformat
+import pytest
+from nbclient import NotebookClient
+from nbformat.v4 import new_code_cell, new_notebook
+
+from dagflow import task
+from tests.views.reading import texts
+from tests.views.runs import finish
+
+NOTEBOOKS = sorted((Path(__file__).parents[2] / "notebooks").glob("*.ipynb"))
+
+
+def execute(notebook, folder):
+    return NotebookClient(notebook, timeout=60).execute(cwd=str(folder))
+
+
+def pictures(notebook):
+    """Which cells show a picture."""
+    outputs = (cell.get("outputs", ()) for cell in notebook.cells)
+    return [any("image/svg+xml" in out.get("data", ()) for out in cell) for cell in outputs]
+
+
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+def test_each_notebook_runs_with_no_key_and_is_saved_with_its_pictures(path, tmp_path, monkeypatch):
+    monkeypatch.delenv("OPENAI_API_KEY", raising=False)
+    notebook = nbformat.read(path, 4)
+    saved = pictures(notebook)
+    assert any(saved)
+    assert pictures(execute(notebook, tmp_path)) == saved
+
+
+def test_run_works_twice_in_a_kernel_and_start_outlives_its_cell(tmp_path):
+    cells = [
+        "import asyncio, threading\n"
+        "from dagflow import Run, arun, run, task\n"
+        "loop = asyncio.get_running_loop()\n"
+        "before = type(loop).run_until_complete, asyncio.run\n"
+        "gate = threading.Event()\n"
+        "@task\nasync def double(n): return 2 * n\n"
+        "@task\ndef held(): return gate.wait(30)\n"
+        "run(double(1))",
+        "run(double(2))",
+        "await arun(double(3))",
+        "started = Run(held()).start()\n"
+        "next(e.node for e in started.events() if e.kind == 'started')",
+        "started.status",
+        "gate.set()\nstarted.result()",
+        "before == (type(loop).run_until_complete, asyncio.run)",
+    ]
+    notebook = execute(new_notebook(cells=[*map(new_code_cell, cells)]), tmp_path)
+    shown = [cell.outputs[-1].data["text/plain"] for cell in notebook.cells]
+    assert shown == ["2", "4", "6", "'held'", "'running'", "True", "True"]
+
+
+def test_without_the_notebook_extra_a_run_shows_its_still_picture(monkeypatch, no_dot):
+    monkeypatch.setitem(sys.modules, "anywidget", None)
+    bundle = finish(task(name="only")(lambda: 1)())._repr_mimebundle_()
+    assert set(bundle) == {"image/svg+xml", "text/plain"}
+    assert "✓ only" in texts(bundle["image/svg+xml"])

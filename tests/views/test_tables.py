@@ -1,0 +1,38 @@
+import networkx as nx
+import pandas as pd
+
+from dagflow import flow, task
+from tests.views.runs import finish, login_team
+
+
+def test_pandas_takes_the_rows_and_they_add_up_to_the_run():
+    run = finish(login_team()("Build a login"))
+    table = pd.DataFrame(run.to_rows())
+    assert list(table["id"]) == list(run.nodes)
+    assert table["input_tokens"].sum() == run.usage.input_tokens > 0
+    assert table.groupby("worker")["calls"].sum()[["coder", "reviewer"]].tolist() == [2, 2]
+    assert set(table[table["critical"]]["id"]) == set(run.critical_path().nodes)
+
+
+def test_networkx_gets_every_node_and_paths_that_lead_through_flows():
+    @task
+    def first():
+        return 1
+
+    @task
+    def inner(value):
+        return value
+
+    @flow
+    def outer(value):
+        return inner(value)
+
+    graph = finish(outer(first())).to_networkx()
+    assert nx.dag_longest_path(graph) == ["first", "outer/inner", "outer"]
+    assert graph.nodes["outer/inner"]["status"] == "succeeded"
+
+
+def test_a_team_run_is_a_dag_that_its_sink_closes():
+    graph = finish(login_team()("Build a login")).to_networkx()
+    assert nx.is_directed_acyclic_graph(graph)
+    assert [node for node in graph if not graph.out_degree(node)] == [graph.graph["sink"]]
