@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib.util
+import inspect
 import sys
 import traceback
 from collections.abc import Iterator
@@ -11,7 +12,10 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from dagflow._app.crew import Crew
 from dagflow._errors import GraphError
+from dagflow._graph import Node, Task
+from dagflow._runtime.run import sink_of
 
 
 def split(reference: str) -> tuple[Path, str]:
@@ -52,9 +56,56 @@ def load_module(path: Path) -> ModuleType:
     return module
 
 
-def load_graph(reference: str) -> Any:
+def load_graph(reference: str, crew: Crew, *, offline: bool = False) -> Any:
+    """A node, a task, or a function that wires one. A function gets `model` and `docs` here."""
     path, name = split(reference)
     module = load_module(path)
     if not hasattr(module, name):
         raise GraphError(f"{path} defines no {name!r}; define it, or name another as FILE.py:NAME")
-    return getattr(module, name)
+    found = getattr(module, name)
+    if not inspect.isfunction(found):
+        return found
+    signature = inspect.signature(found)
+    takes = signature.parameters
+    supplied: dict[str, Any] = {"docs": crew.docs} if crew.docs and "docs" in takes else {}
+    if "model" in takes and (crew.models or takes["model"].default is signature.empty):
+        supplied["model"] = crew.model(offline=offline)
+
+    def wire(**input: Any) -> Any:
+        with blamed_on(reference):
+            return found(**input, **supplied)
+
+    # Those two are the operator's to set, never a client's.
+    rest = [parameter for name, parameter in takes.items() if name not in ("model", "docs")]
+    wire.__signature__ = signature.replace(parameters=rest)  # type: ignore[attr-defined]
+    return wire
+
+
+def load_graphs(references: list[str], crew: Crew) -> dict[str, Any]:
+    """Each under its NAME or, if that is the default, its file's."""
+    graphs = {}
+    for reference in references:
+        path, name = split(reference)
+        name = path.stem if name == "graph" else name
+        if name in graphs:
+            raise GraphError(f"two graphs are called {name!r}; rename one")
+        graphs[name] = load_graph(reference, crew)
+    return graphs
+
+
+def instantiate(found: Any, goal: str | None, input: dict[str, Any]) -> Node[Any]:
+    """A task takes the goal as its first argument, and a function as `goal`."""
+    if private := [name for name in input if name.startswith("_")]:
+        raise GraphError(f"the graph takes no {private[0]!r}")
+    if isinstance(found, Task):
+        return found(*([] if goal is None else [goal]), **input)
+    input = input if goal is None else {**input, "goal": goal}
+    if not callable(found):
+        if input:
+            raise GraphError(f"the graph takes no {min(input)!r}; leave it out")
+        return sink_of(found)
+    try:
+        inspect.signature(found).bind(**input)
+    except TypeError as error:
+        raise GraphError(f"the graph cannot be built from that input: {error}") from None
+    return sink_of(found(**input))

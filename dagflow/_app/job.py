@@ -2,22 +2,22 @@
 
 from __future__ import annotations
 
-import inspect
 import os
+from collections.abc import Sequence
 from typing import Any, Literal, Unpack
 from urllib.parse import urlsplit
 
 from pydantic import BaseModel, ValidationError
 
 from dagflow._app.crew import Crew
-from dagflow._app.graph_file import blamed_on, load_graph
+from dagflow._app.graph_file import instantiate, load_graph
 from dagflow._errors import GraphError, JournalError
 from dagflow._graph import Node, Task, approval
 from dagflow._journal.store import Store
-from dagflow._runtime.local import LocalSession
 from dagflow._runtime.run import Run, sink_of
 from dagflow._runtime.settings import RunOptions
 from dagflow._team import Plan, Team
+from dagflow.models import Message
 
 PLAN_APPROVAL = "approve-plan"
 
@@ -56,43 +56,36 @@ class Job(BaseModel):
             or os.path.basename(self.graph or "").removesuffix(":graph")
         )
 
-    def build(self, worker: Task[Any] | None = None, *, offline: bool = False) -> Node[Any]:
-        """`worker` saves building the crew again. An `offline` graph is only to look at."""
-        if self.goal is not None and not self.goal.strip():
-            raise GraphError('the goal is empty; say what you want done, as in "Explain tides"')
+    def build(self, *, offline: bool = False) -> Node[Any]:
+        """An `offline` graph is only to look at."""
+        self._check_goal()
         if self.graph is not None:
-            return self._from_file(load_graph(self.graph), offline)
-        worker = worker or self.crew.build(offline=offline)
+            return instantiate(load_graph(self.graph, self.crew, offline=offline), self.goal, {})
+        return self.give_to(self.crew.build(offline=offline))
+
+    def give_to(
+        self, worker: Task[Any], context: Any = None, history: Sequence[Message] = ()
+    ) -> Node[Any]:
+        self._check_goal()
         if not (self.plan or self.plan_only or self.approve_plan):
-            return worker(self.goal, None)
+            return worker(self.goal, context, **({"history": history} if history else {}))
         team = as_team(worker)
-        plan: Plan | Node[Plan] = team.check(self.plan) if self.plan else team.plan(self.goal or "")
+        plan = team.check(self.plan) if self.plan else team.plan(self.goal or "", context)
         if self.plan_only:
             return sink_of(plan)
         if self.approve_plan:
-            plan = approval(plan, "Run this plan?", name=PLAN_APPROVAL)
-        return team.execute(plan)
+            return team.execute(approval(plan, "Run this plan?", name=PLAN_APPROVAL), context)
+        return team.execute(plan, context)
 
-    def _from_file(self, found: Any, offline: bool) -> Node[Any]:
-        if isinstance(found, Task):
-            return found() if self.goal is None else found(self.goal)
-        takes = inspect.signature(found).parameters if inspect.isfunction(found) else {}
-        if self.goal is not None and "goal" not in takes:
-            raise GraphError(f"{self.graph} takes no goal; leave the goal out")
-        if not inspect.isfunction(found):
-            return sink_of(found)
-        given: dict[str, Any] = {"goal": self.goal, "docs": self.crew.docs}
-        given = {name: value for name, value in given.items() if name in takes and value}
-        if "model" in takes and (
-            self.crew.models or takes["model"].default is inspect.Parameter.empty
-        ):
-            given["model"] = self.crew.model(offline=offline)
-        with blamed_on(self.graph or ""):
-            return sink_of(found(**given))
+    def _check_goal(self) -> None:
+        if self.goal is not None and not self.goal.strip():
+            raise GraphError('the goal is empty; say what you want done, as in "Explain tides"')
 
     def prepare(self, **options: Unpack[RunOptions]) -> Run[Any]:
         own: RunOptions = {"title": self.title, "limit": self.limit, "timeout": self.timeout}
-        return with_launch(Run(self.build(), **(own | options)), {"job": self.stored()})
+        run = Run(self.build(), **(own | options))
+        run._session.launch = {"job": self.stored()}
+        return run
 
     def stored(self) -> dict[str, Any]:
         data = self.model_dump(mode="json", exclude_defaults=True)
@@ -102,13 +95,6 @@ class Job(BaseModel):
             public = url._replace(netloc=url.netloc.rpartition("@")[2], query="", fragment="")
             data["crew"]["base_url"] = public.geturl()
         return data
-
-
-def with_launch(run: Run[Any], launch: dict[str, Any]) -> Run[Any]:
-    """Have the journal keep `launch` with the run."""
-    if isinstance(run._session, LocalSession):
-        run._session.launch = launch
-    return run
 
 
 def as_team(worker: Task[Any]) -> Team:

@@ -8,9 +8,11 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from dagflow._errors import GraphError
 from dagflow._history.log import event_of
 from dagflow._history.records import Event, Failure
 from dagflow._journal.codec import showable
+from dagflow._journal.store import Listing
 from dagflow._runtime.run import Run
 from dagflow._team.text import to_text
 from dagflow.models import Message
@@ -70,6 +72,19 @@ def _error(error: Failure | None) -> dict[str, Any] | None:
     if error is None:
         return None
     return {"type": error.type, "message": error.message, "node": error.node or None}
+
+
+def only_waiting(run: Run[Any]) -> str:
+    waiting = [record.id for record in run.waiting]
+    if not waiting:
+        raise GraphError(f"run {run.id!r} waits for no approval")
+    if len(waiting) > 1:
+        raise GraphError(f"name the approval to answer: {', '.join(waiting)}")
+    return waiting[0]
+
+
+def listing_data(run: Listing) -> dict[str, Any]:
+    return {name: getattr(run, name) for name in ("id", "title", "status", "created", "updated")}
 
 
 def event_data(event: Event) -> dict[str, Any]:

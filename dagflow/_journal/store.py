@@ -144,9 +144,14 @@ class Store:
 
     # Runs
 
-    def runs(self) -> list[Listing]:
+    def runs(self, most: int = -1) -> list[Listing]:
         """Newest first."""
-        return [self._listing(row) for row in self._query(f"{_RUNS} ORDER BY 1 DESC")]
+        return [self._listing(row) for row in self._query(f"{_RUNS} ORDER BY 1 DESC LIMIT ?", most)]
+
+    def answered(self) -> list[Listing]:
+        """The runs for which a request waits."""
+        rows = self._query(f"{_RUNS} WHERE number IN (SELECT run FROM requests)")
+        return [self._listing(row) for row in rows]
 
     def find(self, id: str) -> Listing | None:
         rows = self._query(f"{_RUNS} WHERE id = ?", id) if self.path.exists() else []
@@ -174,6 +179,11 @@ class Store:
     def relaunch(self, run: int, launch: Any) -> None:
         with self._writing() as db:
             db.execute("UPDATE runs SET launch = ? WHERE number = ?", (codec.dumps(launch), run))
+
+    def mark(self, run: int, status: RunStatus) -> None:
+        """For a run that is only listed here, and runs on a cluster."""
+        with self._writing() as db:
+            db.execute(SET_STATUS, (status, time.time(), run))
 
     def delete(self, id: str) -> None:
         run = self.get(id).number
@@ -278,6 +288,7 @@ class Store:
 _stores: weakref.WeakValueDictionary[tuple[int, Path], Store] = weakref.WeakValueDictionary()
 _stores_lock = threading.Lock()
 
+SET_STATUS = "UPDATE runs SET status = ?, updated = ? WHERE number = ?"
 _RUNS = "SELECT number, id, status, created, updated, title, launch FROM runs"
 _LATEST = "SELECT id FROM runs ORDER BY number DESC LIMIT 5"
 _CREATE = "INSERT INTO runs VALUES (NULL, ?, 'pending', ?, ?, ?, ?)"

@@ -15,7 +15,7 @@ from typing import Any, ClassVar
 from dagflow._errors import JournalError
 from dagflow._history.fold import RUN_STATUS, Entry
 from dagflow._journal import codec, database
-from dagflow._journal.store import SMALL, Store, Stored
+from dagflow._journal.store import SET_STATUS, SMALL, Store, Stored
 
 _LOOK_SECONDS = 0.1  # How often to look for requests: SQLite cannot tell of another's write.
 _TIMING = """
@@ -128,8 +128,7 @@ class Writer:
             else:
                 rows.append((run, seq, body, zlib.crc32(body), None, None))
             if node is None and kind in RUN_STATUS:
-                change = (RUN_STATUS[kind], when, run)
-                db.execute("UPDATE runs SET status = ?, updated = ? WHERE number = ?", change)
+                db.execute(SET_STATUS, (RUN_STATUS[kind], when, run))
         db.executemany("INSERT INTO events VALUES (?, ?, ?, ?, ?, ?)", rows)
         for key, task, blob in batch.cache:
             entry = (key, codec.dumps(task), zlib.crc32(blob), blob)

@@ -41,7 +41,6 @@ class LocalSession(StoredSession):
             settings.id, None if settings.journal is None else Store.at(settings.journal)
         )
         self.blocks = self.store is not None
-        self.launch: Any = None  # Kept with the run, for whoever must build its graph again.
         self.recorder: Recorder | None = None
         self.ledger = Ledger(settings.budget)
         self.salt = uuid.uuid4().hex
@@ -111,7 +110,10 @@ class LocalSession(StoredSession):
 
     def _resume(self) -> Execution:
         settings, execution, entries = self._settings, self._new_execution(), self.log.entries
-        self.salt = entries[0][5]["salt"]
+        salts = [entry[5]["salt"] for entry in entries[:3] if entry[2] == "run_started"]
+        if not salts and settings.retry_failed:  # It was cancelled while it waited to start.
+            return self._begin()
+        self.salt = salts[0] if salts else self.salt
         budgets = [e[5]["budget"] for e in entries if e[3] is None and "budget" in (e[5] or ())]
         earlier = Budget(**budgets[-1]) if budgets else None
         budget = settings.budget or earlier

@@ -32,6 +32,7 @@ class Session:
         self.id = id
         self.log = Log()
         self.lock = threading.RLock()
+        self.launch: Any = None  # JSON to keep with the run, for building its graph again.
         self.exception: BaseException | None = None  # The root cause, if it was raised here.
 
     def open(self) -> bool:
