@@ -98,11 +98,15 @@ class Agent(Flow[Any]):
         history: History | None = None,
         _setup: Setup | None = None,
     ) -> Node[Any]:
-        return self._ask(self._open(prompt, context, history or (), _setup or Setup()))
+        return self._begin(self._open(prompt, context, history or (), _setup or Setup()))
 
-    def _finish(self, finished: Finished) -> Any:
-        """The value of a call. A subclass can check the answer against the tools' results."""
-        return finished.answer
+    def _begin(self, talk: Conversation) -> Node[Any]:
+        """A subclass can gather inputs before the first turn."""
+        return self._ask(talk)
+
+    def _conclude(self, talk: Conversation, answer: Any) -> Any:
+        """A subclass can check the model's answer, and change it or ask again."""
+        return _end(talk, answer)
 
     def _open(self, prompt: Any, context: Any, history: History, setup: Setup) -> Conversation:
         output = setup.output or self._output
@@ -110,11 +114,12 @@ class Agent(Flow[Any]):
         instructions = "\n\n".join(filter(None, parts))
         tools = (*self._tools, *setup.tools)
         return Conversation(
-            Setup(tools, instructions, output, setup.finish or self._finish),
+            Setup(tools, instructions, output, setup.finish),
             tuple(Message.model_validate(message) for message in history),
             sections_of(context),
             to_text(prompt),
             self._max_turns,
+            setup.carried,
         )
 
     def _ask(self, talk: Conversation) -> Node[Any]:
@@ -157,7 +162,7 @@ class Agent(Flow[Any]):
             if not outcome.ok:
                 text = prompts.TOOL_FAILED.format(error=outcome.error or outcome.status)
             elif tool:
-                text = to_text(outcome.value)
+                text = tool.show(outcome.value)
                 call = pending.call.model_copy(update={"name": tool.name})
                 results.append(ToolResult(call, outcome.value))
                 ended_by = results[-1] if tool.ends_turn else ended_by
@@ -173,7 +178,7 @@ class Agent(Flow[Any]):
         if output is None:
             if reply.partial and not reply.content:
                 raise ModelError(f"agent {self.name!r} ran out of tokens; raise max_tokens")
-            return _end(talk.then(reply), reply)
+            return self._conclude(talk.then(reply), reply)
         try:
             if reply.partial:
                 raise ValueError(f"the reply is unfinished: {prompts.CUT_OFF}")
@@ -185,7 +190,7 @@ class Agent(Flow[Any]):
             listed = "\n".join(f"- {problem}" for problem in problems[:30])
             feedback = user(prompts.REPAIR.format(problems=listed))
             return self._ask(talk.then(reply, feedback, repairs=talk.repairs + 1))
-        return _end(talk.then(reply), answer)
+        return self._conclude(talk.then(reply), answer)
 
     def _shrink(self, talk: Conversation, overflow: Overflow) -> Node[Any]:
         """Condense the largest of the inputs and tool results, then ask again."""
@@ -227,5 +232,5 @@ def _shrinkable(talk: Conversation) -> dict[int, Sections]:
 
 
 def _end(talk: Conversation, answer: Any, ended_by: ToolResult | None = None) -> Any:
-    assert talk.setup.finish
-    return talk.setup.finish(Finished(answer, talk.transcript(), talk.results, ended_by))
+    finish = talk.setup.finish
+    return finish(Finished(answer, talk.transcript(), talk.results, ended_by)) if finish else answer

@@ -33,6 +33,30 @@ def sort_out(
     return results, reasons
 
 
+class Merger(Flow[Message]):
+    """An aggregator that is told what is missing apart from the results, so as not to count it."""
+
+
+def signed(name: str, answer: Any, partial: bool, missing: list[str]) -> Message:
+    """Any answer as the plain `Message` of a team or pattern."""
+    if not isinstance(answer, Message):
+        answer = Message(content=to_text(answer))
+    return Message(
+        content=answer.content,
+        name=name,
+        partial=partial or answer.partial,
+        missing=missing,
+        details=answer.details,
+    )
+
+
+def gaps(results: dict[str, Any]) -> tuple[bool, list[str]]:
+    """Whether any of the results is partial, and what they lack."""
+    inner = {id: value for id, value in results.items() if isinstance(value, Message)}
+    missing = [f"{id}/{gap}" for id in inner for gap in inner[id].missing]
+    return any(message.partial for message in inner.values()), missing
+
+
 class Aggregator:
     def __init__(
         self, team: str, writer: Models | Task[Any], retry: int | Retry, may_block: bool
@@ -40,7 +64,7 @@ class Aggregator:
         self._team = team
         self._may_block = may_block
         self._is_custom = isinstance(writer, Task)
-        self._writer: Task[Any] = (
+        self.writer: Task[Any] = (
             writer
             if isinstance(writer, Task)
             else Agent(f"{team} aggregator", prompts.AGGREGATOR, model=writer, retry=retry)
@@ -65,26 +89,18 @@ class Aggregator:
                 if outcome.status == "failed":
                     return node
             return next(iter(work.nodes.values()))
-        inner = {id: value for id, value in results.items() if isinstance(value, Message)}
-        missing = [*reasons, *(f"{id}/{gap}" for id in inner for gap in inner[id].missing)]
-        partial = any(not work.steps[id].optional for id in reasons) or any(
-            message.partial for message in inner.values()
-        )
+        partial, missing = gaps(results)
+        partial = partial or any(not work.steps[id].optional for id in reasons)
+        missing = [*reasons, *missing]
         if len(work.steps) == 1 and not self._is_custom:
             return self._signed(next(iter(results.values())), partial, missing)
         notes = {id: prompts.FAILED.format(id=id, reason=why) for id, why in reasons.items()}
         goal = work.goal
+        if isinstance(self.writer, Merger):
+            return self._sign(self.writer(goal, results, notes), partial, missing)
         if not self._is_custom:
             goal = prompts.AGGREGATE_REQUEST.format(goal=goal or prompts.NO_GOAL)
-        return self._sign(self._writer(goal, results | notes), partial, missing)
+        return self._sign(self.writer(goal, results | notes), partial, missing)
 
     def _signed(self, answer: Any, partial: bool, missing: list[str]) -> Message:
-        if not isinstance(answer, Message):
-            answer = Message(content=to_text(answer))
-        return Message(
-            content=answer.content,
-            name=self._team,
-            partial=partial or answer.partial,
-            missing=missing,
-            details=answer.details,
-        )
+        return signed(self._team, answer, partial, missing)

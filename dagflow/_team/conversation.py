@@ -40,13 +40,15 @@ class Finished:
 class Setup(State):
     """What library code can add to one call: `agent(prompt, context, _setup=Setup(...))`.
 
-    `finish` runs in the agent's last flow, and what it returns is the call's value.
+    `finish` runs in the agent's last flow, and what it returns is the call's value. `carried`
+    are the messages that followed the prompt while another agent had the conversation.
     """
 
     tools: Sequence[Tool] = ()
     instructions: str = ""
     output: Output | None = None
     finish: Callable[[Finished], Any] | None = None
+    carried: tuple[Message, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,7 +87,7 @@ class Conversation(State):
         setup, output = self.setup, self.setup.output
         # With no turn left to read a result, only an answer is of use.
         tools = [t for t in setup.tools if t.offered(self.calls) and not self.repairs]
-        tools = [t for t in tools if self.turns_left > 1 or t.ends_turn]
+        tools = [t for t in tools if t.listed and (self.turns_left > 1 or t.ends_turn)]
         opening = (system(setup.instructions),) if setup.instructions else ()
         return Request(
             messages=opening + self.transcript(),
@@ -123,7 +125,8 @@ class Conversation(State):
         try:
             if cut_off:
                 raise ValueError(prompts.CUT_OFF)
-            return Dispatch(call, tool, tool.wire(arguments_of(call)))
+            known = (ran, self.results) if tool.informed else ()
+            return Dispatch(call, tool, tool.wire(arguments_of(call), *known))
         except ValueError as error:
             text = prompts.BAD_ARGUMENTS.format(name=call.name, problems=complaint(error))
             return Dispatch(call, reply=text)

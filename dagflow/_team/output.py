@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from pydantic import PydanticUserError, TypeAdapter
@@ -57,3 +57,22 @@ def typed_output(owner: str, kind: Any) -> Output:
 
     shape = _prompts.OUTPUT.format(schema=json.dumps(schema, ensure_ascii=False))
     return Output(schema, parse, give_up, shape)
+
+
+def bounded_output(owner: str, kind: Any, *, items: int, characters: int) -> Output:
+    """A typed output whose grammar caps each list and text, so that a small model's reply ends."""
+
+    def bound(schema: Any) -> Any:
+        if isinstance(schema, list):
+            return [bound(each) for each in schema]
+        if not isinstance(schema, dict):
+            return schema
+        bounded = {key: bound(value) for key, value in schema.items()}
+        if schema.get("type") == "array":
+            bounded["maxItems"] = items
+        elif schema.get("type") == "string" and "enum" not in schema:
+            bounded["maxLength"] = characters
+        return bounded
+
+    output = typed_output(owner, kind)
+    return replace(output, grammar=bound(output.schema))

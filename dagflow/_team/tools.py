@@ -33,14 +33,19 @@ class Tool(State):
     `wire` runs inside a flow. It turns the model's arguments into a node or a plain result, or
     raises ValueError to send them back. `offered` sees the calls that have run so far, and can
     withdraw the tool. A tool that `ends_turn` stops the agent once the turn's calls are answered.
+    An `informed` one's `wire` also gets the calls and the results so far. One that is not `listed`
+    is kept from the model, but works if called. `show` makes the result text for the model.
     """
 
     name: str
     description: str
     parameters: dict[str, Any]
-    wire: Callable[[dict[str, Any]], Any]
+    wire: Callable[..., Any]
     offered: Callable[[Sequence[ToolCall]], bool] = lambda calls: True
     ends_turn: bool = False
+    informed: bool = False
+    listed: bool = True
+    show: Callable[[Any], str] = to_text
 
     @property
     def spec(self) -> ToolSpec:
@@ -65,7 +70,9 @@ def safe_name(name: str) -> str:
 
 
 def as_tools(owner: str, things: Iterable[Any]) -> tuple[Tool, ...]:
-    tools = tuple(_as_tool(owner, thing) for thing in things)
+    # A list among the tools, such as an MCP server's, stands for its members.
+    flat = (t for thing in things for t in (thing if isinstance(thing, list) else [thing]))
+    tools = tuple(_as_tool(owner, thing) for thing in flat)
     names = [tool.name for tool in tools]
     if twice := next((name for name in names if names.count(name) > 1), None):
         raise GraphError(f"{owner!r} has two tools called {twice!r}; rename one")
@@ -132,7 +139,7 @@ def _marked(task: Task[Any]) -> Task[Any]:
 def _as_tool(owner: str, thing: Any) -> Tool:
     if isinstance(thing, Tool):
         return thing
-    if isinstance(thing, Task) and (thing._spec.metadata or {}).get("role") in _WORKER_ROLES:
+    if isinstance(thing, Task) and (thing._spec.metadata or {}).get("role") in WORKER_ROLES:
         return _worker_tool(thing)
     task = thing if isinstance(thing, Task) else Task(thing)
     parameters, bind = _signature(task)
@@ -152,7 +159,7 @@ def _as_tool(owner: str, thing: Any) -> Tool:
     return Tool(task.name, task.description, parameters, wire)
 
 
-_WORKER_ROLES = ("agent", "team", "pattern")
+WORKER_ROLES = ("agent", "team", "pattern")
 
 
 def _worker_tool(worker: Task[Any]) -> Tool:

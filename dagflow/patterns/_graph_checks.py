@@ -1,0 +1,162 @@
+"""The findings that come from the shape and the times of a plan, a graph or a run."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection, Hashable
+from dataclasses import replace
+from typing import Any
+
+import networkx as nx
+
+from dagflow._drawable import Drawable
+from dagflow._history.records import NodeRecord, Snapshot
+from dagflow._runtime.simulation import simulate
+from dagflow.patterns._concern import Concern
+
+START, END = ("start",), ("end",)  # No id or name is a tuple.
+LOAD = 10
+_WORTH_LIFTING = 1.1
+_MOST_NODES = 5000  # Simulating ten copies of more would take minutes.
+_CLOSED = ("agent", "planner", "aggregate")
+Pool = tuple[str, int]
+
+
+def dominators(graph: nx.DiGraph[Any]) -> list[Any]:
+    """What lies on every path from START to END, in order."""
+    above = nx.immediate_dominators(graph, START)
+    found: list[Hashable] = []
+    node = above.get(END, START)
+    while node != START:
+        found.append(node)
+        node = above[node]
+    return found[::-1]
+
+
+def check(snapshot: Snapshot, covered: Collection[str]) -> list[Concern]:
+    """`covered` are nodes known to have a fallback that the graph does not show."""
+    if snapshot.sink is None:
+        return []
+    graph, units = _flatten(snapshot)
+    backed = {*covered, *_with_fallback(snapshot, units)}
+    findings = []
+    if weak := [id for id in dominators(graph) if id in units and id not in backed]:
+        listed = ", ".join(map(repr, weak[:10])) + (" and more" if len(weak) > 10 else "")
+        message = (
+            f"every path to the answer passes through {listed}, with no fallback; "
+            "add a fallback, a second model, or a second worker with the same skills"
+        )
+        findings.append(Concern("single_point_of_failure", tuple(weak), message))
+    work = [id for id, r in units.items() if r.kind == "step" or _role(r) == "agent"]
+    if len(work) == 1 and any(_role(r) in ("planner", "aggregate") for r in units.values()):
+        message = f"{work[0]!r} is the only step; one call of its worker would do, with no team"
+        findings.append(Concern("simpler_alternative", tuple(work), message))
+    elif len(work) > 1 and (chain := _chain(graph, work)):
+        message = (
+            f"the {len(chain)} steps form a chain, so nothing runs in parallel; "
+            "one agent, or one model call, may do as well for less"
+        )
+        findings.append(Concern("simpler_alternative", chain, message))
+    return findings
+
+
+def _role(record: NodeRecord) -> Any:
+    return record.metadata.get("role")
+
+
+def _flatten(snapshot: Snapshot) -> tuple[nx.DiGraph[Any], dict[str, NodeRecord]]:
+    """The flow of values, with steps and agents closed, and the nodes in it that do work."""
+    graph: nx.DiGraph[Any] = nx.DiGraph([(snapshot.sink, END)])
+    graph.add_node(START)
+    units, opened = {}, set()
+    for record in snapshot.nodes.values():
+        maker = record._maker
+        if maker is not None and maker not in opened:
+            continue
+        inlet: Any = record.id
+        if record.kind in ("task", "step") or _role(record) in _CLOSED:
+            units[record.id] = record
+        elif record.result is not None:
+            opened.add(record.id)
+            inlet = ("into", record.id)
+            graph.add_edge(record.result, record.id)
+        graph.add_edges_from((need, inlet) for need in record.needs)
+        if all(snapshot.nodes[need]._maker != maker for need in record.needs):
+            graph.add_edge(START if maker is None else ("into", maker), inlet)
+    return graph, units
+
+
+def _with_fallback(snapshot: Snapshot, units: Collection[str]) -> set[str]:
+    backed: set[str] = set()
+    for record in snapshot.nodes.values():
+        if record.kind == "otherwise":
+            backed.update(record.needs)
+            if _role(snapshot.nodes[record.needs[0]]) == "model":  # Its agent has a second model.
+                owner = record._maker
+                while owner is not None and owner not in units:
+                    owner = snapshot.nodes[owner]._maker
+                backed.add(owner or "")
+    return backed
+
+
+def _chain(graph: nx.DiGraph[Any], work: list[str]) -> tuple[str, ...]:
+    """The steps in order, if one path holds them all."""
+    wanted = set(work)
+    most: dict[Any, int] = {}
+    for node in nx.topological_sort(graph):
+        most[node] = (node in wanted) + max((most[p] for p in graph.predecessors(node)), default=0)
+    return tuple(sorted(work, key=most.__getitem__)) if most[END] == len(work) else ()
+
+
+def bottleneck(snapshot: Snapshot, limit: int | None) -> list[Concern]:
+    """Simulate ten jobs in one run, then lift each limit in turn to see which one matters."""
+    if not snapshot.nodes:
+        return []
+    if len(snapshot.nodes) > _MOST_NODES:
+        return [Concern("bottleneck", (), f"not simulated: there are over {_MOST_NODES:,} nodes")]
+    names: dict[Pool, list[str]] = defaultdict(list)
+    for record in snapshot.nodes.values():
+        if record._limit:
+            names[record._limit].append(record.worker or record.name)
+    alone = simulate(_Copies(snapshot, 1), limit=limit)
+    loaded = simulate(_Copies(snapshot, LOAD), limit=limit).seconds
+    if loaded <= alone.seconds * _WORTH_LIFTING:
+        return []
+    lifted = [
+        (simulate(_Copies(snapshot, LOAD, pool), limit=limit).seconds, names[pool][0], pool[1])
+        for pool in names
+    ]
+    if limit is not None:
+        lifted.append((simulate(_Copies(snapshot, LOAD)).seconds, "the run", limit))
+    seconds, name, size = min(lifted)
+    message = f"{LOAD} jobs at once take {loaded:.3g} s, against {alone.seconds:.3g} s for one; "
+    subjects: tuple[str, ...] = (name,)
+    if seconds * _WORTH_LIFTING < loaded:
+        message += f"the limit of {size} on {name} holds them up most: {seconds:.3g} s without it"
+    else:
+        subjects = tuple(name for _, name, _ in lifted)
+        message += f"no one limit is the cause, so raise them together: {', '.join(subjects)}"
+    if alone.guessed:
+        message += f" (counting 1 s for each of {alone.guessed} with no estimate)"
+    return [Concern("bottleneck", subjects, message)]
+
+
+class _Copies(Drawable):
+    """Several of one job side by side. They share every limit but the `lifted` one."""
+
+    def __init__(self, snapshot: Snapshot, count: int, lifted: Pool | None = None) -> None:
+        self._copies = Snapshot.of(
+            replace(
+                record,
+                id=f"{n}:{record.id}",
+                needs=tuple(f"{n}:{need}" for need in record.needs),
+                result=record.result and f"{n}:{record.result}",
+                _maker=record._maker and f"{n}:{record._maker}",
+                _limit=None if record._limit == lifted else record._limit,
+            )
+            for n in range(count)
+            for record in snapshot.nodes.values()
+        )
+
+    def _snapshot(self) -> Snapshot:
+        return self._copies

@@ -1,0 +1,90 @@
+"""A panel: one question to several agents at once, then an aggregator."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any, Unpack
+
+from dagflow._errors import GraphError
+from dagflow._graph import Node, Outcome, Task
+from dagflow._graph.internal import tolerate
+from dagflow._graph.spec import check_count
+from dagflow._team import Agent
+from dagflow._team.aggregation import Merger, gaps, signed
+from dagflow._team.text import clip, to_text
+from dagflow.models import Message
+from dagflow.patterns import _prompts
+from dagflow.patterns._aggregators import Count
+from dagflow.patterns._pattern import Pattern, Profile, send
+
+
+def parallel(
+    agents: Iterable[Task[Any]],
+    *,
+    aggregate: Task[Any] | None = None,
+    need: int = 1,
+    name: str = "panel",
+    **profile: Unpack[Profile],
+) -> Task[Message]:
+    """Put one question to every agent at once, and go on if at least `need` of them answer.
+
+    `aggregate` is `synthesize`, `best_of`, `vote`, `average`, or any task of `(question, answers
+    by name)`. With none, the answers are listed. If an agent fails, the answer is `partial`.
+    """
+    return Panel(agents, aggregate, need, name, profile)
+
+
+class Panel(Pattern):
+    def __init__(
+        self,
+        agents: Iterable[Task[Any]],
+        aggregate: Task[Any] | None,
+        need: int,
+        name: str,
+        profile: Profile,
+    ) -> None:
+        super().__init__("panel", agents, name, profile)
+        check_count("need", need)
+        if need > len(self.workers):
+            raise GraphError(f"{name!r} needs {need} answers, but has {len(self.workers)} agents")
+        if aggregate is not None:
+            if not isinstance(aggregate, Task):
+                raise GraphError(
+                    f"aggregate= takes a task, such as vote() or synthesize(model): {aggregate!r}"
+                )
+            aggregate._check_call(("question", {}), {})
+        for weighted in aggregate.names if isinstance(aggregate, Count) else ():
+            if all(worker.name != weighted for worker in self.workers):
+                raise GraphError(f"there is a weight for {weighted!r}, who is not in {name!r}")
+        self._need = need
+        self._writer = aggregate
+        self._merge = self._flow(self._aggregate, "aggregate").options(
+            metadata={"role": "aggregate"}
+        )
+        self._sign = self._flow(signed, "sign")
+
+    def _wire_up(
+        self, prompt: str, context: dict[str, Any], history: tuple[Message, ...]
+    ) -> Node[Message]:
+        asked = [send(self.name, w, prompt, context, history, broadcast=True) for w in self.workers]
+        return self._merge(prompt, tolerate(asked, need=self._need))
+
+    def _aggregate(self, question: str, outcomes: list[Outcome[Any]]) -> Node[Message]:
+        named = {w.name: outcome for w, outcome in zip(self.workers, outcomes, strict=True)}
+        answers = {name: outcome.value for name, outcome in named.items() if outcome.ok}
+        notes = {
+            name: _prompts.ABSENT.format(name=name, error=clip(str(outcome.error)))
+            for name, outcome in named.items()
+            if not outcome.ok
+        }
+        merged: Any
+        if self._writer is None:
+            merged = "\n\n".join(f"[{name}] {to_text(value)}" for name, value in answers.items())
+        elif isinstance(self._writer, Merger):
+            merged = self._writer(question, answers, notes)
+        else:  # A model can read a note on what is missing. A function would take it for an answer.
+            merged = self._writer(
+                question, answers | notes if isinstance(self._writer, Agent) else answers
+            )
+        partial, missing = gaps(answers)
+        return self._sign(self.name, merged, partial or bool(notes), [*notes, *missing])

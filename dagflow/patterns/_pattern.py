@@ -1,0 +1,90 @@
+"""What the patterns share: each is a flow over its members, and is itself a worker."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypedDict
+
+from dagflow._graph import Flow, Node, Task
+from dagflow._team import Agent
+from dagflow._team.agent import History
+from dagflow._team.aggregation import signed
+from dagflow._team.conversation import Setup
+from dagflow._team.routing import Roster
+from dagflow._team.text import labelled, to_text
+from dagflow._team.tools import WORKER_ROLES
+from dagflow.models import Message
+
+
+class Profile(TypedDict, total=False):
+    """What a team needs to know of a pattern that is its worker."""
+
+    description: str | None
+    skills: Iterable[str] | None
+    keywords: Iterable[str]
+    limit: int | None
+
+
+class Pattern(Flow[Message]):
+    """Call it as `pattern(prompt, context, history=messages)`."""
+
+    def __init__(
+        self, kind: str, members: Iterable[Task[Any]], name: str, profile: Profile
+    ) -> None:
+        if unknown := profile.keys() - Profile.__optional_keys__:
+            raise TypeError(f"{kind} {name!r} has no option {min(unknown)!r}")
+        self._roster = roster = Roster(members, f"{kind} {name!r}")
+        self.workers = roster.workers
+        names = ", ".join(worker.name for worker in self.workers)
+        super().__init__(
+            self._start,
+            name=name,
+            description=profile.get("description") or f"A {kind} of {names}.",
+            skills=profile.get("skills") or roster.skills,
+            keywords=profile.get("keywords", ()),
+            limit=profile.get("limit"),
+            metadata={"role": "pattern"},
+            key=f"{name}.{kind}",
+        )
+
+    def _flow(self, fn: Callable[..., Any], name: str) -> Flow[Any]:
+        return Flow(fn, name=name, key=f"{self.name}.{name}")
+
+    def _start(
+        self, prompt: Any, context: Any = None, *, history: History | None = None
+    ) -> Node[Message]:
+        earlier = tuple(Message.model_validate(message) for message in history or ())
+        return self._wire_up(to_text(prompt), labelled(context), earlier)
+
+    def _wire_up(
+        self, prompt: str, context: dict[str, Any], history: tuple[Message, ...]
+    ) -> Node[Message]:
+        raise NotImplementedError
+
+
+def send(
+    sender: str,
+    worker: Task[Any],
+    prompt: str,
+    context: dict[str, Any],
+    history: Sequence[Message] = (),
+    *,
+    setup: Setup | None = None,
+    broadcast: bool = False,
+) -> Node[Any]:
+    """Call any worker, as an exchange that `run.messages` lists. Only an agent takes `setup`."""
+    envelope: dict[str, Any] = {"sender": sender, "recipient": worker.name, "prompt": prompt}
+    call = worker.options(metadata=envelope | ({"broadcast": True} if broadcast else {}))
+    if isinstance(worker, Agent):
+        return call(prompt, context, history=history, _setup=setup)
+    if not history:
+        return call(prompt, context)
+    if isinstance(worker, Flow) and (worker._spec.metadata or {}).get("role") in WORKER_ROLES:
+        return call(prompt, context, history=history)
+    return call(prompt, {**context, "history": list(history)})
+
+
+def reply(name: str, answer: Any, **details: Any) -> Message:
+    """A member's answer under `name`, with what the pattern has to add."""
+    message = signed(name, answer, False, answer.missing if isinstance(answer, Message) else [])
+    return message.model_copy(update={"details": message.details | details})

@@ -1,0 +1,136 @@
+import itertools
+
+import pytest
+
+from dagflow import Agent, GraphError, Run, Team, task
+from dagflow.models import FakeModel
+from dagflow.patterns import choose_architecture, handoffs, mesh, parallel, review, vote
+from tests.support.teams import plan, step, team, worker
+
+MODEL = FakeModel(lambda request: "text")
+
+
+def test_every_set_of_answers_follows_the_rule():
+    for hierarchy, diverse, independent, dynamic in itertools.product([False, True], repeat=4):
+        rules = [
+            (hierarchy and not dynamic, "hierarchical"),
+            (diverse or (independent and not hierarchy), "parallel"),
+            (dynamic, "mesh"),
+            (True, "hierarchical"),
+        ]
+        advice = choose_architecture(
+            has_clear_hierarchy=hierarchy,
+            needs_diverse_perspectives=diverse,
+            tasks_are_independent=independent,
+            workflow_is_dynamic=dynamic,
+        )
+        assert advice.name == next(name for holds, name in rules if holds)
+        assert advice.reasons[0] in str(advice)
+        assert advice.tradeoffs[0] in str(advice)
+
+
+def test_consensus_and_priority_shape_the_aggregator_and_models():
+    cheap, good = (
+        choose_architecture(needs_diverse_perspectives=True, needs_consensus=True, priority=p)
+        for p in ("cost", "quality")
+    )
+    assert (cheap.aggregator[:4], good.aggregator[:10]) == ("vote", "synthesize")
+    assert "cheap" in cheap.models
+    with pytest.raises(GraphError, match="speed, quality or cost"):
+        choose_architecture(priority="fun")
+    with pytest.raises(GraphError, match="both a description"):
+        choose_architecture(description="a job")
+
+
+def found(kind, subject, **options):
+    return [f.subjects for f in review(subject, **options).findings if f.kind == kind]
+
+
+def weak(subject, **options):
+    return [
+        name for names in found("single_point_of_failure", subject, **options) for name in names
+    ]
+
+
+def test_a_teams_single_points_are_those_with_no_second_worker_or_model():
+    workers = [worker(n, skills=s) for n, s in [("a", ["x"]), ("b", ["x"]), ("c", ["y"])]]
+    assert weak(Team(workers, model=MODEL)) == ["team planner", "team aggregator", "c"]
+    assert weak(Team(workers[:2], model=[MODEL, MODEL])) == []
+
+
+def test_a_panel_that_needs_everyone_depends_on_each_even_when_nested():
+    members = [worker("a"), worker("b")]
+    assert weak(parallel(members, aggregate=vote())) == []
+    assert weak(mesh([worker(), parallel(members, need=2)])) == ["a", "b"]
+
+
+DIAMOND = plan(step("top"), step("l", "top"), step("r", "top"), step("end", "l", "r"))
+
+
+def test_a_plans_single_points_are_its_dominators():
+    assert weak(DIAMOND) == ["top", "end"]
+    assert weak(DIAMOND, team=team(worker("a"), worker("b"))) == ["aggregate"]
+    assert found("simpler_alternative", DIAMOND) == []
+
+
+def test_a_run_is_reviewed_from_its_records(tmp_path):
+    Run(team(worker()).execute(DIAMOND), journal=tmp_path / "j.db", id="r").result()
+    assert weak(Run.load(tmp_path / "j.db", "r")) == ["team/top", "team/end", "team/aggregate"]
+
+
+def test_a_node_with_a_fallback_is_no_single_point():
+    a, b = worker("a"), worker("b")
+    assert weak(b("p", {"in": a("p", {})})) == ["a", "b"]
+    assert weak(b("p", {"in": a("p", {}).otherwise("none")})) == ["b"]
+
+
+def test_one_step_or_a_chain_has_a_simpler_alternative():
+    chain = plan(step("c", "a", "b"), step("a"), step("b", "a"))
+    assert found("simpler_alternative", chain) == [("a", "b", "c")]
+    assert found("simpler_alternative", plan(step("a"))) == [("a",)]
+    assert found("simpler_alternative", team(worker())) == [("team",)]
+
+
+def test_cycles_dead_ends_and_strays_among_handoffs():
+    a, b, c = map(worker, "abc")
+    loop = handoffs({a: [b], b: [a], c: []})
+    assert found("handoff_cycle", loop) == [("a", "b")]
+    assert found("no_terminal_agent", loop) == [("handoffs",)]
+    assert found("unreachable_agent", loop) == [("c",)]
+    assert review(handoffs({a: [b]}, last=c)).findings == ()
+
+
+def test_the_bottleneck_is_the_limit_whose_lifting_gains_most():
+    crew = team(worker("tight", limit=1), worker("slow", limit=2))
+    steps = plan(step("a", worker="tight", estimate=1), step("b", worker="slow", estimate=10))
+    [finding] = [f for f in review(steps, team=crew).findings if f.kind == "bottleneck"]
+    assert finding.subjects == ("slow",)
+    assert finding.message.startswith("10 jobs at once take 51 s, against 11 s for one")
+    assert found("bottleneck", steps) == []
+    assert found("bottleneck", steps, limit=2) == [("the run",)]
+    assert found("bottleneck", crew) == [("tight",)]
+
+
+@pytest.mark.parametrize(("count", "expected"), [(15, []), (16, [("a",)])])
+def test_more_than_fifteen_tools_are_too_many(count, expected):
+    tools = [task(lambda: 1, name=f"t{n}") for n in range(count)]
+    assert found("too_many_tools", Agent("a", model=MODEL, tools=tools)) == expected
+
+
+@pytest.mark.parametrize(
+    "briefs",
+    [
+        ["Search the web for facts.", "Search the web for new facts.", "Write clear prose."],
+        ["搜索网络并整理资料", "搜索网络并整理最新资料", "撰写清晰的报告"],
+    ],
+)
+def test_workers_whose_instructions_overlap_are_named(briefs):
+    agents = [Agent(name, brief, model=MODEL) for name, brief in zip("abc", briefs, strict=True)]
+    assert found("overlapping_workers", parallel(agents)) == [("a", "b")]
+
+
+def test_a_model_comments_on_the_findings_and_adds_none():
+    model = FakeModel(["Fix top first."])
+    reviewed = review(DIAMOND, model=model)
+    assert (reviewed.findings, reviewed.written) == (review(DIAMOND).findings, "Fix top first.")
+    assert reviewed.findings[0].message in model.requests[0].prompt

@@ -1,0 +1,50 @@
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from dagflow import Budget, Run, RunError
+from tests.patterns import nests
+
+
+@pytest.fixture(scope="module")
+def killed(tmp_path_factory):
+    """A journal for each nest, from a process that was killed while each one's core ran."""
+    folder = tmp_path_factory.mktemp("killed")
+    done = subprocess.run([sys.executable, nests.__file__, folder], timeout=120)
+    assert done.returncode == -signal.SIGKILL
+    return folder
+
+
+def down():
+    raise OSError("the core is down")
+
+
+@pytest.mark.parametrize(("outer", "inner"), nests.NESTS)
+def test_a_pattern_resumes_survives_a_failure_and_draws(outer, inner, killed, program):
+    everything = []
+    whole = Run(nests.build(outer, inner, everything.append), limit=1)
+    assert "CORE" in str(whole.result())
+    assert not whole.result().partial
+
+    journal, rest = killed / f"{outer}-{inner}.db", []
+    done = {id for id, r in Run.load(journal, "r").nodes.items() if r.status == "succeeded"}
+    resumed = Run(nests.build(outer, inner, rest.append), journal=journal, id="r")
+    assert resumed.result() == whole.result()
+    assert done & set(everything)
+    assert sorted(rest) == sorted(set(everything) - done)
+
+    failing = Run(nests.build(outer, inner, core=down), limit=1)
+    answer = str(failing.result())
+    assert "the core is down" in answer or "rescued" in answer
+    assert failing.progress.done == failing.progress.total
+
+    with pytest.raises(RunError, match="OverBudget"):
+        Run(nests.build(outer, inner), budget=Budget(calls=len(everything) - 1)).result()
+
+    text = whole.to_dot().encode()
+    drawn = subprocess.run([program("dot"), "-Tsvg"], input=text, capture_output=True, check=True)
+    assert b"outer helper" in drawn.stdout
+    assert b"core" in drawn.stdout
+    assert ("core", "succeeded") in [(m.sender, m.status) for m in whole.messages]
