@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,11 @@ class Crew(BaseModel):
     allow_code: bool = False
     stream: bool = False  # Start steps while the plan is being written.
 
+    @property
+    def search(self) -> str | None:
+        """The search service. Its URL may hold a password, so it is not kept with a run."""
+        return os.environ.get("DAGFLOW_SEARCH_URL", "").strip() or None
+
     def model(self, *, offline: bool = False) -> Model | list[Model]:
         """With none named, the error lists the choices."""
         if offline:
@@ -32,6 +38,10 @@ class Crew(BaseModel):
 
     def build(self, *, offline: bool = False) -> Task[Any]:
         """The worker that takes a goal. An `offline` one is only for checking and drawing."""
+        if self.team is not None:
+            from dagflow._app.team_file import load_team
+
+            return load_team(self.team, self, offline=offline)
         model = self.model(offline=offline)
         roles = {
             "researcher": ("Find and weigh the facts.", ["search", "analyze"], 3),
