@@ -186,6 +186,12 @@ def _clip(text: str) -> str:
     return printable(text[:_LONGEST_TEXT]) + (f"\n… and {more:,} more characters" * (more > 0))
 
 
+def policy(code: str) -> str:
+    """A content security policy that lets this one script run."""
+    digest = base64.b64encode(hashlib.sha256(code.encode()).digest()).decode()
+    return f"default-src 'none'; style-src 'unsafe-inline'; script-src 'sha256-{digest}'"
+
+
 def report(snapshot: Snapshot, depth: int | None = None) -> str:
     """One HTML file that needs nothing else, and is allowed to load nothing else."""
     wiring = Wiring(snapshot)
@@ -198,9 +204,8 @@ def report(snapshot: Snapshot, depth: int | None = None) -> str:
     kept = islice(dict.fromkeys(chain(drawn, failed, snapshot.nodes)), _MOST_DETAILS)
     data = {"states": states, "details": [details(snapshot, node, wiring) for node in kept]}
     code = script("report.js")
-    digest = base64.b64encode(hashlib.sha256(code.encode()).digest()).decode()
     return asset("report.html").format(
-        policy=f"default-src 'none'; style-src 'unsafe-inline'; script-src 'sha256-{digest}'",
+        policy=policy(code),
         title=html.escape(states[0]["title"] or "dagflow"),
         style=asset("view.css"),
         data=json.dumps(data, separators=(",", ":")).replace("<", "\\u003c"),
