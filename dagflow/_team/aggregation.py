@@ -39,12 +39,13 @@ class Merger(Flow[Message]):
 
 def signed(name: str, answer: Any, partial: bool, missing: list[str]) -> Message:
     """Any answer as the plain `Message` of a team or pattern."""
+    partial = partial or _is_partial(answer)
     if not isinstance(answer, Message):
         answer = Message(content=to_text(answer))
     return Message(
         content=answer.content,
         name=name,
-        partial=partial or answer.partial,
+        partial=partial,
         missing=missing,
         details=answer.details,
     )
@@ -54,7 +55,12 @@ def gaps(results: dict[str, Any]) -> tuple[bool, list[str]]:
     """Whether any of the results is partial, and what they lack."""
     inner = {id: value for id, value in results.items() if isinstance(value, Message)}
     missing = [f"{id}/{gap}" for id in inner for gap in inner[id].missing]
-    return any(message.partial for message in inner.values()), missing
+    return any(map(_is_partial, results.values())), missing
+
+
+def _is_partial(result: Any) -> bool:
+    """A typed result can say so too."""
+    return getattr(result, "partial", False) is True
 
 
 class Aggregator:

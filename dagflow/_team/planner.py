@@ -49,11 +49,13 @@ class Planner:
                 kept="\n".join(f"- {s.id}: {s.prompt}" for s in (kept or {}).values()) or "(none)",
                 trouble="\n".join(f"- {line}" for line in trouble),
             )
-        return self.agent(prompt, context, history=_example(), _setup=self._setup(goal, kept or {}))
+        return self.agent(
+            prompt, context, history=_examples(), _setup=self._setup(goal, kept or {})
+        )
 
     def request(self, goal: str, context: Any) -> Request:
         return self.agent._open(
-            self._prompt(goal), context, _example(), self._setup(goal, {})
+            self._prompt(goal), context, _examples(), self._setup(goal, {})
         ).request()
 
     def accept(self, reading: Reading, goal: str, kept: Mapping[str, Step]) -> Plan:
@@ -100,10 +102,13 @@ class Planner:
             worker={"anyOf": [{**text, "enum": names}, {"type": "null"}]},
             size=_SIZE,
         )
-        return closed_object(steps=_list(step))
+        return closed_object(count={"type": "integer"}, steps=_list(step))
 
     def _grammar(self, kept: Collection[str]) -> dict[str, Any]:
-        """Each step has a fixed id and may need only earlier ones, so any reply is a DAG."""
+        """Each step has a fixed id and may need only earlier ones, so any reply is a DAG.
+
+        The count comes first and binds. Left to end the list itself, a small model rarely does.
+        """
         workers = self.roster.workers
         assignee = (
             {"skills": _list({"enum": self.roster.skills}, minItems=1, maxItems=2)}
@@ -120,15 +125,22 @@ class Planner:
             )
             earlier.append(id)
         items = [{"$ref": f"#/$defs/{id}"} for id in steps]
-        lengths = [{"type": "array", "prefixItems": items[: n + 1]} for n in range(len(items))]
-        return closed_object(steps={"anyOf": lengths}) | {"$defs": steps}
+        plans = [
+            closed_object(count={"const": n}, steps={"type": "array", "prefixItems": items[:n]})
+            for n in range(1, len(items) + 1)
+        ]
+        return {"anyOf": plans, "$defs": steps}
 
 
 def _list(items: Mapping[str, Any], **bounds: int) -> dict[str, Any]:
     return {"type": "array", "items": items, **bounds}
 
 
-def _example() -> list[Message]:
-    workers, goal = prompts.EXAMPLE_WORKERS, prompts.EXAMPLE_GOAL
-    asked = prompts.PLAN_REQUEST.format(workers=workers, max_steps=5, goal=goal)
-    return [user(asked), Message(content=prompts.EXAMPLE_PLAN)]
+def _examples() -> list[Message]:
+    turns: list[Message] = []
+    for goal, plan in prompts.EXAMPLE_PLANS.items():
+        asked = prompts.PLAN_REQUEST.format(
+            workers=prompts.EXAMPLE_WORKERS, max_steps=20, goal=goal
+        )
+        turns += [user(asked), Message(content=plan)]
+    return turns

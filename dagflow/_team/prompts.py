@@ -36,21 +36,29 @@ each prompt stands alone: the objective, the boundaries, and what to return.
 "worker" only if it lists no skills or no other will do. "size" is small, medium or large.
 - List each step after those that it needs.
 - Write the prompts in the language of the goal.
-Reply with JSON alone, shaped like the example."""
+Reply with JSON alone, shaped like the examples."""
 PLAN_REQUEST = "Workers:\n{workers}\n\nUse at most {max_steps} steps.\nGoal: {goal}"
-EXAMPLE_WORKERS = (
-    "- scout (skills: search): Finds facts.\n- analyst (skills: analyze): Weighs evidence."
-)
-EXAMPLE_GOAL = "Should I take the train or fly from Lyon to Milan?"
-EXAMPLE_PLAN = """\
-{"steps": [\
+# Small models copy the examples' shape. These leave workers unused, so that theirs do too.
+EXAMPLE_WORKERS = """\
+- scout (skills: search): Finds facts.
+- programmer (skills: code): Writes programs.
+- analyst (skills: analyze): Weighs evidence.
+- editor (skills: review, write): Checks and writes text."""
+EXAMPLE_PLANS = {
+    "Write a thank-you note to a neighbour.": """\
+{"count": 1, "steps": [\
+{"id": "note", "prompt": "Write a short thank-you note to a neighbour. Return the note.", \
+"needs": [], "skills": ["write"], "worker": null, "size": "small"}]}""",
+    "Should I take the train or fly from Lyon to Milan?": """\
+{"count": 3, "steps": [\
 {"id": "train", "prompt": "Find the time and fare by train from Lyon to Milan. Return both, \
 with sources.", "needs": [], "skills": ["search"], "worker": null, "size": "small"}, \
 {"id": "plane", "prompt": "Find the time and fare by air from Lyon to Milan. Return both, \
 with sources.", "needs": [], "skills": ["search"], "worker": null, "size": "small"}, \
 {"id": "compare", "prompt": "Compare train and air from Lyon to Milan, using only the given \
 figures. Return a choice and why.", "needs": ["train", "plane"], "skills": ["analyze"], \
-"worker": null, "size": "medium"}]}"""
+"worker": null, "size": "medium"}]}""",
+}
 REPLAN = """\
 {request}
 

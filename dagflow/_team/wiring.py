@@ -93,6 +93,7 @@ class Wirer:
             inputs = dict(context)
             if self.may_block and all(isinstance(worker, Agent) for worker, _ in candidates):
                 inputs = {"(note)": prompts.MAY_BLOCK.format(marker=prompts.BLOCKED), **inputs}
+            backed = {"backed": True} if len(candidates) > 1 else {}  # For a review of the run.
             return step_node(
                 candidates,
                 (step.prompt, inputs),
@@ -100,7 +101,7 @@ class Wirer:
                 priority=step.priority,
                 estimate=step.estimate,
                 timeout=self._timeout,
-                metadata={"prompt": step.prompt, "sender": self._team},
+                metadata={"prompt": step.prompt, "sender": self._team} | backed,
                 after=after,
             )
 

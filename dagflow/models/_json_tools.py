@@ -33,6 +33,15 @@ def without_native_tools(request: Request) -> Request:
         f"- {tool.name}: {tool.description} Arguments: {_dump(tool.parameters)}"
         for tool in request.tools
     )
+    return Request(
+        messages=instructed(messages, _prompts.TOOLS.format(tools=listing or "(none)")),
+        output=_call_or_answer(request, request.output or {"type": "string"}),
+        grammar=_call_or_answer(request, request.grammar) if request.grammar else None,
+        max_tokens=request.max_tokens,
+    )
+
+
+def _call_or_answer(request: Request, answer: dict[str, Any]) -> dict[str, Any]:
     definitions: dict[str, Any] = {}
     choices = [
         closed_object(
@@ -41,12 +50,8 @@ def without_native_tools(request: Request) -> Request:
         )
         for number, tool in enumerate(request.tools)
     ]
-    answer = _hoisted(request.output or {"type": "string"}, "answer_", definitions)
-    return Request(
-        messages=instructed(messages, _prompts.TOOLS.format(tools=listing or "(none)")),
-        output={"anyOf": [*choices, closed_object(answer=answer)], "$defs": definitions},
-        max_tokens=request.max_tokens,
-    )
+    answer = _hoisted(answer, "answer_", definitions)
+    return {"anyOf": [*choices, closed_object(answer=answer)], "$defs": definitions}
 
 
 def read_choice(reply: Message) -> Message:

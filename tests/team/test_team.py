@@ -1,14 +1,17 @@
 import json
+from types import SimpleNamespace
 import re
 
 import anyio
 import pytest
+from jsonschema import Draft202012Validator
 
 from dagflow import (
     Agent,
     GraphError,
     Message,
     Paused,
+    Plan,
     PlanError,
     Run,
     RunError,
@@ -316,3 +319,33 @@ def test_an_edited_plan_is_checked_before_it_is_let_through():
 def test_wrong_set_up_is_refused_at_once(workers, options, says):
     with pytest.raises(GraphError, match=says):
         team(*workers, **options)
+
+
+def test_the_planners_grammar_binds_it_to_its_count_and_to_earlier_steps():
+    def written(count, *needs):
+        fields = {"prompt": "Q", "worker": "w", "size": "small"}
+        steps = [{"id": f"step{n}", "needs": need, **fields} for n, need in enumerate(needs, 1)]
+        return {"count": count, "steps": steps}
+
+    model = FakeModel([written(2, [], ["step1"])])
+    assert len(run(Team([worker()], model=model).plan("Go.")).steps) == 2
+    [request] = model.requests
+    choices = request.grammar["anyOf"]
+    sizes = [
+        (c["properties"]["count"], len(c["properties"]["steps"]["prefixItems"])) for c in choices
+    ]
+    assert sizes == [({"const": n}, n) for n in range(1, 7)]
+    allowed = Draft202012Validator(request.grammar).is_valid
+    assert allowed(written(2, [], ["step1"]))
+    assert not allowed(written(2, ["step2"], []))
+    for example in (m.content for m in request.messages if m.role == "assistant"):
+        assert len(Plan.parse(example).steps) == json.loads(example)["count"]
+
+
+@pytest.mark.parametrize("ids", ["a", "ab"])
+def test_a_typed_result_that_says_it_is_partial_makes_the_answer_so(ids):
+    @task
+    def half(prompt: str, context: dict):
+        return SimpleNamespace(partial=True)
+
+    assert run(team(half).execute(plan(*map(step, ids)))).partial
