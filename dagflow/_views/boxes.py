@@ -56,7 +56,7 @@ def describe(
         counts = [f"{statuses[s]:,} {s}" for s in _URGENCY if status and statuses[s]]
         note = _join(counts)
     else:
-        note = wrap(head.metadata.get("question") or _prompt(head), _COLUMNS, 2 if status else 4)
+        note = wrap(_note(head), _COLUMNS, 2 if status else 4)
     culprit = next((group[0] for group in groups if group[0].status == "failed"), head)
     facts = _facts(groups, snapshot)
     cause = wrap(cause_of(culprit, snapshot), _COLUMNS + 4, 2)
@@ -93,8 +93,10 @@ def cause_of(record: NodeRecord, snapshot: Snapshot) -> str:
     return str(record.error) if record.status == "failed" and record.error else ""
 
 
-def _prompt(record: NodeRecord) -> object:
+def _note(record: NodeRecord) -> object:
     """A step's prompt is its title in a plan. An agent's or model's is too long to help."""
+    if said := record.metadata.get("question") or record.metadata.get("handoff"):
+        return said
     return "" if role_of(record) else record.metadata.get("prompt") or ""
 
 

@@ -2,8 +2,8 @@
 
 Each node is a box, a cluster (an open flow), hidden inside a folded flow's box, or glue, which
 only passes values on and is drawn as edges. By default teams, patterns and the user's own flows
-are open, and agents, steps, planners and aggregators are folded. With `depth`, exactly that many
-levels of clusters are open.
+are open, and agents, steps, planners and aggregators are folded; an agent opens to show the peers
+that it asked. With `depth`, exactly that many levels of clusters are open.
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ from collections import Counter
 from itertools import chain
 
 from dagflow._history.records import NodeRecord
-from dagflow._views.wiring import FLOWS, Wiring, maker_of, role_of
+from dagflow._views.wiring import FLOWS, Wiring, is_question, maker_of, role_of
 
 FAN = 16  # This many like nodes are drawn as one.
 _DEEPEST = 12  # Flows nested deeper share a cluster.
@@ -37,6 +37,11 @@ class Folding:
             for id in chain.from_iterable(fallbacks)
             if wiring.nodes[id].kind == "step" and not wiring.nodes[id].times
         }
+        self._asking: set[str | None] = {None}  # Flows with a peer's question somewhere inside.
+        for record in filter(is_question, wiring.nodes.values()):
+            while record.parent not in self._asking:
+                self._asking.add(record.parent)
+                record = wiring.nodes[record.parent or ""]
         for record in wiring.nodes.values():
             self._place(record)
 
@@ -91,5 +96,7 @@ class Folding:
             return False
         if flow.kind == "step":
             return any(role_of(child) in _GROUPS for child in self._wiring.built[flow.id])
+        if role_of(flow) == "agent" and flow.id in self._asking:
+            return True
         # An agent that is the whole graph would fold into a picture of one box.
         return role_of(flow) not in FOLDED or self._wiring.built[None] == [flow]

@@ -195,7 +195,8 @@ def _clusters(snapshot: Snapshot, folding: Folding, boxes: list[Box]) -> list[Cl
     clusters = []
     for cluster in filter(filled.__getitem__, folding.clusters):
         record = snapshot.nodes[cluster]
-        tag = record.worker if record.kind == "step" else role_of(record)
+        said = record.metadata.get("question") or record.metadata.get("pattern")
+        tag = record.worker if record.kind == "step" else said or role_of(record)
         parts = dict.fromkeys(one_line(part, 32) for part in (record.name, tag) if part)
         clusters.append(Cluster(cluster, " · ".join(parts), folding.cluster_of[cluster]))
     return clusters

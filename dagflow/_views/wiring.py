@@ -35,6 +35,11 @@ def role_of(record: NodeRecord) -> str | None:
     return role if isinstance(role, str) else None
 
 
+def is_question(record: NodeRecord) -> bool:
+    """Whether one peer of a mesh put it to another."""
+    return "question" in record.metadata and "sender" in record.metadata
+
+
 def maker_of(record: NodeRecord) -> str | None:
     return record._maker or record.parent
 

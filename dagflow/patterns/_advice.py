@@ -118,7 +118,7 @@ def choose_architecture(
     """
     if priority not in (None, *get_args(Priority)):
         raise GraphError(f"priority must be speed, quality or cost, not {priority!r}")
-    if (description is None) != (model is None) or (description and not description.strip()):
+    if bool(description and description.strip()) != (model is not None):
         raise GraphError("give both a description of the job and a model to read it, or neither")
     answers = {
         "has_clear_hierarchy": has_clear_hierarchy,

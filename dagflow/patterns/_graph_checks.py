@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Hashable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -23,14 +23,26 @@ Pool = tuple[str, int]
 
 
 def dominators(graph: nx.DiGraph[Any]) -> list[Any]:
-    """What lies on every path from START to END, in order."""
-    above = nx.immediate_dominators(graph, START)
-    found: list[Hashable] = []
-    node = above.get(END, START)
-    while node != START:
-        found.append(node)
-        node = above[node]
-    return found[::-1]
+    """What lies on every path from START to END, in order.
+
+    An edge that a longer path implies is no way round: if c needs a and b, and b needs a, then c
+    still fails with b. So a node counts when all before it lead to it, and it leads to all after.
+    """
+    between = nx.descendants(graph, START) & nx.ancestors(graph, END)
+    order = [START, *(node for node in nx.topological_sort(graph) if node in between), END]
+
+    def funnels(nodes: list[Any], onward: Callable[[Any], Iterable[Any]]) -> set[Any]:
+        position = {node: number for number, node in enumerate(nodes)}
+        found, furthest = set(), 0
+        for number, node in enumerate(nodes):
+            if furthest <= number:
+                found.add(node)
+            nearest = min((position[n] for n in onward(node) if n in position), default=0)
+            furthest = max(furthest, nearest)
+        return found
+
+    both = funnels(order, graph.successors) & funnels(order[::-1], graph.predecessors)
+    return [node for node in order[1:-1] if node in both]
 
 
 def check(snapshot: Snapshot, covered: Collection[str]) -> list[Concern]:
@@ -87,7 +99,7 @@ def _flatten(snapshot: Snapshot) -> tuple[nx.DiGraph[Any], dict[str, NodeRecord]
 
 
 def _with_fallback(snapshot: Snapshot, units: Collection[str]) -> set[str]:
-    backed: set[str] = set()
+    backed = {id for id, record in snapshot.nodes.items() if record.metadata.get("backed")}
     for record in snapshot.nodes.values():
         if record.kind == "otherwise":
             backed.update(record.needs)

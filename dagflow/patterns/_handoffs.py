@@ -22,6 +22,12 @@ from dagflow.patterns import _prompts
 from dagflow.patterns._pattern import Pattern, Profile, reply, send
 
 Routes = Mapping[Task[Any], Iterable[Task[Any]]]
+_HOW = {
+    "keyword": "from {}, by keyword",
+    "model": "from {}",
+    "limit": "from {}, at the hop limit",
+    "failure": "from {}, who failed",
+}
 
 
 def handoffs(
@@ -94,7 +100,7 @@ class Desk(Pattern):
         targets = {agent: list(dict.fromkeys(others)) for agent, others in routes.items()}
         everyone = [*targets, *(t for others in targets.values() for t in others)]
         everyone += [last] if last is not None and everyone else []
-        super().__init__("desk", dict.fromkeys(everyone), name, profile)
+        super().__init__("handoffs", dict.fromkeys(everyone), name, profile)
         check_count("max_hops", max_hops, least=0)
         for agent, others in targets.items():
             if agent in others:
@@ -119,7 +125,18 @@ class Desk(Pattern):
         if turn.carried and not isinstance(agent, Agent):
             context = {**context, "handoff": [m for m in turn.carried if m.content]}
         sender = turn.path[-2] if turn.hops else self.name
-        node = send(sender, agent, turn.prompt, context, turn.history, setup=self._setup(turn))
+        how = _HOW[turn.hops[-1]["trigger"]].format(sender) if turn.hops else None
+        setup, backed = self._setup(turn), self._rescuer(turn) is not None
+        node = send(
+            sender,
+            agent,
+            turn.prompt,
+            context,
+            turn.history,
+            setup=setup,
+            handoff=how,
+            backed=backed,
+        )
         return self._on_outcome(replace(turn, node=node), tolerate([node]))
 
     def _by_keyword(self, turn: _Turn) -> Task[Any] | None:

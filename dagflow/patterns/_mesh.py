@@ -11,6 +11,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Unpack
 
+from dagflow._errors import GraphError
 from dagflow._graph import Node, Outcome, Task
 from dagflow._graph.internal import tolerate
 from dagflow._graph.spec import check_count
@@ -62,6 +63,12 @@ class Mesh(Pattern):
         super().__init__("mesh", peers, name, profile)
         check_count("max_asks", max_asks, least=0)
         check_count("max_depth", max_depth, least=0)
+        for peer in self.workers:
+            for tool in peer._tools if isinstance(peer, Agent) else ():
+                if tool.name in ("ask_peer", "broadcast", "share"):
+                    raise GraphError(
+                        f"a mesh gives {peer.name!r} its own tool {tool.name!r}; rename yours"
+                    )
         self._max_asks = max_asks
         self._max_depth = max_depth
         self._on_answer = self._flow(self._close, "answer")
@@ -75,7 +82,10 @@ class Mesh(Pattern):
     def _lead(self, job: _Job) -> Node[Message]:
         peer = self.workers[len(job.failed)]
         setup = _Visit(self, job, peer, 0, []).setup()
-        node = send(self.name, peer, job.prompt, job.context, job.history, setup=setup)
+        backed = peer is not self.workers[-1]
+        node = send(
+            self.name, peer, job.prompt, job.context, job.history, setup=setup, backed=backed
+        )
         return self._on_answer(replace(job, node=node), tolerate([node]))
 
     def _close(self, job: _Job, outcomes: list[Outcome[Any]]) -> Any:
@@ -146,7 +156,8 @@ class _Visit(State):
     ) -> Node[Any]:
         context = self.job.context | ({"knowledge base": _listed(known)} if known else {})
         setup = replace(self, peer=peer, depth=self.depth + 1, known=known).setup()
-        return send(self.peer.name, peer, question, context, setup=setup, broadcast=broadcast)
+        marks: dict[str, Any] = {"broadcast": broadcast, "question": clip(question)}
+        return send(self.peer.name, peer, question, context, setup=setup, **marks)
 
     def _knowledge(self, calls: Sequence[ToolCall], results: Sequence[ToolResult]) -> Knowledge:
         entries = [*self.known]

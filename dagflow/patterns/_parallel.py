@@ -43,7 +43,7 @@ class Panel(Pattern):
         name: str,
         profile: Profile,
     ) -> None:
-        super().__init__("panel", agents, name, profile)
+        super().__init__("parallel", agents, name, profile)
         check_count("need", need)
         if need > len(self.workers):
             raise GraphError(f"{name!r} needs {need} answers, but has {len(self.workers)} agents")

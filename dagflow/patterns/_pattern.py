@@ -39,11 +39,11 @@ class Pattern(Flow[Message]):
         super().__init__(
             self._start,
             name=name,
-            description=profile.get("description") or f"A {kind} of {names}.",
+            description=profile.get("description") or f"A group ({kind}) of {names}.",
             skills=profile.get("skills") or roster.skills,
             keywords=profile.get("keywords", ()),
             limit=profile.get("limit"),
-            metadata={"role": "pattern"},
+            metadata={"role": "pattern", "pattern": kind},
             key=f"{name}.{kind}",
         )
 
@@ -70,11 +70,15 @@ def send(
     history: Sequence[Message] = (),
     *,
     setup: Setup | None = None,
-    broadcast: bool = False,
+    **marks: str | bool | None,
 ) -> Node[Any]:
-    """Call any worker, as an exchange that `run.messages` lists. Only an agent takes `setup`."""
-    envelope: dict[str, Any] = {"sender": sender, "recipient": worker.name, "prompt": prompt}
-    call = worker.options(metadata=envelope | ({"broadcast": True} if broadcast else {}))
+    """Call any worker, as an exchange that `run.messages` lists. Only an agent takes `setup`.
+
+    `marks` tell the views what kind it is: a `broadcast`, a peer's `question` or a `handoff`. They
+    tell a review whether it is `backed` by another member.
+    """
+    envelope = {"sender": sender, "recipient": worker.name, "prompt": prompt}
+    call = worker.options(metadata=envelope | {key: mark for key, mark in marks.items() if mark})
     if isinstance(worker, Agent):
         return call(prompt, context, history=history, _setup=setup)
     if not history:

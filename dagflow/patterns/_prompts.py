@@ -33,7 +33,7 @@ TRANSFERRED = "The conversation is now with {name}, who answers next."
 NO_MORE_HOPS = "This conversation cannot be handed on again. Answer it yourself, as far as you can."
 HOP_LIMIT = "No agent answered within the limit of {hops} handoffs: {path}"
 PERSON = "A person, for what no agent can settle."
-PERSON_QUESTION = "A person is needed. Edit the reply to answer this: {prompt}"
+PERSON_QUESTION = "Approve with your reply to: {prompt}"
 PERSON_REPLY = "A person has seen your request."
 
 ADVISOR = """\

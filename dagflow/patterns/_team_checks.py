@@ -107,9 +107,8 @@ def _single_points(group: Task[Any]) -> Iterator[Concern]:
 
 
 def _routes(desk: Desk) -> Iterator[Concern]:
-    graph: nx.DiGraph[str] = nx.from_dict_of_lists(
-        {name: [other.name for other in others] for name, others in desk._routes.items()},
-        create_using=nx.DiGraph,
+    graph: nx.DiGraph[str] = nx.DiGraph(
+        {name: [other.name for other in others] for name, others in desk._routes.items()}
     )
     for cycle in islice(nx.simple_cycles(graph), _MOST_CYCLES):
         first = cycle.index(min(cycle))

@@ -17,6 +17,10 @@ NESTS = [(outer, inner) for outer in KINDS for inner in (None, *KINDS)]
 
 
 def build(outer, inner, called=lambda node: None, core=lambda: "CORE"):
+    return nest(outer, inner, called, core)("Q")
+
+
+def nest(outer, inner, called=lambda node: None, core=lambda: "CORE"):
     """Each pattern has a `helper`, and passes on what its other member says: at last, `core`."""
 
     def model(script):
@@ -53,7 +57,7 @@ def build(outer, inner, called=lambda node: None, core=lambda: "CORE"):
         return handoffs({front: [member]}, last=rescuer, name=name)
 
     member = Agent("core", model=model(lambda request: core()), limit=1)
-    return pattern(outer, "outer", pattern(inner, "inner", member) if inner else member)("Q")
+    return pattern(outer, "outer", pattern(inner, "inner", member) if inner else member)
 
 
 def main(folder):

@@ -1,11 +1,15 @@
 import itertools
 
+import networkx as nx
 import pytest
+import yaml
+from hypothesis import given
+from hypothesis import strategies as st
 
 from dagflow import Agent, GraphError, Run, Team, task
 from dagflow.models import FakeModel
 from dagflow.patterns import choose_architecture, handoffs, mesh, parallel, review, vote
-from tests.support.teams import plan, step, team, worker
+from tests.support.teams import plan, proposal, step, team, worker
 
 MODEL = FakeModel(lambda request: "text")
 
@@ -38,8 +42,22 @@ def test_consensus_and_priority_shape_the_aggregator_and_models():
     assert "cheap" in cheap.models
     with pytest.raises(GraphError, match="speed, quality or cost"):
         choose_architecture(priority="fun")
-    with pytest.raises(GraphError, match="both a description"):
-        choose_architecture(description="a job")
+    for half in [{"description": "a job"}, {"model": MODEL}, {"description": "", "model": MODEL}]:
+        with pytest.raises(GraphError, match="both a description"):
+            choose_architecture(**half)
+
+
+def test_a_model_answers_the_questions_unless_the_caller_has_and_proposes_roles():
+    roles = [
+        {"name": "风险", "instructions": "no: {x} # y"},
+        {"name": "no", "instructions": "1.10"},
+    ]
+    model = FakeModel(lambda request: proposal(roles, workflow_is_dynamic=True))
+    advice = choose_architecture(description="Plan a launch", model=model)
+    assert model.requests[0].prompt == "Plan a launch"
+    assert yaml.safe_load(advice.team_file) == {"version": 1, "pattern": "mesh", "workers": roles}
+    overruled = choose_architecture(description="Plan", model=model, workflow_is_dynamic=False)
+    assert overruled.name == "hierarchical"
 
 
 def found(kind, subject, **options):
@@ -76,6 +94,30 @@ def test_a_plans_single_points_are_its_dominators():
 def test_a_run_is_reviewed_from_its_records(tmp_path):
     Run(team(worker()).execute(DIAMOND), journal=tmp_path / "j.db", id="r").result()
     assert weak(Run.load(tmp_path / "j.db", "r")) == ["team/top", "team/end", "team/aggregate"]
+
+
+def test_a_dependency_that_another_implies_hides_no_single_point():
+    assert weak(plan(step("a"), step("b", "a"), step("c", "a", "b"))) == ["a", "b", "c"]
+
+
+@given(st.sets(st.tuples(st.integers(0, 6), st.integers(0, 6)).filter(lambda e: e[0] < e[1])))
+def test_single_points_agree_with_networkx(edges):
+    steps = [step(f"s{n}", *(f"s{a}" for a, b in edges if b == n)) for n in range(7)]
+    graph = nx.DiGraph(edges)
+    graph.add_edges_from(e for n in range(7) for e in [("in", n), (n, "out")])
+    above, node, expected = nx.immediate_dominators(nx.transitive_reduction(graph), "in"), "out", []
+    while (node := above[node]) != "in":
+        expected.insert(0, f"s{node}")
+    assert [id for id in weak(plan(*steps)) if id != "aggregate"] == expected
+
+
+def test_in_a_run_work_that_another_could_take_over_is_no_single_point():
+    a, b = (Agent(name, model=MODEL) for name in "ab")
+    graphs = [team(a, b).execute(DIAMOND), mesh([a, b])("Q"), handoffs({a: []}, last=b)("Q")]
+    runs = [Run(graph) for graph in [*graphs, handoffs({a: [b]})("Q")]]
+    for job in runs:
+        job.result()
+    assert [weak(job) for job in runs] == [["team/aggregate"], [], [], ["handoffs/a"]]
 
 
 def test_a_node_with_a_fallback_is_no_single_point():

@@ -51,7 +51,9 @@ def test_a_tool_call_and_two_handoffs_in_one_turn_each_get_one_reply():
 @pytest.mark.parametrize("prompt", ["I got ERR_DEPLOY_123", "部署时报错了"])
 def test_a_keyword_hands_off_with_no_model_call(prompt):
     tech = agent("tech", ["fixed"], keywords=["err_", "报错"])
-    answer = run(handoffs({agent("front", []): [tech]})(prompt))
+    job = Run(handoffs({agent("front", []): [tech]})(prompt))
+    answer = job.result()
+    assert "from front, by keyword" in job.to_dot()
     assert (answer.name, answer.details["hops"][0]["trigger"]) == ("tech", "keyword")
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from dagflow import Agent, Run, RunError, run
+from dagflow import Agent, Envelope, GraphError, Run, RunError, run
 from dagflow.models import FakeModel, ToolCall
 from dagflow.patterns import mesh
 from tests.support.teams import worker
@@ -85,3 +85,28 @@ def test_the_next_peer_leads_when_the_first_fails():
     assert (str(answer), answer.details["by"], answer.details["failed"]) == ("b:Q", "b", ["a"])
     with pytest.raises(RunError, match="b broke"):
         run(mesh([worker("a", fails=["Q"]), worker("b", fails=["Q"])])("Q"))
+
+
+def test_a_peers_own_tool_may_not_take_the_name_of_the_meshs():
+    def share(text: str) -> None: ...
+
+    with pytest.raises(GraphError, match="own tool 'share'"):
+        mesh([Agent("a", model=FakeModel([]), tools=[share]), worker()])
+
+
+def test_the_picture_shows_who_asked_whom_and_what():
+    job = Run(mesh([nosy("a", "b"), nosy("b", "a")], max_asks=1)("Q"))
+    job.result()
+    assert all(text in job.to_dot() for text in ("a · agent", "b · from a", ">from b<"))
+
+
+def test_envelopes_pair_up_and_survive_json_but_not_another_version():
+    job = Run(mesh([nosy("a", "b"), worker("b")], max_asks=1)("Q"))
+    job.result()
+    asked, answered = job.messages[1:3]
+    assert (asked.content, answered.content) == ("from a", "b:from a")
+    assert (answered.task_id, answered.recipient) == (asked.task_id, "a")
+    assert Envelope.model_validate_json(asked.model_dump_json()) == asked
+    for wrong in [{"version": 2}, {"type": "gossip"}, {"sender": None}]:
+        with pytest.raises(ValueError, match=next(iter(wrong))):
+            Envelope.model_validate(asked.model_dump() | wrong)

@@ -1,6 +1,7 @@
 import signal
 import subprocess
 import sys
+from itertools import pairwise
 
 import pytest
 
@@ -22,11 +23,15 @@ def down():
 
 
 @pytest.mark.parametrize(("outer", "inner"), nests.NESTS)
-def test_a_pattern_resumes_survives_a_failure_and_draws(outer, inner, killed, program):
+def test_a_pattern_resumes_survives_a_failure_keeps_to_limits_and_draws(
+    outer, inner, killed, program
+):
     everything = []
     whole = Run(nests.build(outer, inner, everything.append), limit=1)
     assert "CORE" in str(whole.result())
     assert not whole.result().partial
+    spans = sorted((r.started, r.ended) for r in whole.nodes.values() if r.kind == "task")
+    assert all(end <= start for (_, end), (start, _) in pairwise(spans))
 
     journal, rest = killed / f"{outer}-{inner}.db", []
     done = {id for id, r in Run.load(journal, "r").nodes.items() if r.status == "succeeded"}
@@ -40,8 +45,14 @@ def test_a_pattern_resumes_survives_a_failure_and_draws(outer, inner, killed, pr
     assert "the core is down" in answer or "rescued" in answer
     assert failing.progress.done == failing.progress.total
 
+    paid, where = [], {"journal": journal, "id": "thrifty"}
+    graph = nests.build(outer, inner, paid.append)
     with pytest.raises(RunError, match="OverBudget"):
-        Run(nests.build(outer, inner), budget=Budget(calls=len(everything) - 1)).result()
+        Run(graph, budget=Budget(calls=len(everything) - 1), **where).result()
+    assert len(paid) == len(everything) - 1
+    enough = Budget(calls=len(everything))
+    assert Run(graph, budget=enough, retry_failed=True, **where).result() == whole.result()
+    assert sorted(paid) == sorted(everything)
 
     text = whole.to_dot().encode()
     drawn = subprocess.run([program("dot"), "-Tsvg"], input=text, capture_output=True, check=True)

@@ -13,6 +13,18 @@ def plan(*steps):
     return Plan(goal="the goal", steps=list(steps))
 
 
+def proposal(roles, **answers):
+    """What a model tells the advisor. An answer that is left out is no."""
+    questions = (
+        "has_clear_hierarchy",
+        "needs_diverse_perspectives",
+        "tasks_are_independent",
+        "workflow_is_dynamic",
+        "needs_consensus",
+    )
+    return dict.fromkeys(questions, False) | {"priority": "quality", "roles": roles} | answers
+
+
 def worker(name="w", seen=None, fails=(), **options):
     """Answers `name:prompt`, and adds each `(prompt, context)` to `seen`."""
 
