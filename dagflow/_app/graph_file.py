@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib.util
 import inspect
 import sys
@@ -56,10 +57,12 @@ def load_module(path: Path) -> ModuleType:
     return module
 
 
-def load_graph(reference: str, crew: Crew, *, offline: bool = False) -> Any:
+def load_graph(
+    reference: str, crew: Crew, *, offline: bool = False, module: ModuleType | None = None
+) -> Any:
     """A node, a task, or a function that wires one. A function gets `model` and `docs` here."""
     path, name = split(reference)
-    module = load_module(path)
+    module = module or load_module(path)
     if not hasattr(module, name):
         raise GraphError(f"{path} defines no {name!r}; define it, or name another as FILE.py:NAME")
     found = getattr(module, name)
@@ -81,16 +84,25 @@ def load_graph(reference: str, crew: Crew, *, offline: bool = False) -> Any:
     return wire
 
 
-def load_graphs(references: list[str], crew: Crew) -> dict[str, Any]:
+def load_graphs(references: list[str], crew: Crew, *, offline: bool = False) -> dict[str, Any]:
     """Each under its NAME or, if that is the default, its file's."""
-    graphs = {}
+    graphs, load_once = {}, functools.cache(load_module)
     for reference in references:
         path, name = split(reference)
         name = path.stem if name == "graph" else name
         if name in graphs:
             raise GraphError(f"two graphs are called {name!r}; rename one")
-        graphs[name] = load_graph(reference, crew)
+        graphs[name] = load_graph(reference, crew, offline=offline, module=load_once(path))
     return graphs
+
+
+def rehearse(found: Any) -> Any:
+    """Call a graph's function once, so that the agents and tasks that it makes exist."""
+    if not inspect.isfunction(found):
+        return found
+    takes = inspect.signature(found).parameters.values()
+    required = [p.name for p in takes if p.default is p.empty and p.kind < p.VAR_POSITIONAL]
+    return found(**dict.fromkeys(required, "a goal")) if set(required) <= {"goal"} else found
 
 
 def instantiate(found: Any, goal: str | None, input: dict[str, Any]) -> Node[Any]:

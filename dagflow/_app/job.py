@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from typing import Any, Literal, Unpack
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, Unpack
 from urllib.parse import urlsplit
 
 from pydantic import BaseModel, ValidationError
@@ -18,6 +19,9 @@ from dagflow._runtime.run import Run, sink_of
 from dagflow._runtime.settings import RunOptions
 from dagflow._team import Plan, Team
 from dagflow.models import Message
+
+if TYPE_CHECKING:
+    from dagflow.cluster import Temporal
 
 PLAN_APPROVAL = "approve-plan"
 
@@ -36,8 +40,8 @@ class Job(BaseModel):
     timeout: float | None = None
 
     @classmethod
-    def of_run(cls, journal: os.PathLike[str], id: str) -> Job:
-        launch = Store.at(journal).get(id).launch
+    def of_run(cls, place: Path | Temporal, id: str) -> Job:
+        launch = (Store.at(place).get(id) if isinstance(place, Path) else place._get(id)).launch
         if not isinstance(launch, dict) or "job" not in launch:
             raise GraphError(
                 f"run {id!r} was not started from the command line; resume it from the program "
@@ -81,9 +85,11 @@ class Job(BaseModel):
         if self.goal is not None and not self.goal.strip():
             raise GraphError('the goal is empty; say what you want done, as in "Explain tides"')
 
-    def prepare(self, **options: Unpack[RunOptions]) -> Run[Any]:
+    def prepare(self, place: Path | Temporal, **options: Unpack[RunOptions]) -> Run[Any]:
+        """On a cluster the workers call the models, so the client needs no key."""
         own: RunOptions = {"title": self.title, "limit": self.limit, "timeout": self.timeout}
-        run = Run(self.build(), **(own | options))
+        own |= {"journal": place} if isinstance(place, Path) else {"cluster": place}
+        run = Run(self.build(offline="cluster" in own), **(own | options))
         run._session.launch = {"job": self.stored()}
         return run
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
@@ -14,6 +14,9 @@ from dagflow._journal.codec import showable
 from dagflow._runtime.run import Run
 from dagflow._runtime.simulation import simulate
 from dagflow._views.text import count, duration
+
+if TYPE_CHECKING:
+    from dagflow._cli.options import Place
 
 
 def check(
@@ -62,9 +65,10 @@ def draw(
         int | None, Option(min=0, metavar="N", help="Unfold this many levels of flows.")
     ] = None,
     journal: flag.Journal = flag.DEFAULT_JOURNAL,
+    cluster: flag.Cluster = None,
 ) -> None:
     """Draw a plan, a graph or a run."""
-    drawable = read_or_load(subject, journal)
+    drawable = read_or_load(subject, flag.place_of(journal, cluster))
     if output is None:
         print(drawable.to_dot(depth=depth), end="")
     else:
@@ -85,9 +89,9 @@ def read(reference: str) -> Drawable:
     return Plan.load(reference)
 
 
-def read_or_load(subject: str, journal: Path) -> Drawable:
+def read_or_load(subject: str, place: Place) -> Drawable:
     from dagflow._app.graph_file import split
 
     path = split(subject)[0]
     is_file = path.is_file() or path.suffix.lower() in _FILES
-    return read(subject) if is_file else Run.load(journal, subject)
+    return read(subject) if is_file else Run.load(place, subject)

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import json as jsonlib
 import time
+from contextlib import nullcontext
 from datetime import datetime
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from rich.table import Table
 from rich.text import Text
 from typer import Argument, Option
 
+from dagflow._app import report
 from dagflow._cli import options as flag
 from dagflow._cli.output import command_line, print_json, print_text, say, stdout
 from dagflow._errors import GraphError
@@ -22,18 +24,27 @@ from dagflow._runtime.run import Run
 from dagflow._runtime.session import ENDED
 from dagflow._views.text import count, one_line
 
+if TYPE_CHECKING:
+    from dagflow._cli.options import Place
+
 _Node = Annotated[
     str | None, Argument(metavar="[NODE]", help="The approval's id, if more than one is waiting.")
 ]
 
 
-def runs(journal: flag.Journal = flag.DEFAULT_JOURNAL, json: flag.Json = False) -> None:
+def runs(
+    journal: flag.Journal = flag.DEFAULT_JOURNAL,
+    cluster: flag.Cluster = None,
+    json: flag.Json = False,
+) -> None:
     """List the recorded runs, newest first."""
-    none_yet = journal == flag.DEFAULT_JOURNAL and not journal.exists()
-    listings = [] if none_yet else Store.at(journal).runs()
+    if (temporal := flag.cluster_of(cluster)) is not None:
+        listings = temporal._runs()
+    else:
+        none_yet = journal == flag.DEFAULT_JOURNAL and not journal.exists()
+        listings = [] if none_yet else Store.at(journal).runs()
     if json:
-        fields = ("id", "title", "status", "created", "updated")
-        return print_json([{name: getattr(run, name) for name in fields} for run in listings])
+        return print_json([report.listing_data(run) for run in listings])
     if not listings:
         return say("No runs yet.")
     table = Table("id", "status", "started", "title", box=None, pad_edge=False)
@@ -53,24 +64,26 @@ def show(
         str | None, Argument(metavar="[NODE]", help="Show this node's value or error instead.")
     ] = None,
     journal: flag.Journal = flag.DEFAULT_JOURNAL,
+    cluster: flag.Cluster = None,
     json: flag.Json = False,
 ) -> None:
     """Show a run: its nodes, what set its length, and where tokens and cost went."""
-    from dagflow._app.report import answer_of, node_data, result_of, status_of
     from dagflow._views import summary
 
-    run = Run.load(journal, id)
+    run = Run.load(flag.place_of(journal, cluster), id)
     if node is not None:
         record = _find(run, node)
         if json:
-            return print_json(next(data for data in node_data(run) if data["id"] == record.id))
+            return print_json(
+                next(data for data in report.node_data(run) if data["id"] == record.id)
+            )
         error = record.error and (record.error.traceback or str(record.error))
-        return print_text(error or answer_of(record.value))
+        return print_text(error or report.answer_of(record.value))
     if json:
         path = {"critical_path": showable(run.critical_path()), "nodes": showable(run.to_rows())}
-        return print_json(status_of(run) | result_of(run) | path)
+        return print_json(report.status_of(run) | report.result_of(run) | path)
     stdout.print(summary(run._snapshot()))
-    if (answer := result_of(run)["answer"]) is not None:
+    if (answer := report.result_of(run)["answer"]) is not None:
         print_text(f"\n{answer}")
 
 
@@ -82,12 +95,13 @@ def approve(
     ] = None,
     plan: Annotated[Path | None, Option(metavar="FILE", help="Use this plan instead.")] = None,
     journal: flag.Journal = flag.DEFAULT_JOURNAL,
+    cluster: flag.Cluster = None,
 ) -> None:
     """Let a waiting approval through."""
     from dagflow._team import Plan
 
-    run = Run.load(journal, id)
-    node = node or _only_waiting(run)
+    run = Run.load(place := flag.place_of(journal, cluster), id)
+    node = node or report.only_waiting(run)
     edit: dict[str, Any] = {}
     if plan is not None and value is not None:
         raise GraphError("give --value or --plan, not both")
@@ -100,7 +114,7 @@ def approve(
         except (ValueError, RecursionError) as error:
             raise GraphError(f"{node!r} holds data, so --value must be JSON: {error}") from None
     run.approve(node, **edit)
-    _confirm("Approved", run, journal)
+    _confirm("Approved", run, place)
 
 
 def reject(
@@ -108,28 +122,31 @@ def reject(
     node: _Node = None,
     reason: Annotated[str, Option(metavar="TEXT", help="Why.")] = "",
     journal: flag.Journal = flag.DEFAULT_JOURNAL,
+    cluster: flag.Cluster = None,
 ) -> None:
     """Fail a waiting approval."""
-    run = Run.load(journal, id)
-    run.reject(node or _only_waiting(run), reason)
-    _confirm("Rejected", run, journal)
+    run = Run.load(place := flag.place_of(journal, cluster), id)
+    run.reject(node or report.only_waiting(run), reason)
+    _confirm("Rejected", run, place)
 
 
-def cancel(id: flag.RunId, journal: flag.Journal = flag.DEFAULT_JOURNAL) -> None:
+def cancel(
+    id: flag.RunId, journal: flag.Journal = flag.DEFAULT_JOURNAL, cluster: flag.Cluster = None
+) -> None:
     """Cancel a run, whichever process is running it. Finished work is kept."""
-    run = Run.load(journal, id)
+    run = Run.load(flag.place_of(journal, cluster), id)
     if run.status in ENDED:
         return say(f"Run {id} has already ended: {run.status}.")
     run.cancel()
     say("Cancelled." if run.status == "cancelled" else "Asked the run's process to cancel it.")
 
 
-def export(id: flag.RunId, journal: flag.Journal = flag.DEFAULT_JOURNAL) -> None:
+def export(
+    id: flag.RunId, journal: flag.Journal = flag.DEFAULT_JOURNAL, cluster: flag.Cluster = None
+) -> None:
     """Print a run as JSON Lines: the run, its nodes with their values, then its events."""
-    from dagflow._app import report
-
-    with Store.at(journal).held():
-        for line in report.export(Run.load(journal, id)):
+    with nullcontext() if cluster else Store.at(journal).held():
+        for line in report.export(Run.load(flag.place_of(journal, cluster), id)):
             print_json(line, indent=None)
 
 
@@ -174,19 +191,8 @@ def _find(run: Run[Any], node: str) -> NodeRecord:
     return found[0]
 
 
-def _only_waiting(run: Run[Any]) -> str:
-    waiting = [record.id for record in run.waiting]
-    if not waiting:
-        raise GraphError(f"run {run.id!r} waits for no approval")
-    if len(waiting) > 1:
-        raise GraphError(f"name the approval to answer: {', '.join(waiting)}")
-    return waiting[0]
-
-
-def _confirm(verb: str, run: Run[Any], journal: Path) -> None:
+def _confirm(verb: str, run: Run[Any], place: Place) -> None:
     idle = run.status in ("paused", "pending") and not run.waiting
     say(
-        f"{verb}. Go on with: {command_line('resume', run.id, journal=journal)}"
-        if idle
-        else f"{verb}."
+        f"{verb}. Go on with: {command_line('resume', run.id, place=place)}" if idle else f"{verb}."
     )

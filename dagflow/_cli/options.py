@@ -8,8 +8,13 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
+from dagflow._runtime.budget import Budget
+
 if TYPE_CHECKING:
     from dagflow._app.crew import Crew
+    from dagflow.cluster import Temporal
+
+    Place = Path | Temporal  # Where runs are kept.
 
 DEFAULT_JOURNAL = Path(".dagflow/runs.db")
 
@@ -17,8 +22,20 @@ RunId = Annotated[str, Argument(metavar="RUN", help="A run's id, as `dagflow run
 Journal = Annotated[
     Path, Option(metavar="FILE", envvar="DAGFLOW_JOURNAL", help="The file that records runs.")
 ]
+Cluster = Annotated[
+    str | None,
+    Option(
+        metavar="ADDRESS",
+        envvar="DAGFLOW_CLUSTER",
+        help="A Temporal cluster, as HOST:PORT, in place of the journal.",
+    ),
+]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Limit = Annotated[int | None, Option(min=1, metavar="N", help="The most tasks at once.")]
+Graphs = Annotated[
+    list[str] | None,
+    Option("--graph", metavar="FILE.py[:NAME]", help="Offer the graph in this file. Repeatable."),
+]
 
 Models = Annotated[
     list[str] | None,
@@ -78,6 +95,23 @@ def crew_of(
         allow_code=allow_code,
         stream=stream,
     )
+
+
+def cluster_of(address: str | None) -> Temporal | None:
+    if address is None:
+        return None
+    from dagflow.cluster import Temporal
+
+    return Temporal(address)
+
+
+def place_of(journal: Path, cluster: str | None) -> Place:
+    return cluster_of(cluster) or journal
+
+
+def budget_of(tokens: int | None, cost: float | None, calls: int | None) -> Budget | None:
+    budget = Budget(tokens=tokens, cost=cost, calls=calls)
+    return None if budget == Budget() else budget
 
 
 def _anchored(model: str) -> str:

@@ -7,13 +7,16 @@ import re
 import shlex
 from enum import IntEnum
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rich.console import Console
 from rich.text import Text
 
 from dagflow._cli.options import DEFAULT_JOURNAL
 from dagflow._views.text import printable
+
+if TYPE_CHECKING:
+    from dagflow._cli.options import Place
 
 
 class Exit(IntEnum):
@@ -43,9 +46,7 @@ def print_json(data: Any, *, indent: int | None = 2) -> None:
     print(_CONTROLS.sub(lambda match: f"\\u{ord(match[0]):04x}", text))
 
 
-def command_line(*words: str, journal: Path, cluster: str | None = None) -> str:
+def command_line(*words: str, place: Place) -> str:
     """A command for the user to paste."""
-    where = ["--cluster", cluster] if cluster else ["--journal", str(journal)]
-    return shlex.join(
-        ["dagflow", *words, *(where if cluster or journal != DEFAULT_JOURNAL else [])]
-    )
+    where = ["--journal", str(place)] if isinstance(place, Path) else ["--cluster", place.address]
+    return shlex.join(["dagflow", *words, *([] if place == DEFAULT_JOURNAL else where)])

@@ -11,11 +11,11 @@ from typer import Argument, Option
 from dagflow._cli import options as flag
 from dagflow._cli.output import Exit, command_line, print_json, print_text, say, stderr
 from dagflow._errors import DagflowError, GraphError, JournalError, OverBudget, Paused, RunError
-from dagflow._runtime.budget import Budget
 from dagflow._runtime.run import Run
 
 if TYPE_CHECKING:
     from dagflow._app.job import Job
+    from dagflow._cli.options import Place
 
 
 def run(
@@ -41,6 +41,7 @@ def run(
     budget_cost: flag.BudgetCost = None,
     budget_calls: flag.BudgetCalls = None,
     journal: flag.Journal = flag.DEFAULT_JOURNAL,
+    cluster: flag.Cluster = None,
     id: Annotated[
         str | None, Option("--id", metavar="ID", help="Name the run. The same id resumes it.")
     ] = None,
@@ -76,9 +77,10 @@ def run(
         limit=limit,
         timeout=timeout,
     )
-    budget = _budget(budget_tokens, budget_cost, budget_calls)
-    prepared = job.prepare(journal=journal, id=id, budget=budget, reuse=reuse, redo=redo or ())
-    _conclude(prepared, job, journal, dot=dot, render=render, json=json)
+    budget = flag.budget_of(budget_tokens, budget_cost, budget_calls)
+    place = flag.place_of(journal, cluster)
+    prepared = job.prepare(place, id=id, budget=budget, reuse=reuse, redo=redo or ())
+    _conclude(prepared, job, place, dot=dot, render=render, json=json)
 
 
 def plan(
@@ -96,7 +98,7 @@ def plan(
     from dagflow._app.job import Job
 
     job = Job(goal=goal, crew=flag.crew_of(model, base_url, team, docs), plan_only=True)
-    prepared = job.prepare(journal=journal)
+    prepared = job.prepare(journal)
     if code := _drive(prepared, job, journal):
         raise typer.Exit(code)
     made = prepared.result()
@@ -121,6 +123,7 @@ def resume(
     budget_cost: flag.BudgetCost = None,
     budget_calls: flag.BudgetCalls = None,
     journal: flag.Journal = flag.DEFAULT_JOURNAL,
+    cluster: flag.Cluster = None,
     dot: flag.Dot = None,
     render: flag.Render = None,
     json: flag.Json = False,
@@ -128,33 +131,29 @@ def resume(
     """Go on with a run. Finished work is not repeated."""
     from dagflow._app.job import Job
 
-    job = Job.of_run(journal, id)
+    place = flag.place_of(journal, cluster)
+    job = Job.of_run(place, id)
     if model or base_url:
         local = any(name.partition(":")[0].lower() == "local" for name in model or ())
         kept = None if local else job.crew.base_url
         other = flag.crew_of(model or [*job.crew.models], base_url or kept)
         job.crew = job.crew.model_copy(update={"models": other.models, "base_url": other.base_url})
     job.limit = limit or job.limit
-    budget = _budget(budget_tokens, budget_cost, budget_calls)
-    prepared = job.prepare(journal=journal, id=id, budget=budget, retry_failed=retry_failed)
-    _conclude(prepared, job, journal, dot=dot, render=render, json=json)
+    budget = flag.budget_of(budget_tokens, budget_cost, budget_calls)
+    prepared = job.prepare(place, id=id, budget=budget, retry_failed=retry_failed)
+    _conclude(prepared, job, place, dot=dot, render=render, json=json)
 
 
 COMMANDS = (run, plan, resume)
 
 
-def _budget(tokens: int | None, cost: float | None, calls: int | None) -> Budget | None:
-    budget = Budget(tokens=tokens, cost=cost, calls=calls)
-    return None if budget == Budget() else budget
-
-
 def _conclude(
-    run: Run[Any], job: Job, journal: Path, *, dot: Path | None, render: Path | None, json: bool
+    run: Run[Any], job: Job, place: Place, *, dot: Path | None, render: Path | None, json: bool
 ) -> None:
     from dagflow._app.report import result_of, status_of
     from dagflow._views.files import write
 
-    code = _drive(run, job, journal)
+    code = _drive(run, job, place)
     result = result_of(run)
     if json:
         print_json(status_of(run) | result)
@@ -170,18 +169,18 @@ def _conclude(
         if render is not None:
             run.render(render)
     except DagflowError as error:
-        again = command_line("draw", run.id, "-o", "FILE", journal=journal)
+        again = command_line("draw", run.id, "-o", "FILE", place=place)
         raise DagflowError(f"{error}\nThe run is kept; draw it with: {again}") from None
     raise typer.Exit(code)
 
 
-def _drive(run: Run[Any], job: Job, journal: Path) -> Exit:
+def _drive(run: Run[Any], job: Job, place: Place) -> Exit:
     """Run with progress on stderr, and say what to do next if there is no answer."""
     from dagflow._cli.plan_review import review_plan
     from dagflow._views.terminal import follow
     from dagflow._views.text import spent
 
-    resume = command_line("resume", run.id, journal=journal)
+    resume = command_line("resume", run.id, place=place)
     try:
         say(f"run {run.id}", "dim")
         follow(run, stderr)
@@ -190,10 +189,11 @@ def _drive(run: Run[Any], job: Job, journal: Path) -> Exit:
         run.result()
     except KeyboardInterrupt:
         run._runner.stop()
-        say(f"Interrupted. Go on with: {resume}", "yellow")
+        onward = "Go on" if isinstance(place, Path) else "The run goes on. Follow it"
+        say(f"Interrupted. {onward} with: {resume}", "yellow")
         return Exit.INTERRUPTED
     except Paused as paused:
-        approve = command_line("approve", run.id, run.waiting[0].id, journal=journal)
+        approve = command_line("approve", run.id, run.waiting[0].id, place=place)
         say(f"Paused: {paused}.\nAnswer with: {approve}\nThen: {resume}", "yellow")
         return Exit.PAUSED
     except RunError as error:

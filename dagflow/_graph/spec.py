@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import inspect
 import json
+import sys
+import weakref
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple, TypedDict
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypedDict
 
 from dagflow._errors import GraphError
 
@@ -51,9 +53,14 @@ class Retry:
 class Definition:
     """A task's function, and what all its calls share whatever their options."""
 
-    def __init__(self, fn: Callable[..., Any], key: str, limit: int | None) -> None:
+    alive: ClassVar[weakref.WeakSet[Definition]] = weakref.WeakSet()
+
+    def __init__(self, task: Task[Any], fn: Callable[..., Any], key: str, limit: int | None):
+        self.alive.add(self)
+        self.task = task  # As it was declared, before any `options`.
         self.fn = fn
         self.key = key  # Tells this task from others, in any process.
+        self.home = _declaring_module()
         self.limit = limit
         self.is_async = any(map(inspect.iscoroutinefunction, (fn, type(fn).__call__)))
         self.runs = 0
@@ -68,6 +75,18 @@ class Definition:
     @property
     def latency(self) -> float | None:
         return self.seconds / self.runs if self.runs else None
+
+
+def _declaring_module() -> str:
+    """Whose code is making a task: two files may each have an agent of the same name."""
+    frame = sys._getframe()
+    while _is_library(name := frame.f_globals.get("__name__", "")) and frame.f_back:
+        frame = frame.f_back
+    return str(name)
+
+
+def _is_library(module: str) -> bool:
+    return module.startswith("dagflow.") and not module.startswith("dagflow._app")
 
 
 class Spec(NamedTuple):

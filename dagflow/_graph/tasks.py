@@ -58,7 +58,7 @@ class Task(Generic[T_co]):
         if key is None:
             key = f"{named.__module__}.{named.__qualname__}"
             key += "" if name == named.__name__ else f":{name}"
-        definition = Definition(fn, key, limit)
+        definition = Definition(self, fn, key, limit)
         if definition.is_async and self._kind == "flow":
             raise GraphError(f"flow {name!r} is async; a flow only wires nodes, so IO needs a task")
         if inspect.isgeneratorfunction(fn) or inspect.isasyncgenfunction(fn):

@@ -41,18 +41,22 @@ class Ledger:
     def caps_output(self) -> bool:
         return self.budget.tokens is not None or self.budget.cost is not None
 
-    def try_reserve(self, tokens: int, cost: float | None) -> Usage | None:
-        """A ticket, or None if the call may yet fit once those in flight are settled."""
+    def fits(self, tokens: int, cost: float | None) -> bool:
+        """False if the call must wait for those in flight, and `OverBudget` if it never will."""
         if cost is None and self.budget.cost is not None:
             raise OverBudget(
                 "a budget on cost cannot be kept, as this model's price is unknown; "
                 "give the model its prices, or limit tokens instead"
             )
+        wanted = Usage(1, tokens, 0, cost or 0.0)
+        if (shortfall := self._shortfall(self._spent, wanted)) is not None:
+            raise OverBudget(f"{shortfall}; resume the run with a larger budget to go on")
+        return self._shortfall(self._spent + self._reserved, wanted) is None
+
+    def try_reserve(self, tokens: int, cost: float | None) -> Usage | None:
         ticket = Usage(1, tokens, 0, cost or 0.0)
         with self._lock:
-            if (shortfall := self._shortfall(self._spent, ticket)) is not None:
-                raise OverBudget(f"{shortfall}; resume the run with a larger budget to go on")
-            if self._shortfall(self._spent + self._reserved, ticket) is not None:
+            if not self.fits(tokens, cost):
                 return None
             self._reserved += ticket
             return ticket

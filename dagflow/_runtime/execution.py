@@ -12,6 +12,7 @@ from dagflow._errors import GraphError, Rejected, Severity, severity_of
 from dagflow._graph.node import Node, fill
 from dagflow._graph.primitives import Outcome
 from dagflow._history.box import ABSENT, Box
+from dagflow._history.fold import Entry
 from dagflow._history.log import Log
 from dagflow._history.records import Failure, NodeStatus, RunStatus
 from dagflow._runtime import approvals
@@ -63,6 +64,12 @@ class Execution:
             log.entries.append((log.seq, self.clock(), kind, None, 0, data, value))
         else:
             log.entries.append((log.seq, self.clock(), kind, live.id, live.attempt, data, value))
+
+    def record(self, entries: list[Entry]) -> None:
+        """Add the events that a replay worked out, as of now."""
+        for entry in entries:
+            self.log.seq += 1
+            self.log.entries.append((self.log.seq, self.clock(), *entry[2:]))
 
     # What a driver asks
 
@@ -129,7 +136,13 @@ class Execution:
         self.scheduler.succeed(live)
         self._drain()
 
-    def retry(self, live: LiveNode, error: BaseException, chance: float) -> float | None:
+    def retry(
+        self,
+        live: LiveNode,
+        error: BaseException,
+        chance: float,
+        described: dict[str, str] | None = None,
+    ) -> float | None:
         """If the task may try again, the seconds to wait before `requeue`. `chance` is jitter."""
         retry = live.spec.retry
         if retry is None or not live.retries:
@@ -143,7 +156,8 @@ class Execution:
         asked = getattr(error, "retry_after", None)
         if isinstance(asked, int | float) and asked > delay:
             delay = asked
-        self.emit("retrying", live, {"error": echo(describe_error(error, live.id)), "delay": delay})
+        described = described or describe_error(error, live.id)
+        self.emit("retrying", live, {"error": echo(described), "delay": delay})
         return delay
 
     def requeue(self, live: LiveNode) -> None:

@@ -11,7 +11,6 @@ from typing import Any
 
 from dagflow._errors import DagflowError, JournalError, OverBudget
 from dagflow._graph.node import Node
-from dagflow._history.fold import Entry
 from dagflow._history.log import Log, standing
 from dagflow._history.records import RunStatus
 from dagflow._journal.recorder import Recorder
@@ -105,7 +104,7 @@ class LocalSession(StoredSession):
         with old.folded() as fold:
             self.redone = replay.nodes_to_redo(fold.nodes, settings.redo)
             withheld = self.redone | replay.failures_to_retry(fold.nodes)
-        self._append(replay.reuse(execution, self._graph, standing(old.entries), withheld))
+        execution.record(replay.reuse(execution, self._graph, standing(old.entries), withheld))
         return execution
 
     def _resume(self) -> Execution:
@@ -143,13 +142,8 @@ class LocalSession(StoredSession):
         if status == "running":
             self.log.seq += _SEQ_GAP_AFTER_CRASH
         execution.emit("run_resumed", None, {"void": void, **_budget_data(settings.budget)})
-        self._append(missing)
+        execution.record(missing)
         return execution
-
-    def _append(self, entries: list[Entry]) -> None:
-        for entry in entries:
-            self.log.seq += 1
-            self.log.entries.append((self.log.seq, time.time(), *entry[2:]))
 
     # Driving
 

@@ -128,16 +128,22 @@ def leave_backend() -> None:
         sniffio.current_async_library_cvar.set(None)
 
 
-class _Background:
+class Background:
     """One loop on a daemon thread, so that `run` works under a running loop, as in Jupyter."""
 
     def __init__(self) -> None:
+        self._reset()
+        if hasattr(os, "register_at_fork"):  # A forked child has none of its parent's threads.
+            os.register_at_fork(after_in_child=self._reset)
+
+    def _reset(self) -> None:
         self._lock = threading.Lock()
         self._loop: asyncio.AbstractEventLoop | None = None
         self._tasks: set[asyncio.Task[None]] = set()
         self.thread: int | None = None
 
-    def spawn(self, start: _Start, context: contextvars.Context) -> None:
+    @property
+    def loop(self) -> asyncio.AbstractEventLoop:
         with self._lock:
             if self._loop is None:
                 self._loop = asyncio.new_event_loop()
@@ -146,8 +152,11 @@ class _Background:
                 )
                 thread.start()
                 self.thread = thread.ident
+            return self._loop
+
+    def spawn(self, start: _Start, context: contextvars.Context) -> None:
         context.run(leave_backend)
-        self._loop.call_soon_threadsafe(self._create, start, context=context)
+        self.loop.call_soon_threadsafe(self._create, start, context=context)
 
     def _create(self, start: _Start) -> None:
         task = asyncio.create_task(start())
@@ -155,6 +164,4 @@ class _Background:
         task.add_done_callback(self._tasks.discard)
 
 
-background = _Background()
-if hasattr(os, "register_at_fork"):  # A forked child has none of its parent's threads.
-    os.register_at_fork(after_in_child=lambda: _Background.__init__(background))
+background = Background()

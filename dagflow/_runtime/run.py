@@ -23,7 +23,7 @@ from dagflow._runtime.approvals import Decision
 from dagflow._runtime.local import LocalSession
 from dagflow._runtime.outcome import outcome_of
 from dagflow._runtime.runner import Runner
-from dagflow._runtime.session import Session
+from dagflow._runtime.session import Cluster, Session
 from dagflow._runtime.settings import RunOptions, Settings
 from dagflow._runtime.stored import StoredSession
 
@@ -74,12 +74,14 @@ class Run(Drawable, Generic[T_co]):
         )
 
     @classmethod
-    def load(cls, journal: str | os.PathLike[str], id: str) -> Run[Any]:
-        """A recorded run, with no user code: inspect, draw, approve or cancel it.
+    def load(cls, source: str | os.PathLike[str] | Cluster, id: str) -> Run[Any]:
+        """A run in a journal or on a cluster, with no user code: inspect, draw, approve, cancel.
 
         Its values are plain JSON data. To go on with it, pass its graph and id to `Run`.
         """
-        store = Store.at(journal)
+        if not isinstance(source, str | os.PathLike):
+            return cls._of(source._load(id))
+        store = Store.at(source)
         store.get(id)
         return cls._of(StoredSession(id, store))
 

@@ -310,9 +310,10 @@ class Runner:
         """Go on if another process has answered. True while it is worth looking again."""
         with self._session.lock, suppress(DagflowError):
             self.refresh()
-            if self._driving or self._home is None or self._session.status() != "paused":
+            session, paused = self._session, self._session.status() == "paused"
+            if self._driving or self._home is None or not (paused or session.goes_on_alone):
                 return False
-            if not self._session.answered():
+            if paused and not session.answered():
                 return True
             self._go_on()
         return False

@@ -27,6 +27,7 @@ class Session:
 
     blocks = True  # Whether `open` and `close` do IO.
     can_drive = True
+    goes_on_alone = False  # Whether the run moves while no client drives it.
 
     def __init__(self, id: str) -> None:
         self.id = id
@@ -79,3 +80,5 @@ class Cluster(Protocol):
     """What `Run(cluster=)` takes."""
 
     def _session(self, graph: Node[Any], settings: Settings) -> Session: ...
+
+    def _load(self, id: str) -> Session: ...

@@ -1,0 +1,138 @@
+"""The commands that stay up: `serve` and `worker`."""
+
+from __future__ import annotations
+
+import asyncio
+import signal
+from contextlib import suppress
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Option
+
+from dagflow._cli import options as flag
+from dagflow._cli.output import say
+from dagflow._errors import GraphError
+from dagflow._graph import Task
+
+if TYPE_CHECKING:
+    from dagflow._app.crew import Crew
+
+
+def serve(
+    port: Annotated[int, Option(min=0, max=65535, metavar="N", help="0 picks a free one.")] = 8000,
+    host: Annotated[str, Option(metavar="ADDRESS", help="Where to listen.")] = "127.0.0.1",
+    token: Annotated[
+        str | None,
+        Option(metavar="T", help="What clients must send. Default: DAGFLOW_TOKEN, or a new one."),
+    ] = None,
+    graph: flag.Graphs = None,
+    model: flag.Models = None,
+    base_url: flag.BaseUrl = None,
+    team: flag.TeamFile = None,
+    docs: flag.Docs = None,
+    allow_code: flag.AllowCode = False,
+    stream: flag.Stream = False,
+    limit: flag.Limit = None,
+    budget_tokens: flag.BudgetTokens = None,
+    budget_cost: flag.BudgetCost = None,
+    budget_calls: flag.BudgetCalls = None,
+    journal: flag.Journal = flag.DEFAULT_JOURNAL,
+    cluster: Annotated[
+        str | None,
+        Option(metavar="ADDRESS", envvar="DAGFLOW_CLUSTER", help="Run on this Temporal cluster."),
+    ] = None,
+    max_active: Annotated[int, Option(min=1, metavar="N", help="The most runs at once.")] = 200,
+    max_queued: Annotated[int, Option(min=0, metavar="N", help="The most that wait.")] = 1000,
+    max_body: Annotated[
+        int, Option(min=1, metavar="BYTES", help="The largest request.")
+    ] = 1_000_000,
+    callback_host: Annotated[
+        list[str] | None, Option(metavar="HOST[:PORT]", help="Allow callbacks to it. Repeatable.")
+    ] = None,
+) -> None:
+    """Serve runs over HTTP. The limit and the budget are for each run."""
+    from dagflow import cluster as service
+
+    crew = flag.crew_of(model, base_url, team, docs, allow_code, stream)
+    for_goals, graphs = _offered(crew, graph or [], offline=cluster is not None)
+    service.serve(
+        for_goals,
+        graphs=graphs,
+        cluster=flag.cluster_of(cluster),
+        host=host,
+        port=port,
+        token=token,
+        journal=journal,
+        limit=limit,
+        budget=flag.budget_of(budget_tokens, budget_cost, budget_calls),
+        max_active=max_active,
+        max_queued=max_queued,
+        max_body=max_body,
+        callback_hosts=callback_host or (),
+    )
+
+
+def worker(
+    cluster: Annotated[
+        str, Option(metavar="ADDRESS", envvar="DAGFLOW_CLUSTER", help="Temporal, as HOST:PORT.")
+    ] = "localhost:7233",
+    graph: flag.Graphs = None,
+    model: flag.Models = None,
+    base_url: flag.BaseUrl = None,
+    team: flag.TeamFile = None,
+    docs: flag.Docs = None,
+    allow_code: flag.AllowCode = False,
+    stream: flag.Stream = False,
+    only: Annotated[
+        list[str] | None, Option(metavar="WORKER", help="Serve only this worker. Repeatable.")
+    ] = None,
+    skip: Annotated[
+        list[str] | None, Option(metavar="WORKER", help="Leave this one to others. Repeatable.")
+    ] = None,
+    limit: Annotated[
+        int, Option(min=1, metavar="N", help="The most tasks at once from each queue.")
+    ] = 100,
+) -> None:
+    """Run a cluster's tasks: those of a team, and those in graph files."""
+    from dagflow._app.graph_file import rehearse
+    from dagflow.cluster import Temporal
+
+    temporal = Temporal(cluster)
+    from dagflow.cluster._temporal.worker import work
+
+    crew = flag.crew_of(model, base_url, team, docs, allow_code, stream)
+    for_goals, graphs = _offered(crew, graph or [], offline=False)
+    served = [for_goals, *map(rehearse, graphs.values())]
+
+    async def serve_until_stopped() -> None:
+        stopped = asyncio.Event()
+        with suppress(NotImplementedError):  # Windows has only Ctrl-C.
+            asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stopped.set)
+        await work(
+            await temporal._client(),
+            temporal._queue,
+            only=only or (),
+            skip=skip or (),
+            limit=limit,
+            ready=lambda queues: say(f"Serving the queues: {', '.join(queues)}"),
+            until=stopped,
+        )
+
+    if only and skip:
+        raise GraphError("give --only or --skip, not both")
+    asyncio.run(serve_until_stopped())
+    del served  # Until now, this kept the tasks alive for the worker to find.
+
+
+COMMANDS = (serve, worker)
+
+
+def _offered(
+    crew: Crew, references: list[str], *, offline: bool
+) -> tuple[Task[Any] | None, dict[str, Any]]:
+    """The team for goals, unless only graphs were asked for, and the graphs by name."""
+    from dagflow._app.graph_file import load_graphs
+
+    only_graphs = references and not (crew.models or crew.team)
+    for_goals = None if only_graphs else crew.build(offline=offline)
+    return for_goals, load_graphs(references, crew, offline=offline)

@@ -1,0 +1,70 @@
+"""Tells a client that its run has ended. The signature follows Standard Webhooks."""
+
+from __future__ import annotations
+
+import base64
+import hmac
+import json
+import logging
+import time
+from collections.abc import Iterable
+from typing import Any
+
+import anyio
+import httpx2
+
+from dagflow._errors import GraphError
+
+logger = logging.getLogger("dagflow")
+_WAITS = (0, 1, 5, 30, 120)  # Seconds before each try.
+_TIMEOUT = 10
+
+
+class Callbacks:
+    def __init__(self, hosts: Iterable[str], token: str) -> None:
+        self._hosts = {host.lower() for host in ([hosts] if isinstance(hosts, str) else hosts)}
+        self._key = token.encode()
+
+    def check(self, url: str) -> httpx2.URL:
+        # The sender's own parser, so that what is checked is what is called.
+        try:
+            target = httpx2.URL(url)
+        except (httpx2.InvalidURL, ValueError) as error:
+            raise GraphError(f"the callback is not a URL: {error}") from None
+        if target.scheme not in ("http", "https") or target.userinfo:
+            raise GraphError("a callback is an http or https URL, with no user or password")
+        port = target.port or {"http": 80, "https": 443}[target.scheme]
+        if not self._hosts & {target.host, f"{target.host}:{port}"}:
+            raise GraphError(
+                f"callbacks to {target.host}:{port} are not allowed; "
+                "the operator allows a host with --callback-host"
+            )
+        return target
+
+    async def send(self, url: str, id: str, data: dict[str, Any]) -> bool:
+        target, body = self.check(url), json.dumps(data).encode()
+        async with httpx2.AsyncClient(follow_redirects=False) as client:
+            for wait in _WAITS:
+                await anyio.sleep(wait)
+                if await self._post(client, target, id, body):
+                    return True
+        logger.warning("run %s: the callback to %s failed; a restart tries again", id, target.host)
+        return False
+
+    async def _post(
+        self, client: httpx2.AsyncClient, url: httpx2.URL, id: str, body: bytes
+    ) -> bool:
+        now = str(int(time.time()))
+        signature = hmac.digest(self._key, f"{id}.{now}.".encode() + body, "sha256")
+        headers = {
+            "content-type": "application/json",
+            "webhook-id": id,
+            "webhook-timestamp": now,
+            "webhook-signature": f"v1,{base64.b64encode(signature).decode()}",
+        }
+        try:
+            with anyio.fail_after(_TIMEOUT):
+                async with client.stream("POST", url, content=body, headers=headers) as reply:
+                    return reply.is_success
+        except (httpx2.HTTPError, TimeoutError):
+            return False

@@ -1,0 +1,26 @@
+"""What the API's routes and the page's share."""
+
+from __future__ import annotations
+
+import json
+from typing import Annotated, Any
+
+from fastapi import Depends, Query, Request
+from fastapi.responses import JSONResponse
+
+from dagflow.cluster._service.runs import Runs
+
+
+async def _runs(request: Request) -> Runs:
+    runs: Runs = request.app.state.runs
+    return runs
+
+
+Service = Annotated[Runs, Depends(_runs)]
+Depth = Annotated[int | None, Query(ge=0, description="Unfold this many levels of flows.")]
+
+
+class Json(JSONResponse):
+    def render(self, content: Any) -> bytes:
+        # Half of a surrogate pair has no UTF-8, and this turns it into its JSON escape.
+        return json.dumps(content, ensure_ascii=False).encode(errors="backslashreplace")

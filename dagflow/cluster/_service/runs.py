@@ -1,0 +1,193 @@
+"""The service's runs. One is accepted once it is in the journal, so a restart finds them all."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import logging
+import os
+import threading
+import uuid
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractContextManager, asynccontextmanager
+from typing import Any
+
+import anyio
+from anyio import from_thread, to_thread
+
+from dagflow._app.report import result_of, status_of
+from dagflow._errors import DagflowError
+from dagflow._journal.store import Listing, Store
+from dagflow._journal.writer import Writer
+from dagflow._runtime.run import Run
+from dagflow._runtime.session import ENDED
+from dagflow._runtime.settings import RunOptions
+from dagflow._runtime.stored import StoredSession
+from dagflow.cluster._service.callbacks import Callbacks
+from dagflow.cluster._service.submission import Menu, Submission
+
+logger = logging.getLogger("dagflow")
+_VERSION = 1  # Of what is kept with each run.
+
+
+class Refused(DagflowError):
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class Runs:
+    """Plain methods block, and are for worker threads."""
+
+    def __init__(
+        self,
+        menu: Menu,
+        callbacks: Callbacks,
+        journal: str | os.PathLike[str],
+        options: RunOptions,
+        *,
+        max_active: int,
+        max_queued: int,
+    ) -> None:
+        self._menu, self._callbacks = menu, callbacks
+        self._store = Store.at(journal)
+        self._cluster = options.get("cluster")
+        self._options: RunOptions = options if self._cluster else options | {"journal": journal}
+        self._max_active, self._most = max_active, max_active + max_queued
+        self._wanted: dict[str, bool] = {}  # Queued or active, and whether to go round again.
+        self._live: dict[str, Run[Any]] = {}
+        self._submitting = threading.Lock()
+        self._loaded = functools.lru_cache(maxsize=64)(self._load)
+
+    def holding_journal(self) -> AbstractContextManager[object]:
+        return Writer.shared(self._store)
+
+    @asynccontextmanager
+    async def working(self) -> AsyncIterator[None]:
+        """Leaving interrupts the runs, and the next start resumes them."""
+        self._turns = anyio.Semaphore(self._max_active)
+        async with anyio.create_task_group() as self._group:
+            for listing in reversed(await to_thread.run_sync(self._store.runs)):
+                if _is_ours(listing) and (listing.status == "pending" or _owes_callback(listing)):
+                    self._queue(listing.id)
+            self._group.start_soon(self._notice_answers)
+            yield
+            self._group.cancel_scope.cancel()
+
+    # Requests
+
+    def submit(self, asked: Submission, key: str | None) -> tuple[str, bool]:
+        """The run's id, and whether it is new."""
+        id = hashlib.sha256(key.encode()).hexdigest()[:24] if key else uuid.uuid4().hex[:12]
+        data = asked.model_dump(mode="json", exclude_defaults=True)
+        if asked.callback is not None:
+            self._callbacks.check(asked.callback)
+        self._menu.build(asked)
+        with self._submitting:
+            if (earlier := self._store.find(id)) is not None:
+                if not _is_ours(earlier) or earlier.launch["submission"] != data:
+                    raise Refused(409, "this Idempotency-Key was used with another body")
+                return id, False
+            if len(self._wanted) >= self._most:
+                raise Refused(429, f"{self._most:,} runs are active or queued; try again later")
+            self._store.create(id, asked.title, {"version": _VERSION, "submission": data})
+            from_thread.run_sync(self._queue, id)
+        return id, True
+
+    def listing(self, most: int) -> list[Listing]:
+        return self._store.runs(most)
+
+    def status(self, listing: Listing) -> str:
+        live = self._live.get(listing.id)
+        return listing.status if live is None else live.status
+
+    def get(self, id: str) -> Run[Any]:
+        if (live := self._live.get(id)) is not None:
+            return live
+        listing = self._find(id)
+        if self._cluster is not None and listing.status == "pending":  # Perhaps not there yet.
+            return Run._of(StoredSession(id, self._store))
+        return self._loaded(id, listing.number)
+
+    def act(self, id: str, action: Callable[[Run[Any]], None]) -> None:
+        """Answer or cancel, with the graph at hand so that an edit is fully checked."""
+        listing = self._find(id)
+        ours = _is_ours(listing) and listing.status not in ENDED
+        action(self._live.get(id) or (self._prepare(listing) if ours else self.get(id)))
+        if ours:
+            from_thread.run_sync(self._queue, id)
+
+    def _find(self, id: str) -> Listing:
+        if not id.isprintable() or (listing := self._store.find(id)) is None:
+            raise Refused(404, f"there is no run {id!r}")
+        return listing
+
+    def _load(self, id: str, _number: int) -> Run[Any]:
+        return Run.load(self._cluster or self._store.path, id)
+
+    def _prepare(self, listing: Listing) -> Run[Any]:
+        graph = self._menu.build(Submission.model_validate(listing.launch["submission"]))
+        return Run(graph, **(self._options | {"id": listing.id, "title": listing.title}))
+
+    # Working
+
+    def _queue(self, id: str) -> None:
+        if id not in self._wanted:
+            self._group.start_soon(self._work_on, id)
+        self._wanted[id] = True
+
+    async def _notice_answers(self) -> None:
+        """`dagflow approve` leaves its answer in the journal, for a paused run's next owner."""
+        while True:
+            await anyio.sleep(1)
+            try:
+                for listing in await to_thread.run_sync(self._store.answered):
+                    if _is_ours(listing) and listing.status == "paused":
+                        self._queue(listing.id)
+            except DagflowError as error:
+                logger.error("%s", error)
+
+    async def _work_on(self, id: str) -> None:
+        try:
+            try:
+                while self._wanted[id]:
+                    async with self._turns:
+                        self._wanted[id] = False
+                        listing = await to_thread.run_sync(self._find, id)
+                        run = await self._drive(listing)
+            finally:
+                del self._wanted[id]
+            if run.status in ENDED and _owes_callback(listing, ended=True):
+                await self._call_back(listing, run)
+        except DagflowError as error:
+            logger.error("run %s cannot go on until the service restarts: %s", id, error)
+        except Exception:  # One run must not stop the service.
+            logger.exception("run %s cannot go on until the service restarts", id)
+
+    async def _drive(self, listing: Listing) -> Run[Any]:
+        if listing.status in ENDED:
+            return await to_thread.run_sync(self.get, listing.id)
+        run = await to_thread.run_sync(self._prepare, listing)
+        try:
+            async with run:
+                self._live[listing.id] = run
+            if self._cluster is not None:
+                await to_thread.run_sync(lambda: self._store.mark(listing.number, run.status))
+        finally:
+            self._live.pop(listing.id, None)
+        return run
+
+    async def _call_back(self, listing: Listing, run: Run[Any]) -> None:
+        data = await to_thread.run_sync(lambda: status_of(run) | result_of(run))
+        if await self._callbacks.send(listing.launch["submission"]["callback"], run.id, data):
+            told = listing.launch | {"called_back": True}
+            await to_thread.run_sync(self._store.relaunch, listing.number, told)
+
+
+def _is_ours(listing: Listing) -> bool:
+    return isinstance(listing.launch, dict) and "submission" in listing.launch
+
+
+def _owes_callback(listing: Listing, *, ended: bool = False) -> bool:
+    wanted = "callback" in listing.launch["submission"] and "called_back" not in listing.launch
+    return wanted and (ended or listing.status in ENDED)

@@ -1,0 +1,76 @@
+"""What a client may ask for, and the graph that it becomes."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from dagflow._app.graph_file import instantiate
+from dagflow._app.job import Job
+from dagflow._errors import GraphError
+from dagflow._graph import Node, Task
+from dagflow._team import Plan
+from dagflow.models import Message
+
+
+class Submission(BaseModel):
+    """A goal for the service's worker, a plan for its team, or a graph that it has registered."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    goal: str | None = None
+    plan: dict[str, Any] | list[Any] | None = Field(None, description="As in a plan file.")
+    graph: str | None = Field(None, description="The name of a registered graph.")
+    input: dict[str, Any] = Field({}, description="Keyword arguments for the graph.")
+    context: dict[str, Any] | None = Field(None, description="Material for the goal, by label.")
+    history: list[Message] = Field([], description="The conversation so far.")
+    approve_plan: bool = Field(False, description="Pause until the plan is approved.")
+    callback: str | None = Field(None, description="A URL to tell when the run ends.")
+
+    @property
+    def title(self) -> str:
+        planned = self.plan.get("goal") if isinstance(self.plan, dict) else None
+        return (self.goal or self.graph or str(planned or ""))[:1000]
+
+
+@dataclass(frozen=True)
+class Menu:
+    """All that the service can run. A client picks by name, and never sends code or a path."""
+
+    worker: Task[Any] | None
+    graphs: Mapping[str, Any]
+
+    def build(self, asked: Submission) -> Node[Any]:
+        if asked.graph is not None:
+            self._refuse(asked, "a graph", "plan", "approve_plan")
+            if asked.graph not in self.graphs:
+                raise GraphError(f"there is no graph {asked.graph!r}; {self._choices}")
+            extra = {"context": asked.context, "history": asked.history}
+            input = asked.input | {name: value for name, value in extra.items() if value}
+            return instantiate(self.graphs[asked.graph], asked.goal, input)
+        if asked.goal is None and asked.plan is None:
+            raise GraphError('send a "goal", a "plan" or a "graph"')
+        if self.worker is None:
+            raise GraphError(f"this service has no team for goals and plans; {self._choices}")
+        self._refuse(asked, "a goal or plan", "input")
+        if asked.plan is not None:
+            self._refuse(asked, "a plan", "goal", "history")
+        if asked.approve_plan:
+            self._refuse(asked, "approve_plan", "history")
+        plan = None if asked.plan is None else Plan.parse(json.dumps(asked.plan))
+        job = Job(goal=asked.goal, plan=plan, approve_plan=asked.approve_plan)
+        return job.give_to(self.worker, asked.context, asked.history)
+
+    @property
+    def _choices(self) -> str:
+        return f"the registered graphs are: {', '.join(self.graphs) or 'none'}"
+
+    @staticmethod
+    def _refuse(asked: Submission, beside: str, *fields: str) -> None:
+        for field in fields:
+            if getattr(asked, field):
+                raise GraphError(f'"{field}" does not go with {beside}; leave it out')

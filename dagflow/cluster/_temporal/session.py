@@ -1,0 +1,332 @@
+"""A client's view of a run on a cluster. The run goes on whether or not a client follows it."""
+
+from __future__ import annotations
+
+import asyncio
+import contextvars
+import dataclasses
+import hashlib
+import logging
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any
+
+from temporalio.client import (
+    WorkflowFailureError,
+    WorkflowHandle,
+    WorkflowQueryFailedError,
+    WorkflowQueryRejectedError,
+    WorkflowUpdateRPCTimeoutOrCancelledError,
+)
+from temporalio.common import QueryRejectCondition, WorkflowIDReusePolicy
+from temporalio.exceptions import ApplicationError, WorkflowAlreadyStartedError
+from temporalio.service import RPCError, RPCStatusCode
+
+from dagflow._errors import GraphError, JournalError, OverBudget
+from dagflow._graph.node import Node
+from dagflow._history.box import ABSENT
+from dagflow._history.records import RunStatus
+from dagflow._journal.codec import showable
+from dagflow._runtime.approvals import Decision
+from dagflow._runtime.loops import Loop
+from dagflow._runtime.session import ENDED, Session
+from dagflow._runtime.settings import Settings
+from dagflow._runtime.watchers import Watchers
+from dagflow.cluster._temporal import protocol, wire
+from dagflow.cluster._temporal.protocol import ClusterError
+from dagflow.cluster._temporal.transcript import Sent, Transcript
+from dagflow.cluster._temporal.workflow import settings_data
+
+if TYPE_CHECKING:
+    from dagflow.cluster._temporal import Temporal
+
+logger = logging.getLogger("dagflow")
+_PATIENCE = timedelta(seconds=10)
+_QUICKEST, _SLOWEST = 0.1, 1.0  # Seconds between looks at a run.
+
+
+class ClusterSession(Session):
+    goes_on_alone = True
+
+    def __init__(
+        self, cluster: Temporal, id: str, start: tuple[Node[Any], Settings] | None = None
+    ) -> None:
+        super().__init__(id)
+        self.can_drive = start is not None
+        self._cluster = cluster
+        self._transcript = Transcript()
+        self._reading = asyncio.Lock()
+        self._closed = False  # The workflow has ended, and the log is whole.
+        self._open = self._opened_before = self._interrupted = False
+        self._reopened_after = -1  # Until the log passes this length, its ending is out of date.
+        if start is not None:
+            self._settings = start[1]
+            self._graph = _packed(*start)
+
+    # Starting
+
+    def open(self) -> bool:
+        first, self._opened_before, self._interrupted = not self._opened_before, True, False
+        if first:
+            with self._explained():
+                self._cluster._call(self._start_or_attach())
+        self._open = not (first and self._closed)
+        return self._open
+
+    async def _start_or_attach(self, *, cancelled: bool = False) -> None:
+        settings, digest = self._settings, hashlib.sha256(self._graph).hexdigest()
+        leading, last = protocol.split(self._graph)
+        start = protocol.Start(
+            settings_data(settings),
+            uuid.uuid4().hex,
+            self._cluster._heartbeat,
+            chunks=len(leading),
+            cancelled=cancelled,
+        )
+        if (found := await self._cluster._describe(self.id)) is not None:
+            memo = await found.memo()
+            budget = start.settings["budget"] or memo.get("budget")
+            richer = memo.get("error") == OverBudget.__name__ and budget != memo.get("budget")
+            if memo["status"] not in ("failed", "cancelled") or not (
+                settings.retry_failed or richer
+            ):
+                if memo["graph"] != digest:
+                    raise JournalError(
+                        f"the graph has changed since run {self.id!r} was started; restore it, "
+                        "give this run a new id, or follow the old one with Run.load"
+                    )
+                with suppress(RPCError):  # The first client may have died before it sent them all.
+                    await protocol.send_chunks(await self._handle(), "graph", leading)
+                with suppress(RPCError, WorkflowQueryFailedError):  # `drive` reports these.
+                    await self._catch_up()
+                return
+            await self._catch_up()
+            self._closed, self._reopened_after = False, len(self.log.entries)
+            earlier = {"salt": memo["salt"], "previous": found.run_id, "reopen": True}
+            start = dataclasses.replace(
+                start, settings=start.settings | {"budget": budget}, **earlier
+            )
+        memo = {
+            "status": "running",
+            "title": settings.title[:1000],
+            "graph": digest,
+            "salt": start.salt,
+            "budget": start.settings["budget"],
+            "launch": self.launch,
+        }
+        policy = WorkflowIDReusePolicy
+        try:
+            handle = await (await self._cluster._client()).start_workflow(
+                protocol.WORKFLOW,
+                args=[protocol.pack(dataclasses.asdict(start)), last],
+                id=self.id,
+                task_queue=self._cluster._queue,
+                task_timeout=timedelta(seconds=min(max(self._cluster._heartbeat, 10), 120)),
+                id_reuse_policy=policy.ALLOW_DUPLICATE if found else policy.REJECT_DUPLICATE,
+                memo=memo,
+            )
+        except WorkflowAlreadyStartedError:  # Another client was quicker.
+            return await self._start_or_attach()
+        await protocol.send_chunks(handle, "graph", leading)
+
+    async def _handle(self) -> WorkflowHandle[Any, Any]:
+        return (await self._cluster._client()).get_workflow_handle(self.id)
+
+    # Following
+
+    async def drive(self, loop: Loop, watchers: Watchers) -> None:
+        log, context = self.log, contextvars.copy_context()
+        following = self._cluster._submit(self._follow())
+        following.add_done_callback(lambda _: log.changed.fire())
+        try:
+            while True:
+                over, seen = following.done() or self._interrupted, log.visible
+                watchers.catch_up(context)
+                if over:
+                    break
+                await log.changed.await_(
+                    lambda seen=seen: log.visible > seen or following.done() or self._interrupted  # type: ignore[misc]
+                )
+            if following.done():
+                following.result()
+        except BaseException:
+            self._interrupted = True
+            raise
+        finally:
+            following.cancel()
+
+    async def _follow(self) -> None:
+        pause, troubled = _QUICKEST, False
+        ending = asyncio.create_task(self._await_end())
+        try:
+            while True:
+                before = self.log.seq
+                try:
+                    await self._catch_up()
+                    troubled = False
+                except (RPCError, WorkflowQueryFailedError) as error:
+                    if not troubled:
+                        logger.warning("%s. Still waiting.", self._problem(error))
+                    troubled = True
+                if not troubled and (self._closed or self.status() == "paused"):
+                    return
+                pause = _QUICKEST if self.log.seq > before else min(pause * 1.5, _SLOWEST)
+                await (
+                    asyncio.sleep(pause) if ending.done() else asyncio.wait([ending], timeout=pause)
+                )
+        finally:
+            ending.cancel()
+
+    async def _await_end(self) -> None:
+        with suppress(RPCError, WorkflowFailureError):
+            await (await self._handle()).result()
+
+    async def _catch_up(self) -> None:
+        async with self._reading:
+            handle = await self._handle()
+            try:
+                while not self._closed and await self._read(handle, QueryRejectCondition.NOT_OPEN):
+                    pass
+            except WorkflowQueryRejectedError:
+                await self._read_ending(handle)
+
+    async def _read(
+        self, handle: WorkflowHandle[Any, Any], unless: QueryRejectCondition | None = None
+    ) -> bool:
+        page = await handle.query(
+            "events", args=self._transcript.place, reject_condition=unless, rpc_timeout=_PATIENCE
+        )
+        if page:
+            self._take(self._transcript.read(page, typed=self.can_drive))
+        return bool(page)
+
+    async def _read_ending(self, handle: WorkflowHandle[Any, Any]) -> None:
+        cause = None
+        try:
+            everything = await handle.result()
+        except WorkflowFailureError as error:
+            cause = error.cause
+            details = cause.details if isinstance(cause, ApplicationError) else ()
+            everything = details[0] if details else b""
+        if everything:
+            self._take(Transcript().read(everything, typed=self.can_drive))
+        while not everything and await self._read(handle):
+            pass
+        if self.status() not in ENDED:  # Someone terminated it, or Temporal did.
+            ended = {"type": "ClusterError", "message": f"Temporal ended the run: {cause}"}
+            data = {"error": ended | {"node": ""}}
+            self._take([(self.log.seq + 1, time.time(), "run_failed", None, 0, data, None)])
+        self._closed = True
+
+    def _take(self, entries: list[Any]) -> None:
+        for seq, _, kind, _, _, data, _ in entries:
+            if kind == "unserved" and seq > self.log.seq and self._open:
+                logger.warning(
+                    "run %s: no free worker serves the queue %r; start one with: dagflow worker",
+                    *(self.id, data["queue"]),
+                )
+        self.log.extend(entries)
+
+    def close(self) -> None:
+        self._open = False
+
+    def interrupt(self) -> None:
+        self._interrupted = True
+        self.log.changed.fire()
+
+    @property
+    def can_go_on(self) -> bool:
+        return self._open and not self._interrupted and self.status() == "running"
+
+    def refresh(self) -> None:
+        with self._explained(absent_is_fine=True):
+            self._cluster._call(self._catch_up())
+
+    def status(self) -> RunStatus:
+        return "pending" if len(self.log.entries) == self._reopened_after else super().status()
+
+    def value(self) -> Any:
+        with self.log.folded() as fold:
+            held = fold.nodes[fold.sink or ""]._value
+        if isinstance(held, Sent) and not held.exact and self.can_drive:
+            raise wire.Unsendable("the run's value")
+        return super().value()
+
+    # Answers
+
+    def decide(self, node: str, decision: Decision) -> None:
+        edit = []
+        if decision.value is not ABSENT:
+            try:
+                edit.append(wire.encode(decision.value))
+            except GraphError:  # The workflow checks it against the type that it expects.
+                edit.append(wire.encode(showable(decision.value)))
+        packed = protocol.pack([node, decision.approved, decision.reason, *edit])
+        if len(packed) > 2 * protocol.CHUNK:
+            raise GraphError("on a cluster, an edited value must be under 1 MB")
+
+        async def send() -> Any:
+            return await (await self._handle()).execute_update(
+                "decide", packed, rpc_timeout=3 * _PATIENCE
+            )
+
+        with self._explained():
+            refusal = self._cluster._call(send())
+        if refusal:
+            raise GraphError(refusal)
+        self.refresh()
+
+    def cancel(self) -> None:
+        async def send() -> None:
+            if self.can_drive and await self._cluster._describe(self.id) is None:
+                await self._start_or_attach(cancelled=True)
+            await (await self._handle()).cancel()
+            with suppress(TimeoutError):  # With no worker, it takes effect when one starts.
+                await asyncio.wait_for(self._await_end(), _PATIENCE.total_seconds())
+                await self._catch_up()
+
+        with self._explained(absent_is_fine=True):
+            self._cluster._call(send())
+
+    @contextmanager
+    def _explained(self, *, absent_is_fine: bool = False) -> Iterator[None]:
+        try:
+            yield
+        except (RPCError, WorkflowQueryFailedError, WorkflowUpdateRPCTimeoutOrCancelledError) as e:
+            if not (absent_is_fine and getattr(e, "status", None) == RPCStatusCode.NOT_FOUND):
+                raise ClusterError(self._problem(e)) from None
+
+    def _problem(self, error: Exception) -> str:
+        silent = (RPCStatusCode.DEADLINE_EXCEEDED, RPCStatusCode.CANCELLED)
+        no_worker = getattr(error, "status", silent[0]) in (
+            *silent,
+            RPCStatusCode.FAILED_PRECONDITION,
+        )
+        if isinstance(error, WorkflowQueryFailedError):
+            return f"a worker cannot rebuild run {self.id!r} ({error}); has its code changed?"
+        if no_worker:
+            return (
+                f"no worker answers for run {self.id!r} on the queue {self._cluster._queue!r} "
+                f"({error}); start one with: dagflow worker"
+            )
+        return f"Temporal at {self._cluster.address} does not answer for run {self.id!r} ({error})"
+
+
+def _packed(graph: Node[Any], settings: Settings) -> bytes:
+    if settings.journal is not None:
+        raise GraphError("a cluster keeps its own record of a run; leave out journal= and reuse=")
+    rows = wire.encode_graph(graph)
+    if len(rows) > (most := min(settings.max_nodes, protocol.MOST_NODES)):
+        raise GraphError(
+            f"the graph has {len(rows):,} nodes, and this run takes {most:,}; split it"
+        )
+    packed = protocol.pack(rows)
+    if len(packed) > protocol.LARGEST_VALUE:
+        raise GraphError(
+            f"the graph's arguments are {protocol.megabytes(len(packed))}, and a cluster takes "
+            f"{protocol.megabytes(protocol.LARGEST_VALUE)}; store them, and pass where"
+        )
+    return packed

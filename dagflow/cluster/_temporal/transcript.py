@@ -1,0 +1,103 @@
+"""A run's events as lines of JSON: a workflow writes them, and clients and successors read them."""
+
+from __future__ import annotations
+
+import zlib
+from typing import Any
+
+from dagflow._errors import GraphError
+from dagflow._history.box import ABSENT, Box
+from dagflow._history.fold import Entry
+from dagflow._journal import codec
+from dagflow._runtime.live_node import LiveNode
+from dagflow._runtime.values import Values
+from dagflow.cluster._temporal import names, wire
+from dagflow.cluster._temporal.protocol import CHUNK, loads
+
+
+class Sent(Box):
+    """A value with its wire form. One that is not `exact` could be written only for show."""
+
+    __slots__ = ("data", "exact", "typed")
+
+    def __init__(self, data: Any, exact: bool = True, value: Any = ABSENT) -> None:
+        super().__init__(value)
+        self.data, self.exact = data, exact
+        self.typed = True
+
+    def get(self) -> Any:
+        if self.value is ABSENT:
+            try:
+                self.value = wire.decode(self.data) if self.typed else wire.plain(self.data)
+            except GraphError:  # This process lacks a type. The workflow's own never gets here.
+                self.value = wire.plain(self.data)
+        return self.value
+
+    def drop(self) -> None:
+        pass
+
+
+class SentValues(Values):
+    recorded = True
+
+    def __init__(self, catalog: names.Catalog) -> None:
+        super().__init__()
+        self._catalog = catalog
+
+    def exact(self, live: LiveNode, value: Any, hint: Any = ABSENT) -> Sent:
+        return Sent(wire.encode(value), True, value)
+
+    def shown(self, live: LiveNode, value: Any) -> Sent:
+        try:
+            return self.exact(live, value)
+        except GraphError:
+            return Sent(wire.encode(codec.showable(value)), False, value)
+
+    def restored(self, live: LiveNode, held: Sent, hint: Any = ABSENT) -> Sent:
+        held.value = wire.decode(held.data, self._catalog)
+        return held
+
+
+class Transcript:
+    """A reader's place is a line and an offset in it, as two workers' tracebacks may differ."""
+
+    def __init__(self) -> None:
+        self.lines: list[bytes] = []
+        self.size = 0
+        self._unfinished = b""
+
+    def write(self, entries: list[Entry]) -> None:
+        for entry in entries:
+            fields, held = entry[:6], entry[6]
+            own = isinstance(held, Sent) and "from" not in (entry[5] or ())
+            self._add(codec.dumps([*fields, [held.data, held.exact] if own else None]) + b"\n")
+
+    def _add(self, line: bytes) -> None:
+        self.lines.append(line)
+        self.size += len(line)
+
+    def page(self, line: int, offset: int, most: int = 2 * CHUNK) -> bytes:
+        """Empty if there is no more. It ends inside a line only if that line is too long."""
+        text = bytearray(self.lines[line][offset : offset + most] if line < len(self.lines) else ())
+        for following in range(line + 1, len(self.lines)):
+            if len(text) + len(self.lines[following]) > most:
+                break
+            text += self.lines[following]
+        return zlib.compress(text) if text else b""
+
+    @property
+    def place(self) -> tuple[int, int]:
+        return len(self.lines), len(self._unfinished)
+
+    def read(self, page: bytes, *, typed: bool = True) -> list[Entry]:
+        """Take in the page at `place`, and give the entries that it completes."""
+        *lines, self._unfinished = (self._unfinished + zlib.decompress(page)).split(b"\n")
+        entries: list[Any] = []
+        for line in lines:
+            self._add(line + b"\n")
+            *fields, value = loads(line)
+            if value is not None:
+                value = Sent(*value)
+                value.typed = typed
+            entries.append((*fields, value))
+        return entries

@@ -1,0 +1,118 @@
+"""A worker process: it runs workflows, and the tasks on the queues that it serves."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Callable, Collection
+from contextlib import AsyncExitStack, asynccontextmanager
+from datetime import timedelta
+from typing import Any
+
+from temporalio import activity
+from temporalio.api.enums.v1 import TaskQueueType
+from temporalio.api.taskqueue.v1 import TaskQueue
+from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
+from temporalio.client import Client
+from temporalio.worker import UnsandboxedWorkflowRunner, Worker
+
+from dagflow._errors import GraphError
+from dagflow._runtime.threads import Threads
+from dagflow.cluster._temporal.attempt import ClusterAttempt
+from dagflow.cluster._temporal.names import Catalog
+from dagflow.cluster._temporal.workflow import RunWorkflow
+
+_POLL_SECONDS = 75  # A worker with a free slot asks for work at least once a minute.
+
+
+class Activities:
+    def __init__(self, catalog: Catalog) -> None:
+        self._catalog, self._threads = catalog, Threads()
+
+    @activity.defn(name="dagflow.attempt")
+    async def attempt(self, order: bytes) -> bytes:
+        async with _heartbeats():
+            return await ClusterAttempt(self._catalog, self._threads).perform(order)
+
+    @activity.defn(name="dagflow.query")
+    async def query(self, run_id: str, query: str, args: list[int]) -> bytes:
+        id = activity.info().workflow_id or ""
+        async with _heartbeats():
+            previous = activity.client().get_workflow_handle(id, run_id=run_id)
+            chunk: bytes = await previous.query(query, args=args)
+            return chunk
+
+    @activity.defn(name="dagflow.is_served")
+    async def is_served(self, queue: str) -> bool:
+        client = activity.client()
+        request = DescribeTaskQueueRequest(
+            namespace=client.namespace,
+            task_queue=TaskQueue(name=queue),
+            task_queue_type=TaskQueueType.TASK_QUEUE_TYPE_ACTIVITY,
+        )
+        pollers = (await client.workflow_service.describe_task_queue(request)).pollers
+        return any(
+            time.time() - poller.last_access_time.seconds < _POLL_SECONDS for poller in pollers
+        )
+
+
+@asynccontextmanager
+async def _heartbeats() -> AsyncIterator[None]:
+    """Temporal moves an activity that has none, and answers one with any cancellation."""
+    pause = min((activity.info().heartbeat_timeout or timedelta.max).total_seconds() / 4, 1)
+
+    async def beat() -> None:
+        while True:
+            await asyncio.sleep(pause)
+            activity.heartbeat()
+
+    beating = asyncio.create_task(beat())
+    try:
+        yield
+    finally:
+        beating.cancel()
+
+
+async def work(
+    client: Client,
+    queue: str,
+    *,
+    only: Collection[str],
+    skip: Collection[str],
+    limit: int,
+    ready: Callable[[list[str]], None],
+    until: asyncio.Event,
+) -> None:
+    """Serve the tasks that are defined by now. `limit` is for each queue."""
+    RunWorkflow.catalog = catalog = Catalog()
+    if unknown := {*only, *skip}.difference(catalog.kinds):
+        known = ", ".join(catalog.kinds) or "none"
+        raise GraphError(f"there is no worker {min(unknown)!r} here; the workers are: {known}")
+    activities = Activities(catalog)
+    queues = [f"{queue}.{kind}" for kind in only or catalog.kinds if kind not in skip]
+    shared: dict[str, Any] = {
+        "activities": [activities.attempt, activities.query, activities.is_served],
+        "max_concurrent_activities": limit,
+        "max_heartbeat_throttle_interval": timedelta(seconds=2),
+        "disable_eager_activity_execution": True,  # It would keep work on the workflow's process.
+    }
+    workers = [Worker(client, task_queue=name, **shared) for name in queues]
+    if not only:
+        queues.insert(0, queue)
+        workers.append(
+            Worker(
+                client,
+                task_queue=queue,
+                workflows=[RunWorkflow],
+                workflow_runner=UnsandboxedWorkflowRunner(),
+                # The only way to lift the 2 s limit on a step, which a large graph can pass.
+                debug_mode=True,
+                sticky_queue_schedule_to_start_timeout=timedelta(seconds=3),
+                **shared,
+            )
+        )
+    async with AsyncExitStack() as running:
+        for worker in workers:
+            await running.enter_async_context(worker)
+        ready(queues)
+        await until.wait()

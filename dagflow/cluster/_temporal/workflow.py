@@ -1,0 +1,283 @@
+"""One run as a workflow: how it starts, takes answers, and hands over to a fresh history.
+
+A long history is slow to replay, and Temporal ends one that is too long. So the workflow continues
+as a new one, which reads its predecessor's events and resumes from them as from a journal. It does
+so when nothing is in flight or, nearer the limit, holds new tasks back until nothing is.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import dataclasses
+from datetime import timedelta
+from typing import Any, ClassVar
+
+from temporalio import workflow
+from temporalio.exceptions import ApplicationError
+
+from dagflow._errors import DagflowError
+from dagflow._history.box import ABSENT
+from dagflow._history.log import Log, standing
+from dagflow._runtime import replay
+from dagflow._runtime.approvals import Decision
+from dagflow._runtime.budget import Budget, Ledger
+from dagflow._runtime.execution import Execution
+from dagflow._runtime.session import ENDED
+from dagflow._runtime.settings import Settings
+from dagflow.cluster._temporal import protocol, wire
+from dagflow.cluster._temporal.driver import Driver
+from dagflow.cluster._temporal.names import Catalog
+from dagflow.cluster._temporal.protocol import CHUNK, ClusterError, Start
+from dagflow.cluster._temporal.transcript import SentValues, Transcript
+
+# Events, bytes, signals and updates. Temporal allows 51,200, 50 MB, 10,000 and 2,000.
+HAND_OVER_WHEN_IDLE = (10_000, 6_000_000, 2_000, 400)
+HOLD_BACK = (35_000, 12_000_000, 6_000, 800)
+_FIRST_LOOK, _LAST_LOOK = 5.0, 60.0  # Seconds between checks that the queues are served.
+
+
+@workflow.defn(name=protocol.WORKFLOW, sandboxed=False)
+class RunWorkflow:
+    catalog: ClassVar[Catalog]
+
+    def __init__(self) -> None:
+        self._log, self._transcript = Log(), Transcript()
+        self._graph = b""
+        self._chunks: dict[str, dict[int, bytes]] = {}
+        self._driver: Driver | None = None
+        self._cancelled = False
+        self._signals = self._updates = 0
+        self._baseline = (0, 0)
+        self._status = "running"
+        self._deadline: float | None = None
+        self._timer: asyncio.TimerHandle | None = None
+
+    @workflow.run
+    async def run(self, header: bytes, graph: bytes) -> bytes:
+        """Gives all the events, if they fit, so that an ended run is read with no worker."""
+        fields = protocol.unpack(header)
+        if fields["version"] > protocol.VERSION:
+            raise ApplicationError("the client's dagflow is newer; upgrade the workers")
+        start = Start(**fields)
+        self._cancelled, self._deadline = start.cancelled, start.deadline
+        work = asyncio.create_task(self._work(start, graph))
+        while not work.done():
+            try:
+                await asyncio.shield(work)
+            except asyncio.CancelledError:
+                self._cancelled = True
+        if self._status not in ENDED:
+            onward = {"previous": workflow.info().run_id, "deadline": self._deadline}
+            fields |= {**onward, "reopen": False, "cancelled": self._cancelled}
+            workflow.continue_as_new(args=[protocol.pack(fields), b""])
+        everything = self._transcript.page(0, 0, self._transcript.size)
+        everything = everything if len(everything) <= CHUNK else b""
+        if self._status != "succeeded":
+            raise ApplicationError(f"the run {self._status}", everything, non_retryable=True)
+        return everything
+
+    async def _work(self, start: Start, graph: bytes) -> None:
+        await self._gather(start, graph)
+        budget = start.settings["budget"] and Budget(**start.settings["budget"])
+        settings = Settings(**{k: v for k, v in start.settings.items() if k != "budget"})
+        execution = Execution(settings, self._log, SentValues(self.catalog), workflow.time)
+        self._begin(execution, start)
+        ledger = Ledger(budget, self._log.spent())
+        driver = self._driver = Driver(execution, ledger, self.catalog, start, self._take_chunks)
+        self._baseline = self._history()
+        watch = asyncio.create_task(self._watch_queues(driver))
+        while self._advance(driver, settings.timeout) or not workflow.all_handlers_finished():
+            await workflow.wait_condition(
+                lambda: bool(driver.inbox) or (self._cancelled and self._status not in ENDED)
+            )
+        watch.cancel()
+
+    async def _gather(self, start: Start, last: bytes) -> None:
+        if last:
+            await workflow.wait_condition(
+                lambda: len(self._chunks.get("graph", ())) == start.chunks
+            )
+            self._graph = self._take_chunks("graph") + last
+        while not last and (chunk := await self._ask_previous(start, "graph", len(self._graph))):
+            self._graph += chunk
+        transcript = Transcript()  # Clients see none of it until it is whole.
+        while start.previous and (
+            page := await self._ask_previous(start, "events", *transcript.place)
+        ):
+            self._log.extend(transcript.read(page))
+        self._transcript = transcript
+
+    @staticmethod
+    async def _ask_previous(start: Start, query: str, *args: int) -> bytes:
+        chunk: bytes = await workflow.execute_activity(
+            "dagflow.query",
+            args=[start.previous, query, args],
+            start_to_close_timeout=timedelta(minutes=2),
+            heartbeat_timeout=timedelta(seconds=start.heartbeat),
+        )
+        return chunk
+
+    def _begin(self, execution: Execution, start: Start) -> None:
+        log, entries = self._log, standing(self._log.entries)
+        budget = {"budget": start.settings["budget"]} if start.settings["budget"] else {}
+        if not entries:
+            execution.emit("run_started", None, {"title": start.settings["title"], **budget})
+        try:
+            graph = wire.decode_graph(protocol.unpack(self._graph), self.catalog)
+            if not any(entry[2] == "expanded" for entry in entries):
+                if entries:
+                    execution.emit("run_resumed", None, budget)
+                return execution.start(graph)
+            with log.folded() as fold:
+                reopened = replay.failures_to_retry(fold.nodes) if start.reopen else None
+            void, missing = replay.resume(execution, graph, entries, reopened)
+        except DagflowError as error:
+            execution.scheduler.vertices.clear()  # The record stands as it was.
+            return execution.stop("failed", error)
+        if start.reopen or void or missing:
+            execution.emit("run_resumed", None, {"void": void, **budget})
+            execution.record(missing)
+        else:
+            execution.status = log.status()
+
+    def _advance(self, driver: Driver, timeout: float | None) -> bool:
+        """False once the run has ended, or should be handed over."""
+        execution = driver.execution
+        while driver.inbox:
+            driver.inbox.popleft()()
+        if self._cancelled:
+            execution.stop("cancelled")
+        self._write()
+        if (size := self._transcript.size + len(self._graph)) > protocol.LARGEST_RUN:
+            most = protocol.megabytes(protocol.LARGEST_RUN)
+            problem = f"the run's record is {protocol.megabytes(size)}, and a cluster takes {most}"
+            execution.stop("failed", ClusterError(f"{problem}; store large values elsewhere"))
+        hold_back = self._is_past(HAND_OVER_WHEN_IDLE if driver.idle else HOLD_BACK)
+        driver.advance(launch=not hold_back)
+        self._write()
+        self._keep_time(driver, timeout)
+        if execution.status != self._status:
+            self._status = execution.status
+            error = self._log.entries[-1][5]["error"] if self._status == "failed" else {}
+            workflow.upsert_memo({"status": self._status, "error": error.get("type", "")})
+        return self._status not in ENDED and not (hold_back and driver.idle)
+
+    def _write(self) -> None:
+        self._transcript.write(self._log.entries[len(self._transcript.lines) :])
+
+    def _history(self) -> tuple[int, int]:
+        info = workflow.info()
+        return info.get_current_history_length(), info.get_current_history_size()
+
+    def _is_past(self, limits: tuple[int, ...]) -> bool:
+        grown = [now - then for now, then in zip(self._history(), self._baseline, strict=True)]
+        used = (*grown, self._signals, self._updates)
+        return any(count >= limit for count, limit in zip(used, limits, strict=True))
+
+    def _keep_time(self, driver: Driver, timeout: float | None) -> None:
+        """The run's timeout stops at a pause, and starts afresh after it."""
+        if driver.execution.status != "running":
+            if self._timer is not None:
+                self._timer.cancel()
+            self._timer = self._deadline = None
+        elif timeout is not None and self._timer is None:
+            self._deadline = self._deadline or workflow.time() + timeout
+            late = TimeoutError(f"the run took more than its timeout of {timeout:g} s")
+            self._timer = asyncio.get_running_loop().call_later(
+                max(self._deadline - workflow.time(), 0.001),
+                driver.inbox.append,
+                lambda: driver.execution.stop("failed", late),
+            )
+
+    async def _watch_queues(self, driver: Driver) -> None:
+        seconds, reported = _FIRST_LOOK, set[str]()
+        while True:
+            await workflow.wait_condition(lambda: bool(driver.flights))
+            before = set(driver.flights)
+            driver.heard_from.clear()
+            await workflow.sleep(seconds)
+            stuck = {flight.queue for id, flight in driver.flights.items() if id in before}
+            seconds = min(seconds * 2, _LAST_LOOK) if stuck else _FIRST_LOOK
+            reported &= stuck - driver.heard_from
+            for queue in sorted(stuck - driver.heard_from - reported):
+                if not await workflow.execute_activity(
+                    "dagflow.is_served", queue, start_to_close_timeout=timedelta(seconds=10)
+                ):
+                    reported.add(queue)
+                    driver.inbox.append(lambda queue=queue: _report_unserved(driver, queue))  # type: ignore[misc]
+
+    # From activities
+
+    @workflow.signal
+    def chunk(self, name: str, index: int, chunk: bytes) -> None:
+        self._signals += 1
+        self._chunks.setdefault(name, {})[index] = chunk
+
+    def _take_chunks(self, name: str) -> bytes:
+        return b"".join(chunk for _, chunk in sorted(self._chunks.pop(name, {}).items()))
+
+    @workflow.signal
+    def notes(self, name: str, last: bytes) -> None:
+        self._signals += 1
+        message = protocol.unpack(self._take_chunks(name) + last)
+        if (driver := self._driver) is not None:
+            driver.inbox.append(lambda: driver.hear(**message))
+
+    @workflow.update
+    def reserve(self, id: str, ticket: str, tokens: int, cost: float | None) -> None:
+        self._updates += 1
+        assert self._driver is not None
+        flight = self._driver.flights.get(id)
+        granted = self._driver.ledger.try_reserve(tokens, cost) if flight else None
+        if flight is None or granted is None:
+            raise ApplicationError("not yet")
+        flight.tickets[ticket] = granted
+
+    @reserve.validator
+    def _may_reserve(self, id: str, ticket: str, tokens: int, cost: float | None) -> None:
+        """A refusal here leaves no history, so an activity can ask again and again."""
+        if self._driver is None or not self._driver.ledger.fits(tokens, cost):
+            raise ApplicationError("not yet")
+
+    @workflow.query
+    def order(self, id: str, offset: int) -> bytes:
+        flight = self._driver and self._driver.flights.get(id)
+        return flight.order[offset : offset + 2 * CHUNK] if flight else b""
+
+    # From clients, and from the next workflow
+
+    @workflow.update
+    async def decide(self, packed: bytes) -> str:
+        """Gives why the answer was refused, or nothing."""
+        self._updates += 1
+        await workflow.wait_condition(lambda: self._driver is not None)
+        assert self._driver is not None
+        node, approved, reason, *edit = protocol.unpack(packed)
+        self._driver.inbox.append(lambda: None)
+        try:
+            value = wire.decode(edit[0], self.catalog) if edit else ABSENT
+            self._driver.execution.decide(node, Decision(approved, value, reason))
+        except DagflowError as refusal:
+            return str(refusal)
+        self._driver.execution.resume()
+        return ""
+
+    @workflow.query
+    def events(self, line: int, offset: int) -> bytes:
+        return self._transcript.page(line, offset)
+
+    @workflow.query
+    def graph(self, offset: int) -> bytes:
+        return self._graph[offset : offset + 2 * CHUNK]
+
+
+def _report_unserved(driver: Driver, queue: str) -> None:
+    if waiting := [flight.live for flight in driver.flights.values() if flight.queue == queue]:
+        driver.execution.emit("unserved", waiting[0], {"queue": queue})
+
+
+def settings_data(settings: Settings) -> dict[str, Any]:
+    limit = min(settings.limit or protocol.MOST_IN_FLIGHT, protocol.MOST_IN_FLIGHT)
+    capped = {"limit": limit, "max_nodes": min(settings.max_nodes, protocol.MOST_NODES)}
+    kept = ("id", "title", "timeout", "budget", "fail_fast")
+    return {name: dataclasses.asdict(settings)[name] for name in kept} | capped

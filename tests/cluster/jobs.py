@@ -1,0 +1,187 @@
+"""The tasks and agents that the tests' workers serve, and that the tests also run in-process."""
+
+import enum
+import os
+import random
+import threading
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import anyio
+from pydantic import BaseModel
+
+from dagflow import Agent, Retry, Team, approval, current, flow, task
+from dagflow.models import FakeModel, ToolCall
+from dagflow.patterns import handoffs, mesh, parallel, synthesize, vote
+
+
+class Colour(enum.Enum):
+    RED = "red"
+
+
+class Point(NamedTuple):
+    x: int
+    y: int
+
+
+@dataclass(frozen=True)
+class Hit:
+    url: str
+    at: Point
+
+
+class Page(BaseModel):
+    hits: list[Hit]
+    colour: Colour = Colour.RED
+
+
+class Busy(Exception):
+    def __init__(self, status, secret):
+        super().__init__(f"status {status}")
+        self.status, self.secret = status, secret
+
+
+@task
+async def echo(value=None, *others):
+    return value
+
+
+@task
+def add(*numbers: int) -> int:
+    return sum(numbers)
+
+
+@task
+async def fail(message="down"):
+    raise ValueError(message)
+
+
+@task(retry=Retry(3, backoff=0.01, on=lambda error: error.status == 429))
+async def flaky(statuses: list[int]):
+    current().emit(current().key)
+    if current().attempt <= len(statuses):
+        raise Busy(statuses[current().attempt - 1], os.environ.get("JOB_KEY", "none"))
+    return current().attempt
+
+
+@task
+async def forever():
+    current().emit("held")
+    await anyio.sleep_forever()
+
+
+@task
+def blocked():
+    threading.Event().wait()
+
+
+@task
+async def logged(folder: str, label, *inputs):
+    with Path(folder, "calls").open("a") as file:
+        file.write(f"{label}\n")
+    return label
+
+
+@task
+async def held(folder: str, value):
+    """Until the test, in another process, creates the file `open`."""
+    current().emit(os.getpid())
+    while not Path(folder, "open").exists():
+        await anyio.sleep(0.1)
+    return value
+
+
+@task
+def needs_file(path: str):
+    return Path(path).read_text()
+
+
+@task
+def noise(size: int) -> str:
+    """Text that does not compress much."""
+    return random.Random(size).randbytes(size // 2).hex()
+
+
+@task
+def length(text) -> int:
+    return len(text)
+
+
+@task
+def a_lock():
+    return threading.Lock()
+
+
+@task(skills=["gpu"])
+def trainer():
+    return os.getpid()
+
+
+@flow
+def count_up(value: int, to: int):
+    return value if value == to else count_up(add(value, 1), to)
+
+
+@flow
+def each(work, items):
+    return [work(item) for item in items]
+
+
+@flow
+def with_closure(number):
+    return task(lambda: number)()
+
+
+def make_closure(number):
+    @task
+    def captured():
+        return number
+
+    return captured
+
+
+served_closure = make_closure(1)
+twins = [task(lambda: 1, name="twin"), task(lambda: 2, name="twin")]
+
+
+def double(number: int) -> int:
+    return 2 * number
+
+
+def _says(text):
+    return FakeModel(lambda request: text)
+
+
+def _first(call):
+    """Makes that call, and then repeats its result."""
+    return FakeModel(lambda r: r.prompt if r.messages[-1].role == "tool" else call)
+
+
+_repeats = FakeModel(lambda request: request.prompt)
+doubler = Agent(
+    "doubler", model=_first(ToolCall(name="double", arguments={"number": 21})), tools=[double]
+)
+yes, also, no = (Agent(n, model=_says(t)) for n, t in [("a", "Yes"), ("b", " yes."), ("c", "No")])
+_PLAN = {
+    "steps": [
+        {"id": "sum", "prompt": "Q", "worker": "doubler"},
+        {"id": "ask", "prompt": "Q", "worker": "a", "needs": ["sum"]},
+    ]
+}
+_asker = Agent(
+    "asker", model=_first(ToolCall(name="ask_peer", arguments={"peer": "c", "question": "Q"}))
+)
+_front = Agent("front", model=_says(ToolCall(name="transfer_to_doubler")))
+PATTERNS = {
+    "team": Team([doubler, yes], planner=_says(_PLAN), model=_repeats),
+    "stream": Team([doubler, yes], planner=_says(_PLAN), model=_repeats, stream=True, name="s"),
+    "vote": parallel([yes, also, no], aggregate=vote(), name="vote"),
+    "panel": parallel([doubler, no], aggregate=synthesize(_repeats), name="panel"),
+    "mesh": mesh([_asker, no], max_depth=1),
+    "handoffs": handoffs({_front: [doubler]}),
+}
+
+
+def graph(goal="draft"):
+    return echo(approval(echo(goal), "Publish?"))

@@ -1,0 +1,49 @@
+"""The graphs that the tests' services offer."""
+
+from pathlib import Path
+
+import anyio
+
+from dagflow import Agent, approval, current, task
+from dagflow.models import FakeModel
+
+
+@task
+async def note(number: int) -> int:
+    with open("calls", "a") as file:
+        file.write(f"{number}\n")
+    return number
+
+
+@task
+async def held(value, gate: str):
+    """Until the test, in another process, creates that file."""
+    current().emit("held")
+    while not Path(gate).exists():
+        await anyio.sleep(0.1)
+    return value
+
+
+def gated(number=0, gate="open"):
+    return held(note(number), gate)
+
+
+def asking(goal="draft", gate=".", model=None, docs=None):
+    return task(str.upper)(approval(held(goal, gate), "Publish?"))
+
+
+def _repeat(request):
+    return " | ".join(message.content for message in request.messages)
+
+
+parrot = Agent("parrot", model=FakeModel(_repeat))
+
+
+@task
+async def stuck(prompt, context=None):
+    await anyio.sleep_forever()
+
+
+@task
+async def broken(prompt, context=None):
+    raise ValueError("no good")

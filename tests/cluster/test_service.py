@@ -1,0 +1,278 @@
+import base64
+import hmac
+import json
+import queue
+import socket
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
+
+import httpx2
+import pytest
+
+from dagflow import Agent, Retry, Run, RunError, Team, run
+from dagflow.cluster import remote
+from dagflow.models import FakeModel
+from tests.cli.test_running import STEPS, on, script
+from tests.support.browser import open_page
+from tests.support.cli import dagflow
+from tests.support.model_server import ModelServer
+from tests.support.service import TOKEN, serving
+
+SERVED = Path(__file__).with_name("served.py")
+NAMES = ("gated", "asking", "parrot", "stuck", "broken")
+GRAPHS = [word for name in NAMES for word in ("--graph", f"{SERVED}:{name}")]
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("service")
+
+
+@pytest.fixture(scope="module")
+def service(folder):
+    with ModelServer(script) as model, serving(folder, *GRAPHS, env=on(model)) as service:
+        yield service
+
+
+def events(service, id, **headers):
+    with service.stream("GET", f"/runs/{id}/events", headers=headers) as reply:
+        for line in reply.iter_lines():
+            if line.startswith("data: "):
+                yield json.loads(line[6:])
+
+
+def until(service, id, kind):
+    return next(event for event in events(service, id) if event["kind"] == kind)
+
+
+def test_a_goal_or_a_plan_is_accepted_at_once_and_answered(service, program):
+    program("dot")
+    for body in ({"goal": "解释潮汐"}, {"plan": {"steps": STEPS}}):
+        id = service.submit(**body)
+        result = service.result(id)
+        assert (result["status"], result["answer"][:2]) == ("succeeded", "潮汐")
+        assert result["progress"]["done"] == result["progress"]["total"] > 3
+    assert service.get("/runs").json()[0]["id"] == id
+    assert "moon" in service.get(f"/runs/{id}/dot").text
+    assert "<svg" in service.get(f"/runs/{id}/svg").text
+
+
+def test_a_registered_agent_takes_context_and_history(service):
+    history = [{"role": "user", "content": "earlier"}]
+    id = service.submit(graph="parrot", goal="now", context={"notes": "given"}, history=history)
+    assert all(word in service.result(id)["answer"] for word in ("earlier", "given", "now"))
+
+
+def test_events_follow_a_run_and_resume_from_an_id(service, folder):
+    id = service.submit(graph="gated", input={"gate": "events"})
+    seen = until(service, id, "emitted")
+    assert service.get(f"/runs/{id}").json()["status"] == "running"
+    assert service.get(f"/runs/{id}/result").status_code == 409
+    (folder / "events").touch()
+    rest = list(events(service, id, **{"Last-Event-ID": str(seen["seq"])}))
+    assert [event["kind"] for event in rest] == ["succeeded", "run_succeeded"]
+
+
+def test_approve_edit_reject_and_cancel(service):
+    edited, rejected, cancelled = ids = [service.submit(graph="asking") for _ in range(3)]
+    for id in ids:
+        waiting = [{"node": "approval", "question": "Publish?", "value": "draft"}]
+        assert service.stopped(id)["waiting"] == waiting
+    assert service.post(f"/runs/{edited}/approve", json={"value": 3}).status_code == 422
+    service.post(f"/runs/{edited}/approve", json={"value": "better"}).raise_for_status()
+    service.post(f"/runs/{rejected}/reject", json={"reason": "no"}).raise_for_status()
+    service.post(f"/runs/{cancelled}/cancel").raise_for_status()
+    assert service.result(edited)["answer"] == "BETTER"
+    assert service.result(rejected)["error"] == {
+        "type": "Rejected",
+        "message": "no",
+        "node": "approval",
+    }
+    assert service.result(cancelled)["status"] == "cancelled"
+    assert service.post(f"/runs/{edited}/approve").status_code == 422
+
+
+def test_the_command_line_can_answer_for_the_service(service, folder):
+    id = service.submit(goal="Explain tides", approve_plan=True)
+    assert service.stopped(id)["status"] == "paused"
+    dagflow("approve", id, cwd=folder)
+    assert service.result(id)["status"] == "succeeded"
+
+
+def test_an_idempotency_key_makes_a_repeated_submit_safe(service, folder):
+    def submit(number):
+        body = {"graph": "gated", "input": {"number": number, "gate": "."}}
+        return service.post("/runs", json=body, headers={"Idempotency-Key": "once"})
+
+    first, again, other = submit(77), submit(77), submit(78)
+    assert [reply.status_code for reply in (first, again, other)] == [202, 200, 409]
+    assert service.result(again.json()["id"])["id"] == first.json()["id"]
+    assert (folder / "calls").read_text().split().count("77") == 1
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        ({}, 'send a "goal"'),
+        ({"goal": " "}, "the goal is empty"),
+        ({"gaol": "x"}, "gaol"),
+        ({"plan": "/etc/plan.json"}, "plan"),
+        ({"plan": [{"id": "a", "prompt": "x", "needs": ["a"]}]}, "cycle"),
+        ({"graph": str(SERVED)}, "registered graphs are: gated"),
+        ({"graph": "asking", "input": {"docs": "/"}}, "docs"),
+        ({"graph": "asking", "input": {"model": "x"}}, "model"),
+        ({"graph": "parrot", "goal": "x", "input": {"_setup": 1}}, "_setup"),
+        ({"goal": "x", "callback": "http://127.0.0.1:9/"}, "not allowed"),
+        ({"goal": "x", "callback": "file:///tmp/x"}, "http or https"),
+    ],
+)
+def test_a_bad_submission_is_refused_with_its_cause(body, message, service):
+    reply = service.post("/runs", json=body)
+    assert reply.status_code == 422
+    assert message in reply.json()["error"]
+
+
+def test_malformed_and_oversized_bodies_and_unknown_runs_are_refused(service):
+    json_type = {"Content-Type": "application/json"}
+    for content in (b"{", b"\xff", b"[" * 100_000, b'{"goal": NaN}', b'{"goal": "\\ud800"}'):
+        assert service.post("/runs", content=content, headers=json_type).status_code in (400, 422)
+    assert service.post("/runs", json={"goal": "x" * 1_000_000}).status_code == 413
+    assert service.post("/runs", content=iter([b"x" * 600_000] * 2)).status_code == 413
+    assert service.get("/runs/nope").status_code == 404
+
+
+def test_every_route_but_health_refuses_a_missing_or_wrong_token(service):
+    paths = service.get("/openapi.json").json()["paths"]
+    routes = [(method.upper(), path) for path in paths for method in paths[path]]
+    routes += [("GET", p) for p in ("/", "/docs", "/openapi.json", "/view/state", "/view/details")]
+    routes.remove(("GET", "/health"))
+    assert len(routes) > 14
+    with httpx2.Client(base_url=service.base_url) as stranger:
+        assert stranger.get("/health").json() == {"status": "ok"}
+        for method, path in routes:
+            for wrong in (None, "Bearer nope", f"Bearer {TOKEN}x", "Basic Ong=", "Basic ?", TOKEN):
+                headers = {} if wrong is None else {"Authorization": wrong}
+                assert stranger.request(method, path, headers=headers).status_code == 401
+        # What a browser would send for a form on another site.
+        assert stranger.post("/runs/x/cancel", auth=("", TOKEN)).status_code == 401
+
+
+def test_a_token_is_made_if_none_is_set_and_a_full_queue_answers_429(tmp_path):
+    with serving(tmp_path, *GRAPHS, "--max-active", 1, "--max-queued", 2, token=None) as service:
+        assert service.base_url.host == "127.0.0.1"
+        first, dropped, last = [service.submit(graph="gated") for _ in range(3)]
+        reply = service.post("/runs", json={"graph": "gated"})
+        assert (reply.status_code, reply.headers["Retry-After"]) == (429, "5")
+        until(service, first, "emitted")
+        assert service.get(f"/runs/{last}").json()["status"] == "pending"
+        service.post(f"/runs/{dropped}/cancel").raise_for_status()
+        (tmp_path / "open").touch()
+        ends = [service.result(id)["status"] for id in (first, dropped, last)]
+        assert ends == ["succeeded", "cancelled", "succeeded"]
+
+
+def test_200_runs_survive_a_kill(tmp_path):
+    with serving(tmp_path, *GRAPHS) as service:
+        ids = [service.submit(graph="gated", input={"number": n}) for n in range(200)]
+        for id in ids:
+            until(service, id, "emitted")
+        assert {run["status"] for run in service.get("/runs?limit=200").json()} == {"running"}
+        queued = service.submit(graph="gated", input={"number": 200})
+        service.process.kill()
+    (tmp_path / "open").touch()
+    with serving(tmp_path, *GRAPHS) as service:
+        assert [service.result(id)["value"] for id in [*ids, queued]] == list(range(201))
+    assert sorted(map(int, (tmp_path / "calls").read_text().split())) == list(range(201))
+    assert TOKEN.encode() not in (tmp_path / ".dagflow/runs.db").read_bytes()
+
+
+def test_a_signed_callback_is_retried_and_survives_a_restart(tmp_path):
+    received, statuses = queue.Queue(), iter([503])
+
+    class Hook(BaseHTTPRequestHandler):
+        def do_POST(self):
+            body = self.rfile.read(int(self.headers["Content-Length"]))
+            self.send_response(next(statuses, 204))
+            self.end_headers()
+            received.put((self.headers, body))
+
+    with HTTPServer(("127.0.0.1", 0), Hook) as hook:
+        threading.Thread(target=hook.serve_forever, daemon=True).start()
+        host = f"127.0.0.1:{hook.server_port}"
+        with serving(tmp_path, *GRAPHS, "--callback-host", host) as service:
+            for url in ("http://127.0.0.1:9/", f"http://{host}@localhost/"):
+                assert (
+                    service.post("/runs", json={"graph": "gated", "callback": url}).status_code
+                    == 422
+                )
+            id = service.submit(graph="gated", input={"gate": "."}, callback=f"http://{host}/done")
+            received.get(timeout=60)
+            service.process.kill()
+        statuses = iter([503])
+        with serving(tmp_path, *GRAPHS, "--callback-host", host):
+            received.get(timeout=60)
+            headers, body = received.get(timeout=60)
+        hook.shutdown()
+    signed = f"{headers['webhook-id']}.{headers['webhook-timestamp']}.".encode() + body
+    signature = base64.b64encode(hmac.digest(TOKEN.encode(), signed, "sha256")).decode()
+    assert headers["webhook-signature"] == f"v1,{signature}"
+    assert (json.loads(body)["id"], json.loads(body)["status"]) == (id, "succeeded")
+
+
+def test_a_browser_watches_a_run_and_approves_it(service, folder, program):
+    goal = "<script>alert(1)</script> 潮汐"
+    id = service.submit(graph="asking", goal=goal, input={"gate": "browser"})
+    service.submit(graph="parrot", goal="a newer run")
+    with open_page(
+        program("chromium"), http_credentials={"username": "", "password": TOKEN}
+    ) as page:
+        page.goto(str(service.base_url))
+        page.get_by_role("link", name=goal).click()
+        page.wait_for_selector('.df-box[data-node="held"][data-status="running"]')
+        (folder / "browser").touch()
+        page.wait_for_selector('.df-box[data-node="held"][data-status="succeeded"]').click()
+        page.locator(".df-panel").get_by_text(goal).wait_for()
+        page.screenshot(path="/tmp/service.png")
+        page.get_by_role("button", name="Approve").first.click()
+        page.wait_for_selector('.df-box[data-node="upper"][data-status="succeeded"]')
+        assert page.faults == page.refused == []
+    assert service.result(id)["answer"] == goal.upper()
+
+
+def away(service, graph, **options):
+    return remote(str(service.base_url), **{"token": TOKEN, "graph": graph, **options})
+
+
+@pytest.mark.anyio
+async def test_a_remote_worker_gets_the_prompt_and_its_inputs(service):
+    answer = await Run(away(service, "parrot", name="far")("ask", {"a": "given"})).aresult()
+    assert ("given" in answer.content, answer.content[-3:], answer.name) == (True, "ask", "far")
+
+
+def test_a_remote_failure_and_a_wrong_token_are_named_and_not_retried(service):
+    for worker, message in (
+        (away(service, "broken"), "no good"),
+        (away(service, "parrot", token="x"), "401"),
+    ):
+        with pytest.raises(RunError, match=message) as caught:
+            run(worker("ask"))
+        assert caught.value.run.nodes["remote"].attempts == 1
+
+
+def test_a_timeout_cancels_the_remote_run_and_a_retry_starts_another(service):
+    with pytest.raises(RunError, match="timeout"):
+        run(away(service, "stuck", timeout=1, retry=Retry(1, backoff=0))("never ends"))
+    theirs = [run["id"] for run in service.get("/runs").json() if run["title"] == "never ends"]
+    assert {service.stopped(id)["status"] for id in theirs} == {"cancelled"}
+
+
+def test_a_step_switches_worker_when_the_service_is_down():
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        url = f"http://127.0.0.1:{closed.getsockname()[1]}"
+        far = remote(url, token=TOKEN, skills=["write"], retry=0)
+        near = Agent("near", model=FakeModel(["written here"]), skills=["write"])
+        r = Run(Team([far, near], model=FakeModel([{"steps": STEPS[:1]}]))("goal"))
+        assert str(r.result()) == "written here"
+    assert [e.data["worker"] for e in r.events() if e.kind == "assigned"] == ["remote", "near"]
