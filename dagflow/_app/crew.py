@@ -9,7 +9,7 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict
 
 from dagflow._graph import Task
-from dagflow._team import Agent, Team
+from dagflow._team import Team
 from dagflow.models import FakeModel, Model
 from dagflow.models._spec import from_spec
 
@@ -42,15 +42,14 @@ class Crew(BaseModel):
             from dagflow._app.team_file import load_team
 
             return load_team(self.team, self, offline=offline)
+        from dagflow.workers import coder, researcher, reviewer
+        from dagflow.workers._writer import writer
+
         model = self.model(offline=offline)
-        roles = {
-            "researcher": ("Find and weigh the facts.", ["search", "analyze"], 3),
-            "coder": ("Write working code, with tests.", ["code"], 2),
-            "reviewer": ("Find the faults in a piece of work.", ["review"], 4),
-            "writer": ("Write clear prose.", ["write"], None),
-        }
         workers = [
-            Agent(name, instructions, model=model, skills=skills, limit=limit)
-            for name, (instructions, skills, limit) in roles.items()
+            researcher(model, docs=self.docs, search=self.search),
+            coder(model, allow_code=self.allow_code and not offline),
+            reviewer(model),
+            writer(model),
         ]
         return Team(workers, model=model, stream=self.stream)

@@ -173,7 +173,12 @@ class _Handoffs(_Group):
     last: str | None = None
 
 
-_BUILT_IN = {"researcher": _Researcher, "coder": _Coder, "reviewer": _Reviewer, "writer": _Writer}
+_BUILT_IN: dict[str, type[_Person]] = {
+    "researcher": _Researcher,
+    "coder": _Coder,
+    "reviewer": _Reviewer,
+    "writer": _Writer,
+}
 _KINDS: dict[str, type[_Person]] = {"agent": _Agent, **_BUILT_IN, "person": _Person}
 _PATTERNS: dict[str, type[_Person]] = {
     "hierarchical": _Hierarchical,

@@ -1,0 +1,112 @@
+"""Text out of files and pages, and passages out of text."""
+
+from __future__ import annotations
+
+import io
+import re
+from collections.abc import Iterator
+
+from pydantic import Field
+
+from dagflow._errors import DagflowError
+from dagflow._extras import require
+from dagflow.models._messages import Data
+from dagflow.workers import _prompts
+
+_PASSAGE = 900  # Characters.
+_PART = 4000
+_BLOCKS = "p div li tr br h1 h2 h3 h4 h5 h6 pre section article title dt dd blockquote".split()  # noqa: SIM905
+_BREAKS = ("\n\n", "\n", "。", ". ", " ")  # The best first.
+
+
+class Unreadable(DagflowError):
+    """A file, page or search service gave no text."""
+
+
+class Passage(Data):
+    source: str
+    text: str
+
+
+class Found(Data):
+    """What a researcher's tool returns. `notes` tell of what could not be read."""
+
+    passages: list[Passage]
+    notes: list[str] = Field(default_factory=list)
+
+    def __str__(self) -> str:
+        shown = "\n\n".join(f"[{passage.source}]\n{passage.text}" for passage in self.passages)
+        return shown or _prompts.NOTHING_FOUND
+
+
+def pages_of(data: bytes, kind: str, encoding: str | None = None) -> list[str]:
+    """The text of each page. Only a PDF has more than one."""
+    if kind == "pdf":
+        pages = _pdf(data)
+    elif kind == "html":
+        pages = [_html(data, encoding)]
+    else:
+        try:
+            pages = [data.decode(encoding or "utf-8-sig")]
+        except (UnicodeError, LookupError):
+            raise Unreadable(f"it is not {encoding or 'UTF-8'} text; save it as UTF-8") from None
+    if any("\0" in page for page in pages) and kind != "pdf":
+        raise Unreadable("it is not UTF-8 text; save it as UTF-8")
+    return [re.sub(r"\r\n?", "\n", storable(page)).strip() for page in pages]
+
+
+def storable(text: str) -> str:
+    """File names, PDFs and JSON can hold half a surrogate pair, which UTF-8 cannot."""
+    return text.encode(errors="replace").decode()
+
+
+def _pdf(data: bytes) -> list[str]:
+    pypdf = require("pypdf", "workers")
+    try:
+        pages = [page.extract_text() for page in pypdf.PdfReader(io.BytesIO(data)).pages]
+    except Exception as error:  # A damaged file can raise almost anything.
+        raise Unreadable(f"the PDF is damaged or locked: {error}") from None
+    if not any(page.strip() for page in pages):
+        raise Unreadable("the PDF has no text; if it is a scan, run OCR on it")
+    return pages
+
+
+def _html(data: bytes, encoding: str | None) -> str:
+    bs4 = require("bs4", "workers")
+    try:
+        soup = bs4.BeautifulSoup(data, "html.parser", from_encoding=encoding)
+    except bs4.ParserRejectedMarkup:
+        raise Unreadable("it is not HTML") from None
+    shown, pieces = set(soup.strings), []  # Which leaves out scripts, styles and comments.
+    for element in soup.descendants:
+        if isinstance(element, str) and element not in shown:
+            continue
+        before = getattr(element.previous_sibling, "name", None)
+        if element.name in _BLOCKS or before in _BLOCKS:
+            pieces.append("\n")
+        elif element.name in ("td", "th"):
+            pieces.append(" | ")
+        if isinstance(element, str):
+            pieces.append(re.sub(r"\s+", " ", element))
+    lines = (line.strip(" |") for line in "".join(pieces).split("\n"))
+    return "\n".join(filter(None, lines))
+
+
+def passages_of(text: str, most: int = _PASSAGE) -> Iterator[str]:
+    start = 0
+    while start < len(text):
+        end = start + most
+        if end < len(text):
+            ends = ((text.rfind(mark, start + most // 2, end), mark) for mark in _BREAKS)
+            end = next((at + len(mark) for at, mark in ends if at >= 0), end)
+        if passage := text[start:end].strip():
+            yield passage
+        start = end
+
+
+def part_of(source: str, text: str, part: int) -> Found:
+    parts = list(passages_of(text, _PART))
+    if not 1 <= part <= len(parts):
+        raise Unreadable(f"{source} has {len(parts)} parts")
+    more = f"\n(part {part} of {len(parts)})" if len(parts) > 1 else ""
+    return Found(passages=[Passage(source=source, text=parts[part - 1] + more)])

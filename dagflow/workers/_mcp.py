@@ -1,0 +1,233 @@
+"""Tools from an MCP server, through the official SDK.
+
+Each server has one session, on a thread of its own, since it must outlive any task, run or event
+loop. If it breaks, the call fails and the next one connects again. No call is sent twice.
+"""
+
+from __future__ import annotations
+
+import atexit
+import concurrent.futures
+import functools
+import json
+import os
+import sys
+import threading
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, suppress
+from dataclasses import dataclass, field
+from typing import Any, Self
+from urllib.parse import urlsplit
+
+import anyio
+from anyio.from_thread import BlockingPortal, start_blocking_portal
+
+from dagflow._context import current
+from dagflow._errors import DagflowError, GraphError
+from dagflow._extras import require
+from dagflow._graph import Task
+from dagflow._graph.spec import check_seconds
+from dagflow._team.tools import Tool, schema_tool
+from dagflow._team.validation import suggestion
+
+_MAX_PAGES = 100
+_MAX_RESULT = 200_000  # Characters.
+
+
+class McpError(DagflowError):
+    """An MCP server cannot be reached, or a tool of its reports an error."""
+
+
+class McpTools(list[Tool]):
+    """A server's tools. `close()`, the end of a `with` block or exit ends the connection."""
+
+    def __init__(self, tools: Iterable[Tool], server: _Server) -> None:
+        super().__init__(tools)
+        self._server = server
+
+    def close(self) -> None:
+        """Disconnect, and stop a server that was started. A later call connects again."""
+        self._server.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def mcp_tools(
+    server: str | Sequence[str | os.PathLike[str]],
+    *,
+    env: Mapping[str, str] | None = None,
+    cwd: str | os.PathLike[str] | None = None,
+    headers: Mapping[str, str] | None = None,
+    only: Iterable[str] | None = None,
+    prefix: str = "",
+    timeout: float = 60,
+) -> McpTools:
+    """Connect to an MCP server now, and give its tools as a list for `Agent(tools=...)`.
+
+    `server` is a URL, with `headers`, or a command as a list of words, with `env` and `cwd`.
+    `only` picks tools by name, and `prefix` goes before each name. `timeout` is the seconds for
+    connecting and for each call. Needs the `mcp` extra.
+    """
+    check_seconds("timeout", timeout)
+    if not server or (isinstance(server, str) and not server.startswith(("http://", "https://"))):
+        raise GraphError('give an http(s) URL, or a command as a list: ["python", "server.py"]')
+    if (env or cwd) if isinstance(server, str) else headers:
+        raise GraphError("env and cwd go with a command, and headers with a URL")
+    require("mcp", "mcp")
+    target = server if isinstance(server, str) else [os.fspath(word) for word in server]
+    link = _Server(target, dict(env or {}), cwd, dict(headers or {}), timeout)
+    try:
+        owner, offered = link.list_tools()
+        wanted = list(offered) if only is None else [only] if isinstance(only, str) else list(only)
+        for name in (name for name in wanted if name not in offered):
+            hint = suggestion(name, offered) or f"; it has {', '.join(offered) or 'none'}"
+            raise GraphError(f"{link} has no tool {name!r}{hint}")
+        return McpTools((_tool(link, owner, prefix, offered[name]) for name in wanted), link)
+    except BaseException:
+        link.close()
+        raise
+
+
+def _tool(server: _Server, owner: str, prefix: str, spec: Any) -> Tool:
+    def call(arguments: dict[str, Any]) -> str:
+        return server.call(spec.name, arguments)
+
+    name = prefix + spec.name
+    task: Task[str] = Task(
+        call, name=name, key=f"mcp.{owner}.{name}", description=spec.description or ""
+    )
+    return schema_tool(task, spec.input_schema)
+
+
+@dataclass(eq=False, repr=False)
+class _Server:
+    target: str | list[str]
+    env: dict[str, str]
+    cwd: str | os.PathLike[str] | None
+    headers: dict[str, str]
+    timeout: float
+    _lock: threading.Lock = field(default_factory=threading.Lock)
+    _stack: ExitStack = field(default_factory=ExitStack)
+    _session: tuple[BlockingPortal, Any] | None = None
+
+    def __str__(self) -> str:
+        """Without a URL's path or a command's arguments, where a key may be."""
+        if isinstance(self.target, str):
+            return f"the MCP server at {urlsplit(self.target).netloc.rpartition('@')[2]}"
+        return f"the MCP server {os.path.basename(self.target[0])!r}"
+
+    def list_tools(self) -> tuple[str, dict[str, Any]]:
+        """The server's name, and its tools by theirs."""
+        portal, client = self._connected()
+        tools: dict[str, Any] = {}
+        cursor = None
+        for _ in range(_MAX_PAGES):
+            try:
+                page = portal.call(functools.partial(client.list_tools, cursor=cursor))
+            except Exception as error:
+                raise self._failure("did not list its tools", error) from None
+            tools |= {tool.name: tool for tool in page.tools}
+            if not (cursor := page.next_cursor):
+                return getattr(client.server_info, "name", ""), tools
+        raise McpError(f"{self} lists more than {_MAX_PAGES} pages of tools")
+
+    def call(self, name: str, arguments: dict[str, Any]) -> str:
+        import mcp_types
+
+        session = portal, client = self._connected()
+        try:
+            future = portal.start_task_soon(client.call_tool, name, arguments)
+            while not concurrent.futures.wait([future], 0.1).done:
+                if current().cancelled:
+                    future.cancel()
+                    return ""
+            result = future.result()
+        except Exception as error:
+            # A slow or refused call leaves the session, and its state, as it was.
+            if getattr(error, "code", None) not in (
+                mcp_types.REQUEST_TIMEOUT,
+                mcp_types.INVALID_PARAMS,
+            ):
+                self.close(session)
+            raise self._failure(f"failed on {name}", error) from None
+        if result.is_error:
+            raise McpError(_text(result))
+        return _text(result)
+
+    def close(self, only: object = None) -> None:
+        with self._lock:
+            if only is None or only is self._session:
+                self._disconnect()
+
+    def _disconnect(self) -> None:
+        self._session = None
+        atexit.unregister(self.close)
+        with suppress(Exception):  # A broken session raises again what its call has reported.
+            self._stack.close()
+
+    def _connected(self) -> tuple[BlockingPortal, Any]:
+        with self._lock:
+            if self._session is None:
+                try:
+                    portal = self._stack.enter_context(start_blocking_portal())
+                    self._stack.callback(portal.call, portal.stop, True)
+                    opening = portal.wrap_async_context_manager(self._client())
+                    self._session = portal, self._stack.enter_context(opening)
+                except Exception as error:
+                    self._disconnect()
+                    raise self._failure("cannot be reached", error) from None
+                atexit.register(self.close)
+            return self._session
+
+    @asynccontextmanager
+    async def _client(self) -> AsyncIterator[Any]:
+        import httpx2
+        from mcp import Client, StdioServerParameters, stdio_client
+        from mcp.client.streamable_http import streamable_http_client
+
+        with anyio.fail_after(self.timeout) as connecting:
+            async with AsyncExitStack() as stack:
+                if isinstance(self.target, str):
+                    http = httpx2.AsyncClient(headers=self.headers, timeout=None)
+                    await stack.enter_async_context(http)
+                    transport = streamable_http_client(self.target, http_client=http)
+                else:
+                    command, *words = self.target
+                    cwd = os.fspath(self.cwd) if self.cwd else None
+                    launch = StdioServerParameters(
+                        command=command, args=words, env=self.env, cwd=cwd
+                    )
+                    # A notebook's sys.stderr is no file that a process can write to.
+                    transport = stdio_client(launch, sys.__stderr__ or sys.stderr)
+                client = Client(transport, read_timeout_seconds=self.timeout)
+                await stack.enter_async_context(client)
+                connecting.deadline = float("inf")
+                yield client
+
+    def _failure(self, what: str, error: BaseException) -> McpError:
+        while isinstance(error, BaseExceptionGroup):
+            error = error.exceptions[0]
+        reason = str(error) or type(error).__name__
+        secrets = [*self.headers.values(), *self.env.values(), self.target]
+        for secret in secrets:
+            if isinstance(secret, str) and len(secret.strip()) >= 8:
+                reason = reason.replace(secret.strip(), "...")
+        return McpError(f"{self} {what}: {reason}")
+
+
+def _text(result: Any) -> str:
+    parts = []
+    for block in result.content:
+        text = getattr(getattr(block, "resource", block), "text", None)
+        link = getattr(block, "uri", None)
+        parts.append(text if text is not None else str(link or f"({block.type} left out)"))
+    if not parts and result.structured_content is not None:
+        parts = [json.dumps(result.structured_content, ensure_ascii=False)]
+    text = "\n".join(parts)
+    if len(text) > _MAX_RESULT:
+        return f"{text[:_MAX_RESULT]}\n({len(text) - _MAX_RESULT:,} more characters left out)"
+    return text

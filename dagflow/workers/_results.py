@@ -1,0 +1,137 @@
+"""What the specialists answer with. `str()` of each is Markdown, for a person or the next step."""
+
+from __future__ import annotations
+
+from typing import ClassVar, Literal
+
+from pydantic import Field
+
+from dagflow.models._messages import Data
+from dagflow.workers._fences import fenced
+
+Severity = Literal["error", "warning", "note"]
+_CUT_OFF = "(The reply was cut off.)"
+
+
+def _joined(*parts: str) -> str:
+    return "\n\n".join(filter(None, parts))
+
+
+class Finding(Data):
+    """One thing found. Each of its `sources` is a file or URL that a tool returned."""
+
+    topic: str
+    summary: str
+    sources: list[str] = Field(default_factory=list)
+
+    def __str__(self) -> str:
+        cited = " ".join(f"[{source}]" for source in self.sources) or "(no source)"
+        return f"- {self.topic}: {self.summary} {cited}"
+
+
+class Research(Data):
+    """A researcher's answer.
+
+    `confidence`, from 0 to 1, is the model's own estimate times the share of findings that have a
+    source. `notes` tell of dropped citations and unread files. `partial` means cut off.
+    """
+
+    findings: list[Finding]
+    confidence: float
+    notes: list[str] = Field(default_factory=list)
+    partial: bool = False
+
+    @property
+    def sources(self) -> list[str]:
+        """Every source that is cited, once."""
+        return list(dict.fromkeys(s for finding in self.findings for s in finding.sources))
+
+    def __str__(self) -> str:
+        notes = "\n".join(f"({note})" for note in self.notes)
+        if len(self.findings) == 1 and not self.findings[0].topic:
+            return _joined(self.findings[0].summary, notes, _CUT_OFF * self.partial)
+        found = "\n".join(map(str, self.findings)) or "Nothing was found."
+        return _joined(found, f"Confidence: {self.confidence:.0%}", notes)
+
+
+class TestResult(Data):
+    """One run of pytest. `ok` means that a test passed and none failed.
+
+    `output` is the end of what it printed. `sandboxed` is whether it ran under bubblewrap.
+    """
+
+    __test__: ClassVar[bool] = False  # Or pytest collects this class wherever it is imported.
+
+    ok: bool
+    passed: int
+    failed: int
+    output: str
+    sandboxed: bool
+
+    def __str__(self) -> str:
+        counts = f"{self.passed} passed, {self.failed} failed"
+        return counts if self.passed or self.failed else "none finished"
+
+
+class Code(Data):
+    """A coder's answer. `notes` is the rest of its reply, and `partial` means cut off.
+
+    `test_result` and `coverage`, the share of the code's lines that ran, are measured or None.
+    """
+
+    code: str
+    language: str
+    tests: str = ""
+    test_result: TestResult | None = None
+    coverage: float | None = None
+    notes: str = ""
+    partial: bool = False
+
+    def __str__(self) -> str:
+        blocks = [fenced(text, self.language) for text in (self.code, self.tests) if text]
+        result, failure = self.test_result, ""
+        status = "Tests: not run." if result is None else f"Tests: {result}."
+        if self.coverage is not None:
+            status += f" Coverage: {self.coverage:.0%}."
+        if result is not None and not result.ok:
+            failure = fenced(result.output, "text")
+        return _joined(self.notes, *blocks, status, failure, _CUT_OFF * self.partial)
+
+
+class Issue(Data):
+    """One fault. `line` counts from the top of the code block that `where` names."""
+
+    severity: Severity
+    line: int | None
+    message: str
+    where: str | None = None
+    found_by: Literal["model", "ruff", "pytest"] = "model"
+
+    def __str__(self) -> str:
+        place = ", ".join(filter(None, [self.where, f"line {self.line}" if self.line else ""]))
+        by = "" if self.found_by == "model" else f" ({self.found_by})"
+        return f"- {self.severity}{place and f' in {place}'}: {self.message}{by}"
+
+
+class CodeReview(Data):
+    """A reviewer's answer. `score`, from 0 to 10, is the model's opinion.
+
+    It is `approved` if the model approves and no issue is an error. `linted` is whether ruff ran,
+    and `notes` say why code was not linted.
+    """
+
+    issues: list[Issue]
+    score: int
+    suggestions: list[str]
+    approved: bool
+    linted: bool = False
+    notes: list[str] = Field(default_factory=list)
+
+    def __str__(self) -> str:
+        advice = "\n".join(f"- {suggestion}" for suggestion in self.suggestions)
+        return _joined(
+            f"{'Approved' if self.approved else 'Not approved'}. Score: {self.score}/10.",
+            "\n".join(map(str, self.issues)),
+            advice and f"Suggestions:\n{advice}",
+            "\n".join(f"({note})" for note in self.notes),
+        )

@@ -1,0 +1,88 @@
+"""What the specialists share: an agent's options, and a conversation that remembers its job."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, fields
+from typing import Any, TypedDict, TypeVar
+
+from dagflow._graph import Retry, Task
+from dagflow._team import Agent
+from dagflow._team.agent import History, _end
+from dagflow._team.calls import Models
+from dagflow._team.conversation import Conversation, Setup
+from dagflow._team.wiring import objection
+from dagflow.models import Message
+
+T = TypeVar("T")
+
+
+class Options(TypedDict, total=False):
+    """Those of `Agent`. `instructions` add to the specialist's own, and the rest replace them."""
+
+    name: str
+    instructions: str
+    tools: Iterable[Any]
+    description: str
+    skills: Iterable[str]
+    keywords: Iterable[str]
+    limit: int | None
+    max_turns: int
+    retry: int | Retry
+    cache: bool
+    hedge: bool | float
+
+
+def merged(own: Options, given: Options) -> dict[str, Any]:
+    if unknown := given.keys() - Options.__optional_keys__:
+        raise TypeError(f"the {own['name']} has no option {min(unknown)!r}")
+    instructions = "\n\n".join(filter(None, [own["instructions"], given.get("instructions")]))
+    return {**own, **given, "instructions": instructions}
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class Assignment(Conversation):
+    """`given` is the prompt and context as values, and `progress` is the specialist's to use."""
+
+    given: Any = None
+    progress: Any = None
+
+
+class Specialist(Agent):
+    def __init__(self, model: Models, own: Options, given: Options, *settings: Any) -> None:
+        super().__init__(model=model, **merged(own, given))
+        self._settings = settings
+
+    @property
+    def _identity(self) -> list[Any]:
+        return [*super()._identity, self._settings]
+
+    def _task(self, fn: Any, name: str, **options: Any) -> Task[Any]:
+        return Task(fn, name=name, key=f"{self.name}.{name}", metadata={"role": "tool"}, **options)
+
+    def _open(self, prompt: Any, context: Any, history: History, setup: Setup) -> Assignment:
+        talk = super()._open(prompt, context, history, setup)
+        state = {field.name: getattr(talk, field.name) for field in fields(talk)}
+        return Assignment(**state, given=[prompt, context])
+
+    def _answer(self, talk: Conversation, reply: Message) -> Any:
+        if objection(reply) is not None:  # For the team to read, so it keeps its form.
+            return _end(talk.then(reply), reply)
+        return super()._answer(talk, reply)
+
+    def _conclude(self, talk: Conversation, answer: Any) -> Any:
+        assert isinstance(talk, Assignment)
+        return self._deliver(talk, answer)
+
+    def _deliver(self, talk: Assignment, answer: Any) -> Any:
+        """Turn the model's answer into the result, or ask again."""
+        raise NotImplementedError
+
+
+def results_in(value: Any, kind: type[T]) -> Iterator[T]:
+    """Other specialists' results, wherever a team's memory has put them."""
+    if isinstance(value, kind):
+        yield value
+    elif isinstance(value, Mapping | list | tuple):
+        for item in value.values() if isinstance(value, Mapping) else value:
+            yield from results_in(item, kind)

@@ -1,0 +1,96 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from dagflow import Agent, DagflowError, GraphError, Run, arun, run
+from dagflow.models import FakeModel, ToolCall
+from dagflow.workers import mcp_tools
+
+COMMAND = [sys.executable, Path(__file__).with_name("mcp_server.py")]
+HEADERS = {"Authorization": "Bearer open-sesame"}
+
+
+@pytest.fixture(scope="module")
+def url():
+    with subprocess.Popen([*COMMAND, "http"], stdout=subprocess.PIPE) as server:
+        try:
+            yield f"http://127.0.0.1:{int(server.stdout.readline())}/mcp"
+        finally:
+            server.kill()
+
+
+@pytest.fixture(scope="module")
+def stdio():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("OPENAI_API_KEY", "sk-secret")
+        with mcp_tools(COMMAND, env={"GIVEN": "yes"}) as tools:
+            yield tools
+
+
+@pytest.fixture(scope="module")
+def http(url):
+    with mcp_tools(url, headers=HEADERS) as tools:
+        yield tools
+
+
+def calling(tools, tool, **arguments):
+    """An agent that makes one call, and answers with what it was told."""
+    call = ToolCall(name=tool, arguments=arguments)
+    model = FakeModel(lambda r: r.prompt if r.messages[-1].role == "tool" else call)
+    return Agent("user", model=model, tools=tools)("Go.")
+
+
+def told(tools, tool, **arguments):
+    return str(run(calling(tools, tool, **arguments)))
+
+
+@pytest.mark.parametrize("transport", ["stdio", "http"])
+def test_tools_are_listed_called_and_journaled_in_one_session(transport, request, tmp_path):
+    tools = request.getfixturevalue(transport)
+    assert (tools[0].name, tools[0].description) == ("add", "Add a number to the running total.")
+    before = int(told(tools, "add", number=0))
+    for _ in range(2):  # The second time, from the journal.
+        job = Run(calling(tools, "add", number=2), journal=tmp_path / "runs.db", id="r")
+        assert str(job.result()) == str(before + 2)
+    assert "'two' is not of type 'integer'" in told(tools, "add", number="two")
+    assert "not today" in told(tools, "refuse")
+    assert told(tools, "add", number=3) == str(before + 5)
+
+
+@pytest.mark.anyio
+async def test_tools_work_under_a_running_loop(url):
+    with mcp_tools(url, headers=HEADERS, only=["variable"], prefix="env_") as tools:
+        assert [tool.name for tool in tools] == ["env_variable"]
+        assert str(await arun(calling(tools, "env_variable", name="NO_SUCH"))) == "unset"
+
+
+def test_a_started_server_gets_only_the_variables_that_it_is_given(stdio):
+    seen = [told(stdio, "variable", name=name) for name in ("GIVEN", "OPENAI_API_KEY")]
+    assert seen == ["yes", "unset"]
+
+
+def test_a_crash_fails_one_call_and_the_next_starts_the_server_again(stdio):
+    assert "failed on crash" in told(stdio, "crash")
+    assert told(stdio, "add", number=1) == "1"
+
+
+def test_a_call_that_hangs_times_out(url):
+    with mcp_tools(url, headers=HEADERS, timeout=3) as tools:
+        assert "timed out" in told(tools, "hang").lower()
+
+
+def test_a_bad_server_gives_one_clear_error(url, tmp_path):
+    cases = {
+        "cannot be reached: .*No such file": lambda: mcp_tools([tmp_path / "absent"]),
+        "cannot be reached: Connection closed": lambda: mcp_tools([sys.executable, "-c", ""]),
+        "cannot be reached": lambda: mcp_tools(f"{url}?key=hunter2"),
+        "did you mean 'add'": lambda: mcp_tools(url, headers=HEADERS, only=["ad"]),
+    }
+    for message, connect in cases.items():
+        with pytest.raises(DagflowError, match=message) as caught:
+            connect()
+        assert "hunter2" not in str(caught.value)
+    with pytest.raises(GraphError, match="a command as a list"):
+        mcp_tools("python server.py")
