@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from dagflow._cli import files, journal, running
+from dagflow._cli import advise, files, journal, running, serving
 from dagflow._cli.output import Exit, say
 from dagflow._errors import DagflowError
 
@@ -41,8 +41,9 @@ def _options(
 ) -> None: ...
 
 
-for command in (*running.COMMANDS, *files.COMMANDS, *journal.COMMANDS):
-    app.command()(command)
+for module in (running, files, advise, journal, serving):
+    for command in module.COMMANDS:
+        app.command()(command)
 
 
 def main() -> None:
