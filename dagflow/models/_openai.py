@@ -82,7 +82,7 @@ class OpenAIModel(Model):
         self._stream = stream
         self._native_tools = native_tools
         self._extra_body = dict(extra_body or {})
-        self._loaded = self._asked_about_tools = False
+        self._loaded = self._asked_for_props = False
 
     @property
     def _identity(self) -> str:
@@ -98,6 +98,9 @@ class OpenAIModel(Model):
     async def __call__(self, request: Request) -> Message:
         if not self._loaded:
             await self._load()
+        # A reply would tell too late: a team's first call is the plan. No hosted service is asked.
+        if request.grammar and self._endpoint.url.startswith("http://"):
+            await self._ask_for_props()
         while True:  # Until the request is in a form that the server takes.
             dialect = self._endpoint.dialects[self.name]
             if not self._native_tools:
@@ -217,20 +220,27 @@ class OpenAIModel(Model):
 
     async def _tools_were_dropped(self) -> bool:
         """llama.cpp ignores tools that its chat template lacks, but says so when asked."""
+        if self._endpoint.dialects[self.name].llama_cpp:
+            await self._ask_for_props()
+        return not self._endpoint.dialects[self.name].native_tools
+
+    async def _ask_for_props(self) -> None:
+        """Once, read the page on which llama.cpp describes itself."""
         import openai
 
-        if self._endpoint.dialects[self.name].llama_cpp and not self._asked_about_tools:
-            url = self._endpoint.url.removesuffix("/v1") + "/props"
-            try:
-                props: Any = await self._endpoint.client(self._key).get(
-                    url, cast_to=object, options={"timeout": 10}
-                )
-                if not props["chat_template_caps"]["supports_tools"]:
-                    self._learn(native_tools=False)
-            except (openai.APIError, ValueError, TypeError, KeyError):
-                pass  # A proxy or an old build: take the reply as it is.
-            self._asked_about_tools = True
-        return not self._endpoint.dialects[self.name].native_tools
+        if self._asked_for_props:
+            return
+        url = self._endpoint.url.removesuffix("/v1") + "/props"
+        try:
+            props: Any = await self._endpoint.client(self._key).get(
+                url, cast_to=object, options={"timeout": 10}
+            )
+            if not props["chat_template_caps"]["supports_tools"]:
+                self._learn(native_tools=False)
+            self._learn(llama_cpp=True)
+        except (openai.APIError, ValueError, TypeError, KeyError):
+            pass  # Another server, a proxy or an old build.
+        self._asked_for_props = True
 
     def _learn(self, **facts: Any) -> None:
         self._endpoint.dialects[self.name] = replace(self._endpoint.dialects[self.name], **facts)

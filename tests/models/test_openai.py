@@ -190,3 +190,12 @@ import sys, dagflow._team, dagflow.models
 dagflow.models.OpenAIModel("m")
 print({"openai", "networkx", "genai_prices", "numpy", "yaml"} & set(sys.modules))"""
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+@pytest.mark.parametrize(("plays", "bounded"), [("llama.cpp", True), ("ollama", False)])
+@pytest.mark.parametrize("tools", [[], [{"name": "t", "description": "", "parameters": {}}]])
+async def test_only_llama_cpp_gets_the_grammar_and_from_the_first_call(plays, bounded, tools):
+    request = ask(output=SCHEMA, grammar=SCHEMA | {"maxProperties": 1}, tools=tools)
+    with ModelServer(lambda body: {"n": 1}, plays=plays) as server:
+        await model_at(server)(request)
+    assert ("maxProperties" in json.dumps(server.requests[0])) == bounded

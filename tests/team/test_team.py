@@ -1,6 +1,6 @@
 import json
-from types import SimpleNamespace
 import re
+from types import SimpleNamespace
 
 import anyio
 import pytest
