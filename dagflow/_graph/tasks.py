@@ -56,7 +56,7 @@ class Task(Generic[T_co]):
         named = named if hasattr(named, "__qualname__") else type(named)
         name = options.get("name", named.__name__.strip("<>"))
         if key is None:
-            key = f"{named.__module__}.{named.__qualname__}"
+            key = f"{getattr(named, '__module__', 'builtins')}.{named.__qualname__}"
             key += "" if name == named.__name__ else f":{name}"
         definition = Definition(self, fn, key, limit)
         if definition.is_async and self._kind == "flow":

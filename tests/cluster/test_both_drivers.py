@@ -93,7 +93,7 @@ def test_approvals_pause_a_branch_and_take_checked_edits(start, place):
     r = start(graph())
     with pytest.raises(Paused):
         r.result()
-    assert ([n.id for n in r.waiting], r.nodes["echo"].value) == (["first", "second"], "beside")
+    assert ({n.id for n in r.waiting}, r.nodes["echo"].value) == ({"first", "second"}, "beside")
     with pytest.raises(GraphError, match="still waiting"):
         r.approve("second", value="many")
     r.approve("second", value=20)

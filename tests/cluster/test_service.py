@@ -135,10 +135,12 @@ def test_a_bad_submission_is_refused_with_its_cause(body, message, service):
 
 def test_malformed_and_oversized_bodies_and_unknown_runs_are_refused(service):
     json_type = {"Content-Type": "application/json"}
-    for content in (b"{", b"\xff", b"[" * 100_000, b'{"goal": NaN}', b'{"goal": "\\ud800"}'):
+    for content in (b"{", b"\xff", b"[" * 100_000, b'{"goal": NaN}'):
         assert service.post("/runs", content=content, headers=json_type).status_code in (400, 422)
     assert service.post("/runs", json={"goal": "x" * 1_000_000}).status_code == 413
     assert service.post("/runs", content=iter([b"x" * 600_000] * 2)).status_code == 413
+    half = service.post("/runs", content=b'{"graph":"parrot","goal":"\\ud800"}', headers=json_type)
+    assert service.stopped(half.json()["id"])["title"] == "\ud800"
     assert service.get("/runs/nope").status_code == 404
 
 
@@ -233,7 +235,6 @@ def test_a_browser_watches_a_run_and_approves_it(service, folder, program):
         (folder / "browser").touch()
         page.wait_for_selector('.df-box[data-node="held"][data-status="succeeded"]').click()
         page.locator(".df-panel").get_by_text(goal).wait_for()
-        page.screenshot(path="/tmp/service.png")
         page.get_by_role("button", name="Approve").first.click()
         page.wait_for_selector('.df-box[data-node="upper"][data-status="succeeded"]')
         assert page.faults == page.refused == []

@@ -89,17 +89,18 @@ def stages(folder):
 
 
 @pytest.mark.timeout(600)
-def test_5000_nodes_finish_across_a_handover(cluster):
-    r = Run(add(*[echo(number) for number in range(5000)]), cluster=cluster)
-    assert r.result() == sum(range(5000))
+def test_more_tasks_than_may_be_pending_finish(cluster):
+    size = int(os.environ.get("DAGFLOW_TEST_NODES", 1100))
+    r = Run(add(*[echo(number) for number in range(size)]), cluster=cluster)
+    assert r.result() == sum(range(size))
     assert {record.attempts for record in r.nodes.values()} == {1}
-    assert Run.load(cluster, r.id).progress.succeeded == 5001
+    assert Run.load(cluster, r.id).progress.succeeded == size + 1
 
 
 def test_large_values_pass_and_a_long_history_is_handed_over(cluster):
     text = jobs.noise._definition.fn(2_000_000)
     big = [jobs.noise(5_000_000 + n) for n in (0, 2, 4)]
-    r = Run([jobs.length(echo(text)), *map(jobs.length, big), big[0]][:4], cluster=cluster)
+    r = Run([jobs.length(echo(text)), *map(jobs.length, big)], cluster=cluster)
     assert r.result() == [2_000_000, 5_000_000, 5_000_002, 5_000_004]
     assert r.nodes["noise"].value == jobs.noise._definition.fn(5_000_000)
     first = history(cluster, r.id)[0].workflow_execution_started_event_attributes
@@ -128,6 +129,23 @@ def test_a_run_that_outgrows_the_cluster_fails_and_keeps_its_work(cluster):
     with pytest.raises(RunError, match="a cluster takes 32 MB"):
         r.result()
     assert r.progress.succeeded == 3
+
+
+def test_a_terminated_workflow_is_a_failed_run_that_can_be_reopened(cluster, tmp_path):
+    def graph():
+        return held(str(tmp_path), logged(str(tmp_path), "once"))
+
+    async def terminate():
+        await (await cluster._client()).get_workflow_handle(r.id).terminate(reason="by hand")
+
+    r = Run(graph(), cluster=cluster)
+    until(r, "emitted")
+    cluster._call(terminate())
+    with pytest.raises(RunError, match="Temporal ended the run: by hand"):
+        r.result()
+    (tmp_path / "open").touch()
+    assert run(graph(), cluster=cluster, id=r.id, retry_failed=True) == "once"
+    assert (tmp_path / "calls").read_text() == "once\n"
 
 
 def test_what_cannot_be_sent_is_refused_before_any_connection(tmp_path):

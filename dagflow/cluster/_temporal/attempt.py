@@ -52,7 +52,9 @@ class ClusterAttempt(Attempt):
 
     async def perform(self, order: bytes) -> bytes:
         """An empty `order` was too large to send, so it is fetched."""
-        self._order = protocol.unpack(order or await self._fetch_order())
+        self._order = protocol.unpack(
+            order or await _persist(lambda: protocol.fetch(self._run, self._id))
+        )
         self.node: str = self._order["node"]
         self.attempt: int = self._order["attempt"]
         self.key: str = self._order["key"]
@@ -68,17 +70,8 @@ class ClusterAttempt(Attempt):
             with suppress(RPCError):  # What it spent still counts, if the run is there to hear.
                 await self._send_notes()
             raise
-        leading, last = protocol.split(protocol.pack(outcome | {"notes": self._notes}))
-        await _persist(lambda: protocol.send_chunks(self._run, self._id, leading))
-        return last
-
-    async def _fetch_order(self) -> bytes:
-        order = b""
-        while chunk := await _persist(
-            functools.partial(self._run.query, "order", args=[self._id, len(order)])
-        ):
-            order += chunk
-        return order
+        outcome["notes"] = self._notes
+        return await _persist(lambda: protocol.send(self._run, self._id, outcome))
 
     async def _outcome(self) -> dict[str, Any]:
         try:
@@ -161,8 +154,7 @@ class ClusterAttempt(Attempt):
     async def _send_notes(self) -> None:
         if notes := self._notes[:]:
             message = {"id": self._id, "node": self.node, "notes": notes}
-            leading, last = protocol.split(protocol.pack(message))
-            await protocol.send_chunks(self._run, f"notes {self._id}", leading)
+            last = await protocol.send(self._run, f"notes {self._id}", message)
             await self._run.signal("notes", args=[f"notes {self._id}", last])
             del self._notes[: len(notes)]
 

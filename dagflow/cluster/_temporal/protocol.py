@@ -1,19 +1,20 @@
 """What clients, workflows and activities send each other, and Temporal's limits on it.
 
 Every message is compressed JSON. Temporal refuses a payload over 2 MB and a request over 4 MB, and
-ends a workflow whose history passes 51,200 events or 50 MB. So large data goes to a workflow in
-signals of one chunk each, and comes from it in queries, which leave no history.
+ends a workflow whose history passes 51,200 events or 50 MB. So large data moves in chunks: from
+an activity in signals, to an activity in queries, which leave no history, and else in `parcels`.
 """
 
 from __future__ import annotations
 
 import json
 import zlib
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Any
 
 from dagflow._errors import JournalError
 from dagflow._journal.codec import dumps
+from dagflow._runtime.settings import Settings
 
 if TYPE_CHECKING:
     from temporalio.client import WorkflowHandle
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 VERSION = 1
 WORKFLOW = "dagflow"
 CHUNK = 480_000  # Temporal logs a warning from 512 kB.
+SPEED = zlib.Z_BEST_SPEED
 
 MOST_NODES = 50_000
 MOST_IN_FLIGHT = 1_000  # Temporal allows 2,000 pending activities, cancelled ones among them.
@@ -34,21 +36,19 @@ class ClusterError(JournalError):
 
 @dataclass(frozen=True)
 class Start:
-    """A workflow's first argument. The second is the last chunk of the graph."""
+    """A workflow's first argument. The others are parcels: the graph, and any earlier events."""
 
     settings: dict[str, Any]
     salt: str
     heartbeat: float
     version: int = VERSION
-    chunks: int = 0  # Of the graph, that come in signals.
-    previous: str | None = None  # The Temporal run whose events this one goes on from.
-    reopen: bool = False  # That run failed, and its failures are to be tried again.
+    reopen: bool = False  # The earlier events end in failures, which are to be tried again.
     deadline: float | None = None
     cancelled: bool = False
 
 
 def pack(data: Any) -> bytes:
-    return zlib.compress(dumps(data))
+    return zlib.compress(dumps(data), SPEED)
 
 
 def unpack(packed: bytes) -> Any:
@@ -60,14 +60,31 @@ def loads(text: bytes) -> Any:
 
 
 def split(packed: bytes) -> tuple[list[bytes], bytes]:
-    """The chunks to send in signals, and the last one, which goes in the message itself."""
+    """The leading chunks and the last, which goes in the message itself."""
     *leading, last = (packed[at : at + CHUNK] for at in range(0, len(packed), CHUNK))
     return leading, last
 
 
-async def send_chunks(run: WorkflowHandle[Any, Any], name: str, chunks: list[bytes]) -> None:
-    for index, chunk in enumerate(chunks):
+async def send(run: WorkflowHandle[Any, Any], name: str, data: Any) -> bytes:
+    """Signal all but the last chunk, which the caller delivers."""
+    leading, last = split(pack(data))
+    for index, chunk in enumerate(leading):
         await run.signal("chunk", args=[name, index, chunk])
+    return last
+
+
+async def fetch(run: WorkflowHandle[Any, Any], name: str) -> bytes:
+    data = bytearray()
+    while chunk := await run.query("chunk", args=[name, len(data)]):
+        data += chunk
+    return bytes(data)
+
+
+def settings_data(settings: Settings) -> dict[str, Any]:
+    limit = min(settings.limit or MOST_IN_FLIGHT, MOST_IN_FLIGHT)
+    capped = {"limit": limit, "max_nodes": min(settings.max_nodes, MOST_NODES)}
+    kept = ("id", "title", "timeout", "budget", "fail_fast")
+    return {name: asdict(settings)[name] for name in kept} | capped
 
 
 def megabytes(size: int) -> str:

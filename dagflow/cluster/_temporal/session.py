@@ -5,20 +5,24 @@ from __future__ import annotations
 import asyncio
 import contextvars
 import dataclasses
+import functools
 import hashlib
 import logging
 import time
 import uuid
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
+from temporalio.client import WorkflowExecutionStatus as Status
 from temporalio.client import (
     WorkflowFailureError,
     WorkflowHandle,
     WorkflowQueryFailedError,
     WorkflowQueryRejectedError,
+    WorkflowUpdateFailedError,
     WorkflowUpdateRPCTimeoutOrCancelledError,
 )
 from temporalio.common import QueryRejectCondition, WorkflowIDReusePolicy
@@ -35,10 +39,9 @@ from dagflow._runtime.loops import Loop
 from dagflow._runtime.session import ENDED, Session
 from dagflow._runtime.settings import Settings
 from dagflow._runtime.watchers import Watchers
-from dagflow.cluster._temporal import protocol, wire
+from dagflow.cluster._temporal import parcels, protocol, wire
 from dagflow.cluster._temporal.protocol import ClusterError
 from dagflow.cluster._temporal.transcript import Sent, Transcript
-from dagflow.cluster._temporal.workflow import settings_data
 
 if TYPE_CHECKING:
     from dagflow.cluster._temporal import Temporal
@@ -77,60 +80,49 @@ class ClusterSession(Session):
         return self._open
 
     async def _start_or_attach(self, *, cancelled: bool = False) -> None:
-        settings, digest = self._settings, hashlib.sha256(self._graph).hexdigest()
-        leading, last = protocol.split(self._graph)
-        start = protocol.Start(
-            settings_data(settings),
-            uuid.uuid4().hex,
-            self._cluster._heartbeat,
-            chunks=len(leading),
-            cancelled=cancelled,
-        )
-        if (found := await self._cluster._describe(self.id)) is not None:
-            memo = await found.memo()
-            budget = start.settings["budget"] or memo.get("budget")
-            richer = memo.get("error") == OverBudget.__name__ and budget != memo.get("budget")
-            if memo["status"] not in ("failed", "cancelled") or not (
-                settings.retry_failed or richer
-            ):
-                if memo["graph"] != digest:
-                    raise JournalError(
-                        f"the graph has changed since run {self.id!r} was started; restore it, "
-                        "give this run a new id, or follow the old one with Run.load"
-                    )
-                with suppress(RPCError):  # The first client may have died before it sent them all.
-                    await protocol.send_chunks(await self._handle(), "graph", leading)
-                with suppress(RPCError, WorkflowQueryFailedError):  # `drive` reports these.
-                    await self._catch_up()
-                return
+        options = protocol.settings_data(self._settings)
+        start = protocol.Start(options, uuid.uuid4().hex, self._cluster._heartbeat)
+        if (found := await self._cluster._describe(self.id)) is None:
+            return await self._start(dataclasses.replace(start, cancelled=cancelled))
+        memo = await found.memo()
+        budget = options["budget"] or memo.get("budget")
+        richer = memo.get("error") == OverBudget.__name__ and budget != memo.get("budget")
+        failed = found.status not in (Status.RUNNING, Status.COMPLETED, Status.CONTINUED_AS_NEW)
+        if failed and (self._settings.retry_failed or richer):
             await self._catch_up()
             self._closed, self._reopened_after = False, len(self.log.entries)
-            earlier = {"salt": memo["salt"], "previous": found.run_id, "reopen": True}
-            start = dataclasses.replace(
-                start, settings=start.settings | {"budget": budget}, **earlier
+            earlier = {"salt": memo["salt"], "settings": options | {"budget": budget}}
+            return await self._start(dataclasses.replace(start, reopen=True, **earlier))
+        if memo["graph"] != hashlib.sha256(zlib.decompress(self._graph)).hexdigest():
+            raise JournalError(
+                f"the graph has changed since run {self.id!r} was started; restore it, "
+                "give this run a new id, or follow the old one with Run.load"
             )
+        with suppress(RPCError, WorkflowQueryFailedError):  # `drive` reports these.
+            await self._catch_up()
+
+    async def _start(self, start: protocol.Start) -> None:
+        client, queue = await self._cluster._client(), self._cluster._queue
+        graph = await parcels.wrap(client, queue, self._graph)
+        events = await parcels.wrap(client, queue, self._transcript.all_pages())
         memo = {
             "status": "running",
-            "title": settings.title[:1000],
-            "graph": digest,
+            "title": self._settings.title[:1000],
+            "graph": hashlib.sha256(zlib.decompress(self._graph)).hexdigest(),
             "salt": start.salt,
             "budget": start.settings["budget"],
             "launch": self.launch,
         }
-        policy = WorkflowIDReusePolicy
-        try:
-            handle = await (await self._cluster._client()).start_workflow(
+        with suppress(WorkflowAlreadyStartedError):  # Another client was quicker.
+            await client.start_workflow(
                 protocol.WORKFLOW,
-                args=[protocol.pack(dataclasses.asdict(start)), last],
+                args=[protocol.pack(dataclasses.asdict(start)), graph, events],
                 id=self.id,
-                task_queue=self._cluster._queue,
-                task_timeout=timedelta(seconds=min(max(self._cluster._heartbeat, 10), 120)),
-                id_reuse_policy=policy.ALLOW_DUPLICATE if found else policy.REJECT_DUPLICATE,
+                task_queue=queue,
+                task_timeout=timedelta(seconds=min(max(start.heartbeat, 10), 120)),
+                id_reuse_policy=WorkflowIDReusePolicy.ALLOW_DUPLICATE_FAILED_ONLY,
                 memo=memo,
             )
-        except WorkflowAlreadyStartedError:  # Another client was quicker.
-            return await self._start_or_attach()
-        await protocol.send_chunks(handle, "graph", leading)
 
     async def _handle(self) -> WorkflowHandle[Any, Any]:
         return (await self._cluster._client()).get_workflow_handle(self.id)
@@ -204,21 +196,26 @@ class ClusterSession(Session):
         return bool(page)
 
     async def _read_ending(self, handle: WorkflowHandle[Any, Any]) -> None:
-        cause = None
         try:
-            everything = await handle.result()
+            parcel = await handle.result()
         except WorkflowFailureError as error:
-            cause = error.cause
-            details = cause.details if isinstance(cause, ApplicationError) else ()
-            everything = details[0] if details else b""
-        if everything:
-            self._take(Transcript().read(everything, typed=self.can_drive))
-        while not everything and await self._read(handle):
+            if not (isinstance(error.cause, ApplicationError) and error.cause.details):
+                return await self._read_wreck(handle, error.cause)
+            parcel = error.cause.details[0]
+        if self.status() not in ENDED:
+            read = functools.partial(parcels.read_chunk, await self._cluster._client())
+            pages, self._transcript = await parcels.unwrap(parcel, read), Transcript()
+            self._take(self._transcript.read(pages, typed=self.can_drive))
+        self._closed = True
+
+    async def _read_wreck(self, handle: WorkflowHandle[Any, Any], cause: object) -> None:
+        """Someone terminated the workflow, or Temporal did. A worker can still replay it."""
+        while await self._read(handle):
             pass
-        if self.status() not in ENDED:  # Someone terminated it, or Temporal did.
-            ended = {"type": "ClusterError", "message": f"Temporal ended the run: {cause}"}
-            data = {"error": ended | {"node": ""}}
-            self._take([(self.log.seq + 1, time.time(), "run_failed", None, 0, data, None)])
+        error = {"type": "ClusterError", "message": f"Temporal ended the run: {cause}", "node": ""}
+        ending = (self.log.seq + 1, time.time(), "run_failed", None, 0, {"error": error}, None)
+        self._transcript.write([ending])
+        self.log.extend([ending])
         self._closed = True
 
     def _take(self, entries: list[Any]) -> None:
@@ -269,9 +266,11 @@ class ClusterSession(Session):
             raise GraphError("on a cluster, an edited value must be under 1 MB")
 
         async def send() -> Any:
-            return await (await self._handle()).execute_update(
-                "decide", packed, rpc_timeout=3 * _PATIENCE
-            )
+            handle = await self._handle()
+            while True:
+                with suppress(WorkflowUpdateFailedError):  # It is between two histories.
+                    return await handle.execute_update("decide", packed, rpc_timeout=3 * _PATIENCE)
+                await asyncio.sleep(_SLOWEST)
 
         with self._explained():
             refusal = self._cluster._call(send())

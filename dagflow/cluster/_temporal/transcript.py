@@ -12,7 +12,7 @@ from dagflow._journal import codec
 from dagflow._runtime.live_node import LiveNode
 from dagflow._runtime.values import Values
 from dagflow.cluster._temporal import names, wire
-from dagflow.cluster._temporal.protocol import CHUNK, loads
+from dagflow.cluster._temporal.protocol import CHUNK, SPEED, loads
 
 
 class Sent(Box):
@@ -76,14 +76,19 @@ class Transcript:
         self.lines.append(line)
         self.size += len(line)
 
-    def page(self, line: int, offset: int, most: int = 2 * CHUNK) -> bytes:
+    def page(self, line: int, offset: int) -> bytes:
         """Empty if there is no more. It ends inside a line only if that line is too long."""
-        text = bytearray(self.lines[line][offset : offset + most] if line < len(self.lines) else ())
+        if line >= len(self.lines):
+            return b""
+        text = bytearray(self.lines[line][offset : offset + CHUNK])
         for following in range(line + 1, len(self.lines)):
-            if len(text) + len(self.lines[following]) > most:
+            if len(text) + len(self.lines[following]) > CHUNK:
                 break
             text += self.lines[following]
-        return zlib.compress(text) if text else b""
+        return zlib.compress(text, SPEED)
+
+    def all_pages(self) -> bytes:
+        return zlib.compress(b"".join(self.lines), SPEED)
 
     @property
     def place(self) -> tuple[int, int]:

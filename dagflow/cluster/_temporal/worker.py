@@ -14,10 +14,12 @@ from temporalio.api.enums.v1 import TaskQueueType
 from temporalio.api.taskqueue.v1 import TaskQueue
 from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
 from temporalio.client import Client
+from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
 from dagflow._errors import GraphError
 from dagflow._runtime.threads import Threads
+from dagflow.cluster._temporal import parcels, protocol
 from dagflow.cluster._temporal.attempt import ClusterAttempt
 from dagflow.cluster._temporal.names import Catalog
 from dagflow.cluster._temporal.workflow import RunWorkflow
@@ -31,16 +33,27 @@ class Activities:
 
     @activity.defn(name="dagflow.attempt")
     async def attempt(self, order: bytes) -> bytes:
-        async with _heartbeats():
-            return await ClusterAttempt(self._catalog, self._threads).perform(order)
+        try:
+            async with _heartbeats():
+                return await ClusterAttempt(self._catalog, self._threads).perform(order)
+        except asyncio.CancelledError:
+            if (details := activity.cancellation_details()) and details.cancel_requested:
+                raise
+            # The run has ended, or this worker is leaving. Neither is worth a traceback.
+            benign = ApplicationErrorCategory.BENIGN
+            raise ApplicationError("the attempt was abandoned", category=benign) from None
 
-    @activity.defn(name="dagflow.query")
-    async def query(self, run_id: str, query: str, args: list[int]) -> bytes:
-        id = activity.info().workflow_id or ""
+    @activity.defn(name="dagflow.wrap")
+    async def wrap(self, name: str) -> bytes:
+        info, client = activity.info(), activity.client()
+        run = client.get_workflow_handle(info.workflow_id or "", run_id=info.workflow_run_id)
         async with _heartbeats():
-            previous = activity.client().get_workflow_handle(id, run_id=run_id)
-            chunk: bytes = await previous.query(query, args=args)
-            return chunk
+            return await parcels.wrap(client, info.task_queue, await protocol.fetch(run, name))
+
+    @activity.defn(name="dagflow.read_chunk")
+    async def read_chunk(self, id: str) -> bytes:
+        async with _heartbeats():
+            return await parcels.read_chunk(activity.client(), id)
 
     @activity.defn(name="dagflow.is_served")
     async def is_served(self, queue: str) -> bool:
@@ -91,7 +104,12 @@ async def work(
     activities = Activities(catalog)
     queues = [f"{queue}.{kind}" for kind in only or catalog.kinds if kind not in skip]
     shared: dict[str, Any] = {
-        "activities": [activities.attempt, activities.query, activities.is_served],
+        "activities": [
+            activities.attempt,
+            activities.wrap,
+            activities.read_chunk,
+            activities.is_served,
+        ],
         "max_concurrent_activities": limit,
         "max_heartbeat_throttle_interval": timedelta(seconds=2),
         "disable_eager_activity_execution": True,  # It would keep work on the workflow's process.
@@ -103,7 +121,7 @@ async def work(
             Worker(
                 client,
                 task_queue=queue,
-                workflows=[RunWorkflow],
+                workflows=[RunWorkflow, parcels.ChunkWorkflow],
                 workflow_runner=UnsandboxedWorkflowRunner(),
                 # The only way to lift the 2 s limit on a step, which a large graph can pass.
                 debug_mode=True,

@@ -1,16 +1,16 @@
 """One run as a workflow: how it starts, takes answers, and hands over to a fresh history.
 
 A long history is slow to replay, and Temporal ends one that is too long. So the workflow continues
-as a new one, which reads its predecessor's events and resumes from them as from a journal. It does
+as a new one, which resumes from its predecessor's events as from a journal. It does
 so when nothing is in flight or, nearer the limit, holds new tasks back until nothing is.
 """
 
 from __future__ import annotations
 
 import asyncio
-import dataclasses
+import functools
 from datetime import timedelta
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from temporalio import workflow
 from temporalio.exceptions import ApplicationError
@@ -24,7 +24,7 @@ from dagflow._runtime.budget import Budget, Ledger
 from dagflow._runtime.execution import Execution
 from dagflow._runtime.session import ENDED
 from dagflow._runtime.settings import Settings
-from dagflow.cluster._temporal import protocol, wire
+from dagflow.cluster._temporal import parcels, protocol, wire
 from dagflow.cluster._temporal.driver import Driver
 from dagflow.cluster._temporal.names import Catalog
 from dagflow.cluster._temporal.protocol import CHUNK, ClusterError, Start
@@ -42,7 +42,7 @@ class RunWorkflow:
 
     def __init__(self) -> None:
         self._log, self._transcript = Log(), Transcript()
-        self._graph = b""
+        self._graph = self._outgoing = b""
         self._chunks: dict[str, dict[int, bytes]] = {}
         self._driver: Driver | None = None
         self._cancelled = False
@@ -53,69 +53,56 @@ class RunWorkflow:
         self._timer: asyncio.TimerHandle | None = None
 
     @workflow.run
-    async def run(self, header: bytes, graph: bytes) -> bytes:
-        """Gives all the events, if they fit, so that an ended run is read with no worker."""
+    async def run(self, header: bytes, graph: bytes, events: bytes) -> bytes:
+        """Gives a parcel of all the events, so that an ended run is read with no worker."""
         fields = protocol.unpack(header)
         if fields["version"] > protocol.VERSION:
             raise ApplicationError("the client's dagflow is newer; upgrade the workers")
         start = Start(**fields)
         self._cancelled, self._deadline = start.cancelled, start.deadline
-        work = asyncio.create_task(self._work(start, graph))
+        work = asyncio.create_task(self._work(start, graph, events))
         while not work.done():
             try:
                 await asyncio.shield(work)
             except asyncio.CancelledError:
                 self._cancelled = True
+        graph, events = work.result()
         if self._status not in ENDED:
-            onward = {"previous": workflow.info().run_id, "deadline": self._deadline}
-            fields |= {**onward, "reopen": False, "cancelled": self._cancelled}
-            workflow.continue_as_new(args=[protocol.pack(fields), b""])
-        everything = self._transcript.page(0, 0, self._transcript.size)
-        everything = everything if len(everything) <= CHUNK else b""
+            fields |= {"deadline": self._deadline, "reopen": False, "cancelled": self._cancelled}
+            workflow.continue_as_new(args=[protocol.pack(fields), graph, events])
         if self._status != "succeeded":
-            raise ApplicationError(f"the run {self._status}", everything, non_retryable=True)
-        return everything
+            raise ApplicationError(f"the run {self._status}", events, non_retryable=True)
+        return events
 
-    async def _work(self, start: Start, graph: bytes) -> None:
-        await self._gather(start, graph)
-        budget = start.settings["budget"] and Budget(**start.settings["budget"])
-        settings = Settings(**{k: v for k, v in start.settings.items() if k != "budget"})
+    async def _work(self, start: Start, graph: bytes, events: bytes) -> tuple[bytes, bytes]:
+        """Takes the parcels that it starts from, and gives those for whatever comes next."""
+        read = functools.partial(_activity, start, "dagflow.read_chunk")
+        self._graph = await parcels.unwrap(graph, read)
+        self._log.extend(self._transcript.read(await parcels.unwrap(events, read)))
+        await self._drive(start)
+        graph = b"" if self._status in ENDED else await self._wrap(start, self._graph)
+        return graph, await self._wrap(start, self._transcript.all_pages())
+
+    async def _wrap(self, start: Start, data: bytes) -> bytes:
+        self._outgoing = data
+        # By the size before compression, which another zlib would not change on replay.
+        small = self._transcript.size + len(self._graph) < CHUNK
+        return parcels.whole(data) if small else await _activity(start, "dagflow.wrap", "outgoing")
+
+    async def _drive(self, start: Start) -> None:
+        options = dict(start.settings)
+        budget = Budget(**options.pop("budget") or {})
+        settings = Settings(**options)
         execution = Execution(settings, self._log, SentValues(self.catalog), workflow.time)
         self._begin(execution, start)
         ledger = Ledger(budget, self._log.spent())
         driver = self._driver = Driver(execution, ledger, self.catalog, start, self._take_chunks)
         self._baseline = self._history()
         watch = asyncio.create_task(self._watch_queues(driver))
-        while self._advance(driver, settings.timeout) or not workflow.all_handlers_finished():
-            await workflow.wait_condition(
-                lambda: bool(driver.inbox) or (self._cancelled and self._status not in ENDED)
-            )
+        while self._advance(driver, settings.timeout):
+            await workflow.wait_condition(lambda: bool(driver.inbox) or self._cancelled)
         watch.cancel()
-
-    async def _gather(self, start: Start, last: bytes) -> None:
-        if last:
-            await workflow.wait_condition(
-                lambda: len(self._chunks.get("graph", ())) == start.chunks
-            )
-            self._graph = self._take_chunks("graph") + last
-        while not last and (chunk := await self._ask_previous(start, "graph", len(self._graph))):
-            self._graph += chunk
-        transcript = Transcript()  # Clients see none of it until it is whole.
-        while start.previous and (
-            page := await self._ask_previous(start, "events", *transcript.place)
-        ):
-            self._log.extend(transcript.read(page))
-        self._transcript = transcript
-
-    @staticmethod
-    async def _ask_previous(start: Start, query: str, *args: int) -> bytes:
-        chunk: bytes = await workflow.execute_activity(
-            "dagflow.query",
-            args=[start.previous, query, args],
-            start_to_close_timeout=timedelta(minutes=2),
-            heartbeat_timeout=timedelta(seconds=start.heartbeat),
-        )
-        return chunk
+        self._driver = None
 
     def _begin(self, execution: Execution, start: Start) -> None:
         log, entries = self._log, standing(self._log.entries)
@@ -239,18 +226,18 @@ class RunWorkflow:
         if self._driver is None or not self._driver.ledger.fits(tokens, cost):
             raise ApplicationError("not yet")
 
-    @workflow.query
-    def order(self, id: str, offset: int) -> bytes:
-        flight = self._driver and self._driver.flights.get(id)
-        return flight.order[offset : offset + 2 * CHUNK] if flight else b""
+    @workflow.query(name="chunk")
+    def read_chunk(self, name: str, offset: int) -> bytes:
+        flight = self._driver.flights.get(name) if self._driver else None
+        data = flight.order if flight else self._outgoing if name == "outgoing" else b""
+        return data[offset : offset + CHUNK]
 
-    # From clients, and from the next workflow
+    # From clients
 
     @workflow.update
-    async def decide(self, packed: bytes) -> str:
+    def decide(self, packed: bytes) -> str:
         """Gives why the answer was refused, or nothing."""
         self._updates += 1
-        await workflow.wait_condition(lambda: self._driver is not None)
         assert self._driver is not None
         node, approved, reason, *edit = protocol.unpack(packed)
         self._driver.inbox.append(lambda: None)
@@ -262,22 +249,26 @@ class RunWorkflow:
         self._driver.execution.resume()
         return ""
 
+    @decide.validator
+    def _may_decide(self, packed: bytes) -> None:
+        if self._driver is None:
+            raise ApplicationError("not yet")
+
     @workflow.query
     def events(self, line: int, offset: int) -> bytes:
         return self._transcript.page(line, offset)
 
-    @workflow.query
-    def graph(self, offset: int) -> bytes:
-        return self._graph[offset : offset + 2 * CHUNK]
+
+async def _activity(start: Start, name: str, argument: str) -> bytes:
+    data: bytes = await workflow.execute_activity(
+        name,
+        argument,
+        start_to_close_timeout=timedelta(minutes=10),
+        heartbeat_timeout=timedelta(seconds=start.heartbeat),
+    )
+    return data
 
 
 def _report_unserved(driver: Driver, queue: str) -> None:
     if waiting := [flight.live for flight in driver.flights.values() if flight.queue == queue]:
         driver.execution.emit("unserved", waiting[0], {"queue": queue})
-
-
-def settings_data(settings: Settings) -> dict[str, Any]:
-    limit = min(settings.limit or protocol.MOST_IN_FLIGHT, protocol.MOST_IN_FLIGHT)
-    capped = {"limit": limit, "max_nodes": min(settings.max_nodes, protocol.MOST_NODES)}
-    kept = ("id", "title", "timeout", "budget", "fail_fast")
-    return {name: dataclasses.asdict(settings)[name] for name in kept} | capped
