@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import re
 from collections.abc import Iterator
+from html.parser import HTMLParser
 
 from pydantic import Field
 
@@ -15,7 +16,9 @@ from dagflow.workers import _prompts
 
 _PASSAGE = 900  # Characters.
 _PART = 4000
-_BLOCKS = "p div li tr br h1 h2 h3 h4 h5 h6 pre section article title dt dd blockquote".split()  # noqa: SIM905
+_BLOCKS = ("p", "div", "li", "tr", "br", "pre", "section", "article", "title", "dt", "dd")
+_SEPARATORS = dict.fromkeys([*_BLOCKS, *(f"h{level}" for level in range(1, 7))], "\n")
+_SEPARATORS |= {"td": " | ", "th": " | "}
 _BREAKS = ("\n\n", "\n", "。", ". ", " ")  # The best first.
 
 
@@ -72,24 +75,37 @@ def _pdf(data: bytes) -> list[str]:
 
 
 def _html(data: bytes, encoding: str | None) -> str:
-    bs4 = require("bs4", "workers")
+    declared = [encoding] if encoding else []
+    decoded = require("bs4", "workers").UnicodeDammit(data, declared, is_html=True)
+    reader = _VisibleText()
     try:
-        soup = bs4.BeautifulSoup(data, "html.parser", from_encoding=encoding)
-    except bs4.ParserRejectedMarkup:
+        # A last tag flushes the text. `close` would too, but is slow on unfinished markup.
+        reader.feed(f"{decoded.unicode_markup or ''}<p>")
+    except AssertionError:
         raise Unreadable("it is not HTML") from None
-    shown, pieces = set(soup.strings), []  # Which leaves out scripts, styles and comments.
-    for element in soup.descendants:
-        if isinstance(element, str) and element not in shown:
-            continue
-        before = getattr(element.previous_sibling, "name", None)
-        if element.name in _BLOCKS or before in _BLOCKS:
-            pieces.append("\n")
-        elif element.name in ("td", "th"):
-            pieces.append(" | ")
-        if isinstance(element, str):
-            pieces.append(re.sub(r"\s+", " ", element))
-    lines = (line.strip(" |") for line in "".join(pieces).split("\n"))
+    lines = (line.strip(" |") for line in "".join(reader.pieces).split("\n"))
     return "\n".join(filter(None, lines))
+
+
+class _VisibleText(HTMLParser):
+    """Builds no tree: Beautiful Soup's takes quadratic time on a page with many a `<br>`."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.pieces: list[str] = []
+        self._hidden = False
+
+    def handle_starttag(self, tag: str, attrs: object) -> None:
+        self._hidden = tag in ("script", "style")
+        self.pieces.append(_SEPARATORS.get(tag, ""))
+
+    def handle_endtag(self, tag: str) -> None:
+        self._hidden = False
+        self.pieces.append("\n" if _SEPARATORS.get(tag) == "\n" else "")
+
+    def handle_data(self, data: str) -> None:
+        if not self._hidden:
+            self.pieces.append(re.sub(r"\s+", " ", data))
 
 
 def passages_of(text: str, most: int = _PASSAGE) -> Iterator[str]:

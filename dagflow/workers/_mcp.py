@@ -112,6 +112,7 @@ class _Server:
     timeout: float
     _lock: threading.Lock = field(default_factory=threading.Lock)
     _stack: ExitStack = field(default_factory=ExitStack)
+    _status: int = 0  # Of the last HTTP answer, which the SDK's errors leave out.
     _session: tuple[BlockingPortal, Any] | None = None
 
     def __str__(self) -> str:
@@ -147,11 +148,9 @@ class _Server:
                     return ""
             result = future.result()
         except Exception as error:
-            # A slow or refused call leaves the session, and its state, as it was.
-            if getattr(error, "code", None) not in (
-                mcp_types.REQUEST_TIMEOUT,
-                mcp_types.INVALID_PARAMS,
-            ):
+            # Any other error is the call's alone, and the session keeps its state.
+            broken = (None, mcp_types.CONNECTION_CLOSED, mcp_types.INVALID_REQUEST)
+            if getattr(error, "code", None) in broken:
                 self.close(session)
             raise self._failure(f"failed on {name}", error) from None
         if result.is_error:
@@ -192,7 +191,8 @@ class _Server:
         with anyio.fail_after(self.timeout) as connecting:
             async with AsyncExitStack() as stack:
                 if isinstance(self.target, str):
-                    http = httpx2.AsyncClient(headers=self.headers, timeout=None)
+                    hooks = {"response": [self._note_status]}
+                    http = httpx2.AsyncClient(headers=self.headers, timeout=None, event_hooks=hooks)
                     await stack.enter_async_context(http)
                     transport = streamable_http_client(self.target, http_client=http)
                 else:
@@ -208,10 +208,17 @@ class _Server:
                 connecting.deadline = float("inf")
                 yield client
 
+    async def _note_status(self, response: Any) -> None:
+        if response.request.method == "POST":
+            self._status = response.status_code
+
     def _failure(self, what: str, error: BaseException) -> McpError:
         while isinstance(error, BaseExceptionGroup):
             error = error.exceptions[0]
         reason = str(error) or type(error).__name__
+        status, self._status = self._status, 0
+        if status >= 400:
+            reason += f" (HTTP {status}{'; check the token' if status in (401, 403) else ''})"
         secrets = [*self.headers.values(), *self.env.values(), self.target]
         for secret in secrets:
             if isinstance(secret, str) and len(secret.strip()) >= 8:

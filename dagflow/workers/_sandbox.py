@@ -6,6 +6,7 @@ import functools
 import json
 import math
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -29,6 +30,7 @@ _OUTPUT_BYTES = 3000
 _SCRIPT = Path(__file__).with_name("_run_tests.py")
 _SYSTEM = ("/usr", "/bin", "/lib", "/lib64", "/etc/ld.so.cache", "/etc/alternatives")
 _HOME = "/tmp/sandbox"
+_LIBRARY_FRAME = re.compile(r"^[/<].*: in .*\n(?:    .*\n)*", re.M)  # Noise to a model.
 _Report = tuple[int, int, int, float | None]
 
 
@@ -65,7 +67,7 @@ class Sandbox:
                 start_new_session=True,
             )
             ending = self._wait(process)
-            printed = _tail(output)
+            printed = _LIBRARY_FRAME.sub("", _tail(output))
             try:
                 status, passed, failed, covered = TypeAdapter(_Report).validate_json(_tail(report))
             except ValidationError:

@@ -6,8 +6,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, fields
 from typing import Any, TypedDict, TypeVar
 
+from pydantic import BaseModel
+
 from dagflow._graph import Retry, Task
-from dagflow._team import Agent
+from dagflow._team import Agent, prompts
 from dagflow._team.agent import History, _end
 from dagflow._team.calls import Models
 from dagflow._team.conversation import Conversation, Setup
@@ -66,12 +68,16 @@ class Specialist(Agent):
         return Assignment(**state, given=[prompt, context])
 
     def _answer(self, talk: Conversation, reply: Message) -> Any:
-        if objection(reply) is not None:  # For the team to read, so it keeps its form.
+        if _objects(talk, reply):
             return _end(talk.then(reply), reply)
         return super()._answer(talk, reply)
 
     def _conclude(self, talk: Conversation, answer: Any) -> Any:
         assert isinstance(talk, Assignment)
+        if isinstance(answer, BaseModel):  # A server that enforces JSON leaves no other place.
+            for text in results_in(answer.model_dump(), str):
+                if _objects(talk, text):
+                    return _end(talk, Message(content=text, name=self.name))
         return self._deliver(talk, answer)
 
     def _deliver(self, talk: Assignment, answer: Any) -> Any:
@@ -79,8 +85,14 @@ class Specialist(Agent):
         raise NotImplementedError
 
 
+def _objects(talk: Conversation, said: str | Message) -> bool:
+    """Whether a team that can replan is being told to. It reads that only from plain text."""
+    invitation = prompts.MAY_BLOCK.format(marker=prompts.BLOCKED)
+    return objection(said) is not None and invitation in talk.inputs.values()
+
+
 def results_in(value: Any, kind: type[T]) -> Iterator[T]:
-    """Other specialists' results, wherever a team's memory has put them."""
+    """Each `kind` in nested data, such as a result wherever a team's memory has put it."""
     if isinstance(value, kind):
         yield value
     elif isinstance(value, Mapping | list | tuple):

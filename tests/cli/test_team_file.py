@@ -184,6 +184,9 @@ def test_an_offline_team_needs_no_key_and_starts_nothing(build, tmp_path):
         ("models: {m: {name: m, base_url: 'http://me:hunter2@host'}}", "take it out of the URL"),
         ("mcp: {s: {command: python s.py}}", "command: .*valid list"),
         ("workers: [coder]\nworkers: [writer]", "given twice"),
+        ("workers:\n\t- coder", "line 3, indent with spaces"),
+        ("pattern：mesh\nworkers: [coder]", "line 2, type the full-width colon"),
+        ("pattern:\xa0mesh\nworkers: [coder]", "line 2, type the no-break"),
         ("workers: [coder", "not valid YAML"),
     ],
 )

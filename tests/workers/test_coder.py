@@ -86,3 +86,10 @@ def test_running_code_without_the_extra_names_the_install_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "coverage", None)
     with pytest.raises(DagflowError, match=r'pip install "\.\[workers\]"'):
         coder(FakeModel([]), allow_code=True)
+
+
+def test_a_syntax_error_is_reported_without_pytests_own_frames():
+    code = run(coder(FakeModel([blocks("def f(:\n", TESTS)]), allow_code=True, fixes=0)("Go."))
+    assert (code.test_result.ok, code.coverage) == (False, None)
+    assert "SyntaxError" in code.test_result.output
+    assert "importlib" not in code.test_result.output

@@ -70,8 +70,9 @@ def test_keywords_route_a_step_and_its_latency_is_measured(prompt, name, limit):
     assert [(w.name, w.limit) for w in workers if w.latency is not None] == [(name, limit)]
 
 
-def test_a_specialist_can_have_the_plan_changed():
-    blocked = reviewer(FakeModel(["REPLAN: there is nothing to review"]))
+@pytest.mark.parametrize("say", [str, lambda text: FINE | {"suggestions": [text]}])
+def test_a_specialist_can_have_the_plan_changed(say):
+    blocked = reviewer(FakeModel([say("REPLAN: there is nothing to review")]))
     planner = FakeModel([{"steps": [{"id": "b", "prompt": "Write it.", "skills": ["code"]}]}])
     team = Team([blocked, specialists()[1]], model=planner, replans=1)
     answer = run(team.execute(Plan(steps=[Step(id="a", prompt="Look.", skills=["review"])])))

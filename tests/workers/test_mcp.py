@@ -85,7 +85,7 @@ def test_a_bad_server_gives_one_clear_error(url, tmp_path):
     cases = {
         "cannot be reached: .*No such file": lambda: mcp_tools([tmp_path / "absent"]),
         "cannot be reached: Connection closed": lambda: mcp_tools([sys.executable, "-c", ""]),
-        "cannot be reached": lambda: mcp_tools(f"{url}?key=hunter2"),
+        "HTTP 401; check the token": lambda: mcp_tools(f"{url}?key=hunter2"),
         "did you mean 'add'": lambda: mcp_tools(url, headers=HEADERS, only=["ad"]),
     }
     for message, connect in cases.items():
