@@ -86,7 +86,7 @@ def draw(snapshot: Snapshot, depth: int | None = None) -> Picture:
     bold_boxes, bold_edges = set(path), set(pairwise(path))
     boxes = [
         describe(groups[box], snapshot, folding.cluster_of[box], box in bold_boxes)
-        for box in snapshot.nodes
+        for box in wiring.nodes
         if box in groups
     ]
     edges = [

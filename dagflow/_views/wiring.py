@@ -48,10 +48,14 @@ class Wiring:
     """`before` maps each point to those it follows, and is itself in topological order."""
 
     def __init__(self, snapshot: Snapshot) -> None:
-        self.nodes = snapshot.nodes
         self.built: dict[str | None, list[NodeRecord]] = defaultdict(list)
-        for record in self.nodes.values():
+        for record in snapshot.nodes.values():
             self.built[maker_of(record)].append(record)
+        # Level by level, so that the order does not depend on which flow happened to expand first.
+        records = [*self.built.get(None, ())]
+        for record in records:
+            records += self.built.get(record.id, ())
+        self.nodes = {record.id: record for record in records}
         before: dict[Point, list[Point]] = {}
         for record in self.nodes.values():
             before[entry_of(record)] = self._inputs(record)

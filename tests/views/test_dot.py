@@ -202,3 +202,15 @@ def test_any_id_and_label_comes_back_from_dot_as_the_same_nodes_and_edges(read, 
         if len(ids[i]) < 1000:
             spelled = re.sub(r"\\x(..)|\\u(....)", lambda m: chr(int(m[1] or m[2], 16)), node)
             assert spelled == ids[i]
+
+
+def test_the_picture_does_not_depend_on_which_branch_expanded_first():
+    leaf = task(lambda: 1, name="leaf")
+
+    def drawn(*priorities):
+        gates = [leaf.options(priority=priority)() for priority in priorities]
+        job = Run([flow(lambda _: leaf(), name="branch")(gate) for gate in gates], limit=1)
+        job.result()
+        return re.findall(r'^ *(?:subgraph )?("[^"]+"(?: -> "[^"]+")?)', job.to_dot(), re.M)
+
+    assert drawn(0, 9) == drawn(9, 0) != []
