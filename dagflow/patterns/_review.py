@@ -7,7 +7,7 @@ from typing import Any
 
 from dagflow._drawable import Drawable
 from dagflow._errors import GraphError
-from dagflow._graph import Task
+from dagflow._graph import Node, Task
 from dagflow._runtime.run import run
 from dagflow._team import Agent, Plan, Team
 from dagflow._team.calls import Models
@@ -56,6 +56,9 @@ def review(
         findings = _graph_checks.check(snapshot, covered)
         findings += _graph_checks.bottleneck(snapshot, limit)
         design = subject.to_dot()
+        for worker in _team_checks.workers_in(subject) if isinstance(subject, Node) else ():
+            findings += _team_checks.check(worker)
+            design += f"\n{_team_checks.outline(worker)}"
     else:
         raise GraphError(f"review takes a team, a pattern, a plan or a run, not {subject!r}")
     found = DesignReview(tuple(dict.fromkeys(findings)))

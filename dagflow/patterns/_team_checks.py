@@ -8,7 +8,7 @@ from typing import Any
 
 import networkx as nx
 
-from dagflow._graph import Task
+from dagflow._graph import Node, Task
 from dagflow._history.records import NodeRecord, Snapshot
 from dagflow._team import Agent, Plan, Team
 from dagflow._team.aggregation import Merger
@@ -64,6 +64,18 @@ def check(worker: Task[Any]) -> Iterator[Concern]:
             yield Concern("overlapping_workers", (one, other), message)
     for member in members:
         yield from check(member)
+
+
+def workers_in(sink: Node[Any]) -> list[Task[Any]]:
+    """The agents, teams and patterns that a graph calls. Before a run, each is a single node."""
+    nodes, seen = [sink], {id(sink)}
+    for node in nodes:
+        new = {id(need): need for need in node._needs if id(need) not in seen}
+        seen.update(new)
+        nodes += new.values()
+    definitions = filter(None, (node._spec.definition for node in reversed(nodes)))
+    owners = (getattr(definition.fn, "__self__", None) for definition in definitions)
+    return list(dict.fromkeys(o for o in owners if isinstance(o, Agent | Team | Pattern)))
 
 
 def _has_fallback(worker: Task[Any]) -> bool:

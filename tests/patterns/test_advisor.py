@@ -126,6 +126,12 @@ def test_a_node_with_a_fallback_is_no_single_point():
     assert weak(b("p", {"in": a("p", {}).otherwise("none")})) == ["b"]
 
 
+def test_a_graph_that_has_not_run_is_reviewed_with_the_teams_in_it():
+    crew = team(worker("a"), worker("b"))
+    assert weak(crew.execute(DIAMOND)) == ["team planner", "team aggregator"]
+    assert weak(worker()("p", {"in": parallel([worker("a")])("Q")})) == ["w", "a"]
+
+
 def test_one_step_or_a_chain_has_a_simpler_alternative():
     chain = plan(step("c", "a", "b"), step("a"), step("b", "a"))
     assert found("simpler_alternative", chain) == [("a", "b", "c")]
