@@ -90,7 +90,7 @@ async def predicted() -> list[float]:
             work = Work(*shapes.uneven(200, seed))
             graph = dagflow_graph(work, work.seconds)
             ratios.append(
-                simulate(graph, limit=limit).seconds / await _timed(arun(graph, limit=limit))
+                simulate(graph, limit=limit).length / await _timed(arun(graph, limit=limit))
             )
     return ratios
 

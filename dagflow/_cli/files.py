@@ -39,8 +39,8 @@ def check(
     under = "with no limit" if limit is None else f"at limit {limit}"
     lines = [
         f"Valid: {count(size, 'step' if isinstance(subject, Plan) else 'node')}",
-        f"Predicted length: {duration(found.seconds)} {under}, for {duration(found.work)} of work",
-        f"Critical path: {' -> '.join(found.critical_path)} ({duration(found.critical_seconds)})",
+        f"Predicted length: {duration(found.length)} {under}, for {duration(found.work)} of work",
+        f"Critical path: {' -> '.join(found.critical_path)} ({duration(found.critical_length)})",
         f"A limit above {found.useful_limit} does not help",
     ]
     if found.guessed:

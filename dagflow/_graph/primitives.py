@@ -30,6 +30,7 @@ class Outcome(Generic[T_co]):
 
     @property
     def ok(self) -> bool:
+        """Whether it succeeded, and so has a `value`."""
         return self.status == "succeeded"
 
 

@@ -11,6 +11,7 @@ from dagflow._scheduler import Vertex
 
 _LONGEST_MESSAGE = 10_000
 _LONGEST_ECHO = 200
+_DRIVERS = (__package__, "dagflow.cluster._temporal")  # Their frames are left out of tracebacks.
 
 
 class Scope(NamedTuple):
@@ -55,7 +56,7 @@ class LiveNode(Vertex):
 
 def describe_error(error: BaseException, node: str) -> dict[str, str]:
     frames = error.__traceback__
-    while frames and frames.tb_frame.f_globals.get("__package__") == __package__:
+    while frames and frames.tb_frame.f_globals.get("__package__") in _DRIVERS:
         frames = frames.tb_next
     try:
         lines = traceback.format_exception(type(error), error, frames)

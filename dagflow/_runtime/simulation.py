@@ -21,10 +21,10 @@ _NEAR_ENOUGH = 1.01
 class Prediction:
     """What `simulate` found. Times are in seconds."""
 
-    seconds: float  # The run's length under the limit.
+    length: float  # Under the limit.
     work: float  # The sum of all durations.
     critical_path: tuple[str, ...]  # The ids of the tasks that set its length with no limit.
-    critical_seconds: float
+    critical_length: float
     useful_limit: int  # A higher limit than this gains under 1%.
     guessed: int  # Nodes with no estimate or recorded time, which count as one second.
 
@@ -46,8 +46,8 @@ def simulate(graph: Any, *, limit: int | None = None) -> Prediction:
             high = middle
         else:
             low = middle + 1
-    seconds = best.now if limit is None else _Simulation(snapshot, limit).now
-    return Prediction(seconds, best.work, best.path(), best.now, low, best.guessed)
+    length = best.now if limit is None else _Simulation(snapshot, limit).now
+    return Prediction(length, best.work, best.path(), best.now, low, best.guessed)
 
 
 class _Simulation:

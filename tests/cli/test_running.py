@@ -81,7 +81,7 @@ def test_plan_then_check_then_run(cli, server, tmp_path):
     assert "Valid: 3 steps" in cli("check", "plan.yaml").stdout
     found = json.loads(cli("check", "plan.yaml", "--limit", 1, "--json").stdout)
     assert (found["useful_limit"], found["critical_path"][1:]) == (2, ["both", "aggregate"])
-    assert found["seconds"] == found["work"] > found["critical_seconds"]
+    assert found["length"] == found["work"] > found["critical_length"]
     assert "moon" in cli("draw", "plan.yaml").stdout
     result = json.loads(cli("run", "--plan", "plan.yaml", "--json", env=on(server)).stdout)
     assert (result["status"], result["usage"]["calls"], result["usage"]["cost"]) == (

@@ -113,7 +113,7 @@ def test_another_process_answers_while_the_owner_is_gone(tmp_path):
     paused(approval(draft()), **options)
     assert "required" in elsewhere(options["journal"], "approve('approval', value={})").stderr
     assert not elsewhere(options["journal"], "approve('approval', value={'title': 'Moon'})").stderr
-    assert Run.load(**options).waiting == []
+    assert Run.load(options["journal"], options["id"]).waiting == []
     assert run(approval(draft()), **options) == Post(title="Moon")
     assert run(approval(draft()), **options) == Post(title="Moon")
 
@@ -121,7 +121,7 @@ def test_another_process_answers_while_the_owner_is_gone(tmp_path):
 def test_an_edit_that_only_the_users_code_can_refuse_leaves_the_node_waiting(tmp_path):
     options = {"journal": tmp_path / "runs.db", "id": "r"}
     paused(approval(draft()), **options)
-    Run.load(**options).approve("approval", value={"title": ""})
+    Run.load(options["journal"], options["id"]).approve("approval", value={"title": ""})
     r = paused(approval(draft()), **options)
     assert "a title is needed" in next(e for e in r.events() if e.kind == "refused").data["problem"]
 

@@ -180,19 +180,19 @@ def test_simulate_predicts_a_graph_and_its_run(dag, limit):
         inputs = [nodes[need] for need in spec["needs"]]
         nodes.append(job(str(k), *inputs, seconds=seconds, estimate=seconds))
     r = finish(nodes, limit=limit)
-    assert simulate(nodes, limit=limit).seconds == pytest.approx(length_of(r), abs=0.11)
-    assert simulate(r).seconds == pytest.approx(simulate(nodes).seconds, abs=0.1)
+    assert simulate(nodes, limit=limit).length == pytest.approx(length_of(r), abs=0.11)
+    assert simulate(r).length == pytest.approx(simulate(nodes).length, abs=0.1)
 
 
 def test_simulate_names_the_critical_path_and_the_useful_limit():
     sides = [job(f"side{k}", estimate=2) for k in range(4)]
     graph = job("end", job("long", estimate=4), *sides, job("unknown", estimate=0), estimate=None)
     found = simulate(graph, limit=1)
-    assert (found.seconds, found.work, found.critical_seconds) == (13, 13, 5)
+    assert (found.length, found.work, found.critical_length) == (13, 13, 5)
     assert (found.critical_path, found.useful_limit, found.guessed) == (("long", "end"), 3, 1)
 
 
 def test_simulate_replays_the_flows_of_a_run_under_another_limit():
     fan = flow(lambda _: [job(f"part{k}", seconds=3) for k in range(4)])
     r = finish(job("end", fan(job("start", seconds=1)), seconds=1))
-    assert [round(simulate(r, limit=n).seconds) for n in (1, 2, None)] == [14, 8, 5]
+    assert [round(simulate(r, limit=n).length) for n in (1, 2, None)] == [14, 8, 5]

@@ -22,7 +22,7 @@ from dagflow._journal.store import Listing
 from dagflow._runtime.loops import Background
 from dagflow._runtime.session import Session
 from dagflow._runtime.settings import Settings
-from dagflow.cluster._temporal.protocol import WORKFLOW, ClusterError
+from dagflow.cluster._temporal.protocol import VERSION, WORKFLOW, ClusterError
 
 if TYPE_CHECKING:
     from temporalio.client import Client, TLSConfig, WorkflowExecution
@@ -108,6 +108,8 @@ class Temporal:
             raise ClusterError(f"Temporal at {self.address} answered: {error}") from None
         if found.workflow_type != WORKFLOW:
             raise ClusterError(f"{id!r} is the id of a workflow that is no run; choose another")
+        if await found.memo_value("version") > VERSION:
+            raise ClusterError(f"run {id!r} was started by a newer dagflow; upgrade")
         return found
 
     async def _client(self) -> Client:

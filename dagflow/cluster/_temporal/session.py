@@ -106,6 +106,7 @@ class ClusterSession(Session):
         graph = await parcels.wrap(client, queue, self._graph)
         events = await parcels.wrap(client, queue, self._transcript.all_pages())
         memo = {
+            "version": protocol.VERSION,
             "status": "running",
             "title": self._settings.title[:1000],
             "graph": hashlib.sha256(zlib.decompress(self._graph)).hexdigest(),
