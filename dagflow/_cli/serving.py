@@ -108,6 +108,7 @@ def worker(
         stopped = asyncio.Event()
         with suppress(NotImplementedError):  # Windows has only Ctrl-C.
             asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stopped.set)
+        await temporal._check()
         await work(
             await temporal._client(),
             temporal._queue,

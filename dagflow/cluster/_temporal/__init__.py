@@ -95,7 +95,12 @@ class Temporal:
             latest = {each.id: await _listing(each) for each in found}
             return [*reversed(latest.values())]
 
+        self._call(self._check())
         return self._call(listed())
+
+    async def _check(self) -> None:
+        """A wrong namespace or key shows here as our own error."""
+        await self._describe("dagflow-check")
 
     async def _describe(self, id: str) -> WorkflowExecution | None:
         from temporalio.service import RPCError, RPCStatusCode

@@ -65,7 +65,7 @@ class Driver:
         self.heard_from: set[str] = set()  # Queues whose workers have shown a sign of life.
         self._catalog, self._start, self._take_chunks = catalog, start, take_chunks
         self._flying: dict[LiveNode, str] = {}
-        self._backoffs = self._launched = self._inline = self._surveyed = 0
+        self.launched = self._backoffs = self._inline = self._surveyed = 0
         self._nodes: dict[str, LiveNode] = {}
         self._digests: dict[str, str] = {}
         self._kinds: dict[str, str | None] = {}  # The worker that each node is inside.
@@ -112,9 +112,9 @@ class Driver:
         except GraphError as error:
             self._vacate(live)
             return self.execution.fail(live, error)
-        self._launched += 1
+        self.launched += 1
         # Temporal compares ids on replay, and so notices a flow that has changed.
-        id = f"{self._launched} {ascii(live.id)[1:-1][-200:]} {self._digests[live.id]}"
+        id = f"{self.launched} {ascii(live.id)[1:-1][-200:]} {self._digests[live.id]}"
         fits = len(order) <= _LARGEST_ORDER and self._inline + len(order) <= _ORDERS_IN_FLIGHT
         queue = ".".join(filter(None, [workflow.info().task_queue, self._kind_of(live)]))
         handle = workflow.start_activity(

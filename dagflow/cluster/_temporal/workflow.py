@@ -28,12 +28,12 @@ from dagflow.cluster._temporal import parcels, protocol, wire
 from dagflow.cluster._temporal.driver import Driver
 from dagflow.cluster._temporal.names import Catalog
 from dagflow.cluster._temporal.protocol import CHUNK, ClusterError, Start
+from dagflow.cluster._temporal.queues import watch_queues
 from dagflow.cluster._temporal.transcript import SentValues, Transcript
 
 # Events, bytes, signals and updates. Temporal allows 51,200, 50 MB, 10,000 and 2,000.
 HAND_OVER_WHEN_IDLE = (10_000, 6_000_000, 2_000, 400)
 HOLD_BACK = (35_000, 12_000_000, 6_000, 800)
-_FIRST_LOOK, _LAST_LOOK = 5.0, 60.0  # Seconds between checks that the queues are served.
 
 
 @workflow.defn(name=protocol.WORKFLOW, sandboxed=False)
@@ -98,7 +98,7 @@ class RunWorkflow:
         ledger = Ledger(budget, self._log.spent())
         driver = self._driver = Driver(execution, ledger, self.catalog, start, self._take_chunks)
         self._baseline = self._history()
-        watch = asyncio.create_task(self._watch_queues(driver))
+        watch = asyncio.create_task(watch_queues(driver))
         while self._advance(driver, settings.timeout):
             await workflow.wait_condition(lambda: bool(driver.inbox) or self._cancelled)
         watch.cancel()
@@ -176,23 +176,6 @@ class RunWorkflow:
                 lambda: driver.execution.stop("failed", late),
             )
 
-    async def _watch_queues(self, driver: Driver) -> None:
-        seconds, reported = _FIRST_LOOK, set[str]()
-        while True:
-            await workflow.wait_condition(lambda: bool(driver.flights))
-            before = set(driver.flights)
-            driver.heard_from.clear()
-            await workflow.sleep(seconds)
-            stuck = {flight.queue for id, flight in driver.flights.items() if id in before}
-            seconds = min(seconds * 2, _LAST_LOOK) if stuck else _FIRST_LOOK
-            reported &= stuck - driver.heard_from
-            for queue in sorted(stuck - driver.heard_from - reported):
-                if not await workflow.execute_activity(
-                    "dagflow.is_served", queue, start_to_close_timeout=timedelta(seconds=10)
-                ):
-                    reported.add(queue)
-                    driver.inbox.append(lambda queue=queue: _report_unserved(driver, queue))  # type: ignore[misc]
-
     # From activities
 
     @workflow.signal
@@ -267,8 +250,3 @@ async def _activity(start: Start, name: str, argument: str) -> bytes:
         heartbeat_timeout=timedelta(seconds=start.heartbeat),
     )
     return data
-
-
-def _report_unserved(driver: Driver, queue: str) -> None:
-    if waiting := [flight.live for flight in driver.flights.values() if flight.queue == queue]:
-        driver.execution.emit("unserved", waiting[0], {"queue": queue})
