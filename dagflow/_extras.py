@@ -1,6 +1,9 @@
 """Imports of optional packages."""
 
 import importlib
+import os
+import shlex
+import sys
 from types import ModuleType
 
 from dagflow._errors import MissingExtra
@@ -13,5 +16,27 @@ def require(module: str, extra: str) -> ModuleType:
     except ModuleNotFoundError as error:
         raise MissingExtra(
             f"this needs the {extra!r} extra ({error.name} is missing); "
-            f'in a clone of dagflow, run: pip install ".[{extra}]"'
+            f"run: {install_command(extra)}"
         ) from error
+
+
+def install_command(extra: str) -> str:
+    """Installs the extra's packages for this Python, wherever dagflow came from.
+
+    It never names `dagflow[extra]`: on PyPI, that name is another project's.
+    """
+    from importlib import metadata
+
+    try:
+        installed = metadata.distribution("dagflow")
+    except metadata.PackageNotFoundError:  # A clone on the path.
+        return f'pip install ".[{extra}]"'
+    parts = (requirement.partition(";") for requirement in installed.requires or ())
+    packages = [name.strip() for name, _, marker in parts if extra in shlex.split(marker)]
+    if (installed.read_text("INSTALLER") or "").strip() == "uv":  # Its environments have no pip.
+        words = ["uv", "pip", "install", *packages, "--python", sys.executable]
+    else:
+        words = [sys.executable, "-m", "pip", "install", *packages]
+    if os.name == "nt":
+        return " ".join(f'"{word}"' if {" ", ">"} & set(word) else word for word in words)
+    return shlex.join(words)

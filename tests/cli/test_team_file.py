@@ -235,5 +235,5 @@ def test_the_default_team_works_with_no_extras(tmp_path):
         command = [sys.executable, "-c", program, *words]
         done = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
     assert (done.returncode, len(server.requests)) == (0, 5), done.stderr
-    for text in ("[a.txt] [https://example.org/]", "Tests: not run.", 'pip install ".[workers]"'):
+    for text in ("[a.txt] [https://example.org/]", "Tests: not run.", "pip install"):
         assert text in done.stdout

@@ -84,7 +84,7 @@ def test_code_is_found_however_the_reply_is_laid_out_and_the_rest_is_kept(reply,
 
 def test_running_code_without_the_extra_names_the_install_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "coverage", None)
-    with pytest.raises(DagflowError, match=r'pip install "\.\[workers\]"'):
+    with pytest.raises(DagflowError, match=r"'workers' extra.*pip install.*coverage"):
         coder(FakeModel([]), allow_code=True)
 
 
