@@ -2,21 +2,30 @@
 
 python benchmarks/local_model.py                     # in this process
 python benchmarks/local_model.py --llama-server      # on the llama-server found on PATH
+python benchmarks/local_model.py --job               # instead, the README's goal to its answer
+python benchmarks/local_model.py --patterns          # instead, each pattern's example
 """
 
 import argparse
 import contextlib
+import os
+import runpy
 import secrets
 import socket
 import subprocess
+import sys
+import tempfile
 import time
 import urllib.request
+from pathlib import Path
 
-from dagflow import Agent, Run, RunError, Team, settle
+from dagflow import Agent, Paused, Run, RunError, Team, settle
 from dagflow.models import LocalModel, OpenAIModel
 from dagflow.models._weights import find_gguf
 
 SMALL = "HuggingFaceTB/SmolLM2-360M-Instruct"
+JOB = "Compare tea and coffee for a student"
+PATTERNS = ("market_analysis", "free_tier", "mobile_first", "support_desk", "hybrid")
 GOALS = [
     "What is 17 times 23?",
     "Write a haiku about rain.",
@@ -68,6 +77,33 @@ def tool_call(model):
     print(f"tool called with: {asked}; answer: {answer}")
 
 
+def job(source, server):
+    """Through the command line, as a user would."""
+    command = [sys.executable, "-m", "dagflow", "run", JOB, "--model"]
+    command += [source, "--base-url", server["base_url"]] if server else [f"local:{source}"]
+    env = os.environ | ({"OPENAI_API_KEY": server["api_key"]} if server else {})
+    with tempfile.TemporaryDirectory() as folder:
+        done = subprocess.run([*command, "--journal", Path(folder, "runs.db")], env=env)
+    print(f"exit code {done.returncode}")
+
+
+def patterns(model):
+    for name in PATTERNS:
+        example = runpy.run_path(str(Path(__file__).parents[1] / "graphs" / f"{name}.py"))
+        run, began = Run(example["graph"](model=model)), time.monotonic()
+        try:
+            answer = run.result()
+            print(f"{name}: {'a partial' if answer.partial else 'an'} answer from {answer.name}")
+        except (RunError, Paused) as error:
+            answer = error
+            print(f"{name}: {run.status}")
+        print(f"  {time.monotonic() - began:.0f} s, {run.usage.calls} calls")
+        for message in run.messages:
+            if message.type != "response":
+                print(f"  {message.sender} -> {message.recipient}: {message.content!r:.100}")
+        print(f"  {str(answer)!r:.400}", flush=True)
+
+
 @contextlib.contextmanager
 def llama_server(source):
     with socket.socket() as probe:
@@ -75,15 +111,14 @@ def llama_server(source):
         port = probe.getsockname()[1]
     key, url = secrets.token_hex(16), f"http://127.0.0.1:{port}"
     command = ["llama-server", "-m", find_gguf(source), "--port", str(port), "--api-key", key]
-    command += ["--host", "127.0.0.1", "-c", "16384", "-np", "4", "-t", "1"]
+    command += ["--host", "127.0.0.1", "-c", "16384", "-np", "4", "-t", "1", "-n", "1024"]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
         try:
             while not _is_up(url):
                 if server.poll() is not None:
                     raise SystemExit("llama-server did not start")
                 time.sleep(0.2)
-            options = {"temperature": 0, "max_tokens": 1024, "concurrency": 4, "timeout": 900}
-            yield OpenAIModel(source, base_url=f"{url}/v1", api_key=key, **options)
+            yield {"base_url": f"{url}/v1", "api_key": key}
         finally:
             server.terminate()
 
@@ -101,12 +136,25 @@ def main():
     parser.add_argument("--source", default=SMALL, help="a repository, GGUF file or folder")
     parser.add_argument("--llama-server", action="store_true")
     parser.add_argument("--every", type=int, default=1, help="use only every nth goal")
+    parser.add_argument("--patterns", action="store_true")
+    parser.add_argument("--job", action="store_true")
     options = parser.parse_args()
-    local = contextlib.nullcontext(LocalModel(options.source, temperature=0))
-    with llama_server(options.source) if options.llama_server else local as model:
+    source, settings = options.source, {"temperature": 0, "max_tokens": 1024}
+    if options.patterns:
+        settings["max_tokens"] = 256
+    with llama_server(source) if options.llama_server else contextlib.nullcontext() as server:
+        if server:
+            model = OpenAIModel(source, **server, **settings, concurrency=4, timeout=900)
+        else:
+            model = LocalModel(source, **settings)
         began = time.monotonic()
-        tool_call(model)
-        plans(model, GOALS[:: options.every])
+        if options.job:
+            job(source, server)
+        elif options.patterns:
+            patterns(model)
+        else:
+            tool_call(model)
+            plans(model, GOALS[:: options.every])
         print(f"{time.monotonic() - began:.0f} s")
 
 

@@ -24,6 +24,12 @@ from dagflow.models._weights import find_gguf
 # Apache-2.0, multilingual, trained for tools, and 2.5 GB at four bits: it fits a laptop.
 DEFAULT = "Qwen/Qwen3-4B-GGUF"
 _SLOTS = 4
+_MAX_TOKENS = 1024
+# A tiny model repeats itself until it is stopped, so it gets a penalty and a shorter reply. The
+# penalty would keep a better model from quoting code. A quote mark ends a match, to spare JSON.
+_TINY_BYTES = 500_000_000
+_TINY_MAX_TOKENS = 512
+_NO_LOOPS = {"dry_multiplier": 0.8, "dry_allowed_length": 8, "dry_sequence_breakers": ['"']}
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,7 +48,7 @@ class LocalModel(Model):
 
     `source` is a Hugging Face repository (`owner/name`, or `owner/name:Q8_0` to pick a file), a
     GGUF file, or a folder. It is served on loopback only, behind a random key. Needs the `local`
-    extra.
+    extra. `max_tokens` is 1,024 by default, or 512 for a file under 500 MB.
     """
 
     def __init__(
@@ -50,7 +56,7 @@ class LocalModel(Model):
         source: str | PathLike[str] = DEFAULT,
         *,
         context: int = 8192,
-        max_tokens: int = 1024,
+        max_tokens: int | None = None,
         temperature: float = 0.3,
         threads: int | None = None,
         timeout: float = 900,
@@ -79,16 +85,18 @@ class LocalModel(Model):
     def _start(self) -> OpenAIModel:
         require("xllamacpp", "local")  # Before a long download.
         with _lock:
-            settings = (find_gguf(self.name), self._context, self._threads)
+            path = find_gguf(self.name)
+            settings = (path, self._context, self._threads)
             if settings not in _servers:
                 _servers[settings] = _serve(*settings)
             server = _servers[settings]
+        tiny = path.stat().st_size < _TINY_BYTES
         client = OpenAIModel(
             self.name,
             base_url=f"{server.handle.listening_address}/v1",
             api_key=server.key,
             temperature=self._temperature,
-            max_tokens=self.max_tokens,
+            max_tokens=self.max_tokens or (_TINY_MAX_TOKENS if tiny else _MAX_TOKENS),
             context=self.context,
             prices=self.prices,
             timeout=self._timeout,
@@ -96,8 +104,7 @@ class LocalModel(Model):
             concurrency=_SLOTS,
             extra_body={
                 "chat_template_kwargs": {"enable_thinking": False},  # Too slow on a CPU.
-                "dry_multiplier": 0.8,  # Small models fall into repeating themselves.
-                "dry_allowed_length": 8,
+                **(_NO_LOOPS if tiny else {}),
             },
         )
         client._learn(llama_cpp=True)
