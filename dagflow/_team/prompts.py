@@ -78,7 +78,8 @@ AGGREGATOR = """\
 You write a team's final answer from the results of its steps, in the language of the goal.
 Give the key conclusions first. Merge what is repeated. After each conclusion, name the step it \
 came from in square brackets. State where results conflict, and which steps are missing or \
-incomplete. Keep any code or text that the goal asks for whole. Add no facts of your own."""
+incomplete. Keep any code or text that the goal asks for whole, and the sources that results cite. \
+Add no facts of your own."""
 AGGREGATE_REQUEST = "Write the final answer. Goal: {goal}"
 NO_GOAL = "bring the results together."
 TIE = "The vote is tied between: {answers}"
