@@ -33,6 +33,10 @@ _TRADEOFFS: dict[Name, tuple[str, ...]] = {
         "Its cost is the hardest to predict, and grows fast with max_asks and max_depth.",
     ),
 }
+_TO_VOTE = (
+    "# These workers answer in prose, which cannot be counted. To vote, tell each\n"
+    "# to answer with one of a few choices, and set `aggregate: vote`.\n"
+)
 _MODELS: dict[Priority, str] = {
     "speed": "Small, fast models throughout, with hedge=True on the agents.",
     "quality": "The strongest model to plan and merge, and strong ones for the workers.",
@@ -193,9 +197,9 @@ def _team_file(advice: Advice, needs: _Needs) -> str:
 
     team: dict[str, Any] = {"version": 1, "pattern": advice.name}
     if advice.name == "parallel":
-        # Proposed roles answer in prose, which cannot be counted, so a vote is left to the user.
         team["aggregate"] = "list" if advice.aggregator.startswith("None") else "synthesize"
     if advice.name == "hierarchical" and needs.priority == "quality":
         team["replans"] = 1
     team["workers"] = [role.model_dump() for role in advice.roles]
-    return yaml.safe_dump(team, allow_unicode=True, sort_keys=False)
+    text = yaml.safe_dump(team, allow_unicode=True, sort_keys=False)
+    return _TO_VOTE + text if advice.aggregator.startswith("vote") else text

@@ -131,17 +131,17 @@ def bottleneck(snapshot: Snapshot, limit: int | None) -> list[Concern]:
         if record._limit:
             names[record._limit].append(record.worker or record.name)
     alone = simulate(_Copies(snapshot, 1), limit=limit)
-    loaded = simulate(_Copies(snapshot, LOAD), limit=limit).seconds
-    if loaded <= alone.seconds * _WORTH_LIFTING:
+    loaded = simulate(_Copies(snapshot, LOAD), limit=limit).length
+    if loaded <= alone.length * _WORTH_LIFTING:
         return []
     lifted = [
-        (simulate(_Copies(snapshot, LOAD, pool), limit=limit).seconds, names[pool][0], pool[1])
+        (simulate(_Copies(snapshot, LOAD, pool), limit=limit).length, names[pool][0], pool[1])
         for pool in names
     ]
     if limit is not None:
-        lifted.append((simulate(_Copies(snapshot, LOAD)).seconds, "the run", limit))
+        lifted.append((simulate(_Copies(snapshot, LOAD)).length, "the run", limit))
     seconds, name, size = min(lifted)
-    message = f"{LOAD} jobs at once take {loaded:.3g} s, against {alone.seconds:.3g} s for one; "
+    message = f"{LOAD} jobs at once take {loaded:.3g} s, against {alone.length:.3g} s for one; "
     subjects: tuple[str, ...] = (name,)
     if seconds * _WORTH_LIFTING < loaded:
         message += f"the limit of {size} on {name} holds them up most: {seconds:.3g} s without it"

@@ -54,16 +54,24 @@ def check(worker: Task[Any]) -> Iterator[Concern]:
     if len(members) == 1:
         message = f"{worker.name!r} has only {members[0].name!r}; calling that directly may do"
         yield Concern("simpler_alternative", (worker.name,), message)
-    briefs = {m.name: set(terms(_brief(m))) for m in members if not _members(m)}
-    for (one, first), (other, second) in combinations(briefs.items(), 2):
-        if first and (share := len(first & second) / len(first | second)) >= _OVERLAP:
-            message = (
-                f"the instructions of {one!r} and {other!r} share {share:.0%} of their words; "
-                "unless one is meant to stand in for the other, merge them or set them apart"
-            )
-            yield Concern("overlapping_workers", (one, other), message)
+    yield from _overlaps(members)
     for member in members:
         yield from check(member)
+
+
+def _overlaps(members: Sequence[Task[Any]]) -> Iterator[Concern]:
+    briefs = {m.name: set(terms(_brief(m))) for m in members if not _members(m)}
+    alike: nx.Graph[str] = nx.Graph()
+    for (one, first), (other, second) in combinations(briefs.items(), 2):
+        if first and len(first & second) / len(first | second) >= _OVERLAP:
+            alike.add_edge(one, other)
+    for group in nx.connected_components(alike):
+        names = tuple(name for name in briefs if name in group)
+        message = (
+            f"the instructions of {', '.join(map(repr, names))} share most of their words; "
+            "unless one is meant to stand in for another, merge them or set them apart"
+        )
+        yield Concern("overlapping_workers", names, message)
 
 
 def workers_in(sink: Node[Any]) -> list[Task[Any]]:
@@ -119,9 +127,9 @@ def _single_points(group: Task[Any]) -> Iterator[Concern]:
 
 
 def _routes(desk: Desk) -> Iterator[Concern]:
-    graph: nx.DiGraph[str] = nx.DiGraph(
-        {name: [other.name for other in others] for name, others in desk._routes.items()}
-    )
+    graph: nx.DiGraph[str] = nx.DiGraph()
+    graph.add_nodes_from(desk._routes)
+    graph.add_edges_from((name, to.name) for name, others in desk._routes.items() for to in others)
     for cycle in islice(nx.simple_cycles(graph), _MOST_CYCLES):
         first = cycle.index(min(cycle))
         cycle = cycle[first:] + cycle[:first]

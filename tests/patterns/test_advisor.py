@@ -177,6 +177,11 @@ def test_workers_whose_instructions_overlap_are_named(briefs):
     assert found("overlapping_workers", parallel(agents)) == [("a", "b")]
 
 
+def test_many_like_workers_are_one_finding():
+    agents = [Agent(name, "Search the web.", model=MODEL) for name in "cab"]
+    assert found("overlapping_workers", parallel(agents)) == [("c", "a", "b")]
+
+
 def test_a_model_comments_on_the_findings_and_adds_none():
     model = FakeModel(["Fix top first."])
     reviewed = review(DIAMOND, model=model)
