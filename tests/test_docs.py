@@ -38,10 +38,11 @@ def test_a_pages_examples_run_in_order(page, tmp_path):
     execute([sys.executable], examples(page), tmp_path)
 
 
-def test_the_command_line_session_runs(tmp_path, program):
+@pytest.mark.parametrize("page", ["docs/cli.md", "README.zh.md"])
+def test_a_command_line_session_runs(page, tmp_path, program):
     shutil.copytree(ROOT / "graphs", tmp_path / "graphs")
-    execute([program("bash"), "-e"], examples(ROOT / "docs/cli.md", "sh session"), tmp_path)
-    assert (tmp_path / "report.html").exists()
+    execute([program("bash"), "-e"], examples(ROOT / page, "sh session"), tmp_path)
+    assert len([*tmp_path.glob("*.html"), *tmp_path.glob("*.dot")]) == 2
 
 
 def test_the_service_session_runs(tmp_path, program):

@@ -241,8 +241,9 @@ def test_version(cli):
 
 @pytest.mark.local_model
 @pytest.mark.timeout(600)
-def test_the_readme_command_runs_on_a_real_model(tmp_path):
-    readme = (ROOT / "README.md").read_text(encoding="utf-8").replace("\\\n", "")
+@pytest.mark.parametrize("page", ["README.md", "README.zh.md"])
+def test_the_readme_command_runs_on_a_real_model(page, tmp_path):
+    readme = (ROOT / page).read_text(encoding="utf-8").replace("\\\n", "")
     line = next(line for line in readme.splitlines() if "dagflow run" in line)
     words = shlex.split(line.partition(" dagflow ")[2], comments=True)
     done = subprocess.run(
