@@ -183,17 +183,13 @@ class Driver:
                 return
             live = taken.popleft()[1]
             if live.over:
-                self._vacate(live)
+                self.execution.scheduler.slots.vacate(live)
                 self.poke()
             else:
                 attempt = LocalAttempt(self, live)
                 self._attempts[live] = [attempt]
                 self._launch(attempt)
         self.poke()
-
-    def _vacate(self, live: LiveNode) -> None:
-        self.execution.scheduler.slots.vacate_run_slot(live)
-        self.execution.scheduler.slots.vacate_task_slot(live)
 
     def _launch(self, attempt: LocalAttempt) -> None:
         live = attempt.live
@@ -307,7 +303,7 @@ class Driver:
         for live in list(self._attempts):
             self._abandon_all(live)
         while self._taken:
-            self._vacate(self._taken.pop()[1])
+            self.execution.scheduler.slots.vacate(self._taken.pop()[1])
 
     def _after(self, seconds: float, action: Callable[[], None]) -> None:
         timer = self.loop.call_later(seconds, lambda: self._fire(timer, action))

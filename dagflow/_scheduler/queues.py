@@ -61,6 +61,10 @@ class TaskQueue(Generic[V]):
         self._occupy(task)
         return True
 
+    def vacate(self, task: V) -> None:
+        self.vacate_run_slot(task)
+        self.vacate_task_slot(task)
+
     def vacate_run_slot(self, task: V) -> None:
         self._free += 1
         if task.threaded:

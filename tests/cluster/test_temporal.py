@@ -10,14 +10,15 @@ from functools import reduce
 
 import pytest
 
-from dagflow import DagflowError, GraphError, Run, RunError, run, task
+from dagflow import Budget, DagflowError, GraphError, Run, RunError, approval, run, settle, task
 from dagflow.cluster import Temporal
 from tests.cli.test_running import on, script
 from tests.cluster import jobs
 from tests.cluster.jobs import add, echo, held, logged
-from tests.cluster.test_both_drivers import until
-from tests.support.cli import COMMAND, dagflow, environment
+from tests.cluster.test_both_drivers import states, until
+from tests.support.cli import COMMAND, ROOT, dagflow, environment
 from tests.support.model_server import ModelServer
+from tests.support.programs import complete
 from tests.support.service import serving
 from tests.support.temporal import Server, free_port, workers
 
@@ -50,7 +51,7 @@ def test_killing_a_worker_the_client_and_the_server_loses_and_repeats_nothing(pr
         workers(server.address, tmp_path, *JOBS, count=2) as running,
     ):
         command = [COMMAND[0], client, server.address, tmp_path]
-        first = subprocess.Popen(command, env=environment(PYTHONPATH=os.getcwd()))
+        first = subprocess.Popen(command, env=environment(PYTHONPATH=str(ROOT)))
         cluster = Temporal(server.address, heartbeat=4)
 
         def pid_of(node, attempt=1):
@@ -105,6 +106,21 @@ def test_large_values_pass_and_a_long_history_is_handed_over(cluster):
     assert r.nodes["noise"].value == jobs.noise._definition.fn(5_000_000)
     first = history(cluster, r.id)[0].workflow_execution_started_event_attributes
     assert first.continued_execution_run_id
+
+
+def test_a_run_is_the_same_across_many_handovers(server, tmp_path):
+    def graph():
+        failing = settle([jobs.flaky([429]), jobs.fail().otherwise(jobs.count_up(0, 3))])
+        return [approval(jobs.PATTERNS["stream"]("Q")), failing]
+
+    cluster, env = Temporal(server.address, queue="restless"), {"PYTHONPATH": str(ROOT)}
+    restless = ("--graph", ROOT / "tests/cluster/restless.py")
+    with workers(server.address, tmp_path, *restless, queue="restless", env=env):
+        there, here = (Run(graph(), budget=Budget(calls=20), cluster=c) for c in (cluster, None))
+        assert complete(there) == complete(here)
+    assert there.usage == here.usage
+    assert states(there) == states(here)
+    assert len(history(cluster, there.id)) < 30
 
 
 @pytest.mark.parametrize(

@@ -106,11 +106,11 @@ class Driver:
 
     def _launch(self, live: LiveNode) -> None:
         if live.over:
-            return self._vacate(live)
+            return self.execution.scheduler.slots.vacate(live)
         try:
             order = self._order(live)
         except GraphError as error:
-            self._vacate(live)
+            self.execution.scheduler.slots.vacate(live)
             return self.execution.fail(live, error)
         self.launched += 1
         # Temporal compares ids on replay, and so notices a flow that has changed.
@@ -148,15 +148,11 @@ class Driver:
             }
         )
 
-    def _vacate(self, live: LiveNode) -> None:
-        self.execution.scheduler.slots.vacate_run_slot(live)
-        self.execution.scheduler.slots.vacate_task_slot(live)
-
     def _land(self, id: str) -> Flight:
         flight = self.flights.pop(id)
         del self._flying[flight.live]
         self._inline -= flight.inline
-        self._vacate(flight.live)
+        self.execution.scheduler.slots.vacate(flight.live)
         for ticket in flight.tickets.values():
             self.ledger.settle(ticket, NO_USAGE)
         return flight
