@@ -40,6 +40,15 @@ def anyio_backend(request):
     return request.param
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A file's tests share a process, for its servers' sake. So do those that run a real model."""
+    for item in items:
+        group = "local_model" if item.get_closest_marker("local_model") else item.path.stem
+        item.add_marker(pytest.mark.xdist_group(group))
+    items.sort(key=lambda item: not item.get_closest_marker("local_model"))  # The slowest.
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():
     """CI installs everything, so there a skip is a failure."""
