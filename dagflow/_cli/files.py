@@ -36,11 +36,14 @@ def check(
     found = simulate(subject, limit=limit)
     if json:
         return print_json({"nodes": size, "limit": limit, **showable(found)})
-    under = "with no limit" if limit is None else f"at limit {limit}"
+    under = "with no --limit" if limit is None else f"at --limit {limit}"
+    path = [*found.critical_path]
+    if len(path) > 12:
+        path[5:-5] = [f"({len(path) - 10:,} more)"]
     lines = [
         f"Valid: {count(size, 'step' if isinstance(subject, Plan) else 'node')}",
         f"Predicted length: {duration(found.length)} {under}, for {duration(found.work)} of work",
-        f"Critical path: {' -> '.join(found.critical_path)} ({duration(found.critical_length)})",
+        f"Critical path: {' -> '.join(path)} ({duration(found.critical_length)})",
         f"A limit above {found.useful_limit} does not help",
     ]
     if found.guessed:

@@ -104,9 +104,12 @@ def plan(
     made = prepared.result()
     if output is not None:
         try:
-            return made.save(output)  # type: ignore[no-any-return]
+            made.save(output)
         except OSError as error:
             say(f"error: cannot write {output}: {error.strerror}", "red")
+        else:
+            onward = command_line("run", "--plan", str(output), place=journal)
+            return say(f"Saved. Run it with the same model, --team and --docs: {onward}")
     print_json({"version": made.version, **made.model_dump(exclude_defaults=True)})
     raise typer.Exit(Exit.DONE if output is None else Exit.BAD_INPUT)
 

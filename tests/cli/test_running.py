@@ -75,8 +75,15 @@ def test_a_terminal_gets_live_progress_in_any_encoding(encoding, server, tmp_pat
     assert "潮汐".encode(encoding, "replace") in shown
 
 
+def test_check_shortens_a_long_critical_path(cli, tmp_path):
+    steps = [{"prompt": "Go on.", "needs": [n - 1] if n else []} for n in range(40)]
+    (tmp_path / "long.json").write_text(json.dumps(steps))
+    assert "step4 -> (31 more) -> step36" in cli("check", "long.json").stdout
+
+
 def test_plan_then_check_then_run(cli, server, tmp_path):
-    cli("plan", "Explain tides", "-o", "plan.yaml", env=on(server))
+    saved = cli("plan", "Explain tides", "-o", "plan.yaml", env=on(server))
+    assert "--docs: dagflow run --plan plan.yaml" in saved.stderr
     assert (len(server.requests), Plan.load(tmp_path / "plan.yaml").goal) == (1, "Explain tides")
     assert "Valid: 3 steps" in cli("check", "plan.yaml").stdout
     found = json.loads(cli("check", "plan.yaml", "--limit", 1, "--json").stdout)

@@ -16,7 +16,7 @@ from dagflow.models import FakeModel
 from tests.cli.test_running import STEPS, on, script
 from tests.support.browser import open_page
 from tests.support.cli import dagflow
-from tests.support.model_server import ModelServer
+from tests.support.model_server import ModelServer, Reply, prompt_of
 from tests.support.service import TOKEN, serving
 
 SERVED = Path(__file__).with_name("served.py")
@@ -62,6 +62,33 @@ def test_a_registered_agent_takes_context_and_history(service):
     history = [{"role": "user", "content": "earlier"}]
     id = service.submit(graph="parrot", goal="now", context={"notes": "given"}, history=history)
     assert all(word in service.result(id)["answer"] for word in ("earlier", "given", "now"))
+
+
+DESK = """
+version: 1
+pattern: handoffs
+workers:
+  - {name: front, instructions: Greet., hands_to: [tech]}
+  - {name: tech, instructions: Mend., hands_to: [human]}
+  - {name: human, kind: person}
+"""
+
+
+def test_a_conversation_goes_on_with_whoever_last_answered_across_a_restart(tmp_path):
+    replies = [Reply(calls=[("transfer_to_tech", {})]), "Restart it."]
+    replies.append(Reply(calls=[("transfer_to_human", {})]))
+    (tmp_path / "desk.yaml").write_text(DESK)
+    with ModelServer(replies) as model:
+        with serving(tmp_path, "--team", "desk.yaml", env=on(model)) as service:
+            first = service.result(service.submit(goal="It crashes."))["value"]
+            history = [{"role": "user", "content": "It crashes."}, first]
+            id = service.submit(goal="It still does.", history=history)
+            assert service.stopped(id)["status"] == "paused"
+        with serving(tmp_path, "--team", "desk.yaml", env=on(model)) as service:
+            service.post(f"/runs/{id}/approve", json={"value": "Refunded."}).raise_for_status()
+            second = service.result(id)["value"]
+    assert (second["content"], second["details"]["path"]) == ("Refunded.", ["tech", "human"])
+    assert [prompt_of(body) for body in model.requests[2:]] == ["It still does."]
 
 
 def test_events_follow_a_run_and_resume_from_an_id(service, folder):
