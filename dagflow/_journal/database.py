@@ -100,7 +100,9 @@ def connect(path: Path, *, create: bool) -> sqlite3.Connection:
     with explained(path):
         if create:
             path.parent.mkdir(parents=True, exist_ok=True)
-        db = sqlite3.connect(path, _BUSY_SECONDS, isolation_level=None, check_same_thread=False)
+        db = sqlite3.connect(
+            path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False
+        )
         try:
             if _is_blank(db, path):
                 _create(db, path)

@@ -142,6 +142,13 @@ class Store:
             raise database.damaged(self.path, "a record does not match its checksum")
         return blob
 
+    def _shaped(self, what: str, *row: Any) -> Any:
+        from dagflow._journal.shapes import fits
+
+        if not fits(what, row):
+            raise database.damaged(self.path, f"a row of its {what}s is not as dagflow writes it")
+        return row
+
     # Runs
 
     def runs(self, most: int = -1) -> list[Listing]:
@@ -165,12 +172,15 @@ class Store:
         raise JournalError(f"there is no run {id!r} in {self.path}; the latest are: {latest}")
 
     def _listing(self, row: Any) -> Listing:
+        row = self._shaped("run", *row[:-2], *map(self._json, row[-2:]))
         number, id, status, created, updated, title, launch = row
         if status == "running" and not self.is_owned(id):
             status = "pending"
-        return Listing(number, id, status, created, updated, self._json(title), self._json(launch))
+        return Listing(number, id, status, created, updated, title, launch)
 
     def create(self, id: str, title: str, launch: Any) -> int:
+        if not isinstance(title, str):  # It could not be read back.
+            raise JournalError(f"a run's title must be text, not {title!r}")
         now = time.time()
         with self._writing() as db:
             row = (id, now, now, codec.dumps(title), codec.dumps(launch))
@@ -198,12 +208,17 @@ class Store:
         self._query("VACUUM")
 
     def events(self, run: int, after: int = 0) -> list[Entry]:
+        from dagflow._journal import shapes
+
         rows = self._query(_EVENTS, SMALL, run, after)
         bodies = self._json(b"[%b]" % b",".join([self._checked(r[1], r[2]) for r in rows]))
+        if len(bodies) != len(rows):
+            raise database.damaged(self.path, "a row does not hold one event")
         entries: list[Entry] = []
-        for (seq, _, _, crc, blob), (previous, when, kind, node, attempt, data) in zip(
-            rows, bodies, strict=True
-        ):
+        for (seq, _, _, crc, blob), body in zip(rows, bodies, strict=True):
+            if not shapes.fits("event", (seq, body)):
+                raise database.damaged(self.path, f"event {seq} is not as dagflow writes it")
+            previous, when, kind, node, attempt, data = body
             if previous != (entries[-1][0] if entries else after) and (entries or previous > after):
                 raise database.damaged(self.path, f"the events before number {seq} are missing")
             value = None
@@ -211,6 +226,8 @@ class Store:
                 value = Stored(node, None if blob is None else self._checked(blob, crc))
                 value.place = (self, run, seq)
             entries.append((seq, when, kind, node, attempt, data, value))
+        if not after and (stray := shapes.first_stray(entries)) is not None:
+            raise database.damaged(self.path, f"event {stray} does not follow from those before it")
         return entries
 
     def value(self, run: int, seq: int) -> bytes:
@@ -266,7 +283,7 @@ class Store:
 
     def requests(self, run: int) -> list[Request]:
         rows = self._query("SELECT number, node, body FROM requests WHERE run = ? ORDER BY 1", run)
-        return [Request(number, self._json(node), self._json(body)) for number, node, body in rows]
+        return [Request(n, *self._shaped("request", *map(self._json, rest))) for n, *rest in rows]
 
     # What runs share
 
@@ -282,7 +299,7 @@ class Store:
     def timings(self, task: str) -> dict[str, float]:
         """The seconds that this task's nodes have taken, by their names."""
         rows = self._query("SELECT name, seconds FROM timings WHERE task = ?", codec.dumps(task))
-        return {self._json(name): seconds for name, seconds in rows}
+        return dict(self._shaped("timing", self._json(name), seconds) for name, seconds in rows)
 
 
 _stores: weakref.WeakValueDictionary[tuple[int, Path], Store] = weakref.WeakValueDictionary()
