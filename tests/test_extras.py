@@ -7,7 +7,7 @@ from importlib import metadata
 
 import pytest
 
-from dagflow import Agent, DagflowError, run
+from dagflow import Agent, DagflowError, Run, run
 from dagflow.cluster import Temporal, serve
 from dagflow.models import FakeModel, LocalModel
 from dagflow.workers import coder, mcp_tools
@@ -66,3 +66,12 @@ def test_a_missing_extra_names_its_packages_and_this_python(extra, module, use, 
     assert names(words) - {"uv", "-m", "pip", "install", "--python"} == names(
         [*EXTRAS[extra], sys.executable]
     )
+
+
+def test_without_the_widget_a_notebook_gets_a_still_picture_and_the_command(monkeypatch, capsys):
+    monkeypatch.setitem(sys.modules, "anywidget", None)
+    job = Run(worker()("Go.", {}))
+    job.result()
+    with pytest.warns(UserWarning, match="the 'notebook' extra; run: .*pip install .*anywidget"):
+        job._ipython_display_()
+    assert "image/svg+xml" in capsys.readouterr().out

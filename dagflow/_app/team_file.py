@@ -18,7 +18,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, ValidationError
 
-from dagflow._errors import DagflowError, GraphError, PlanError
+from dagflow._errors import DagflowError, GraphError
 from dagflow._graph import Task
 from dagflow._team import Agent, Team
 from dagflow._team.plan import MAX_SIZE
@@ -36,13 +36,6 @@ _HINTS = {
     "allow_code": "a file cannot allow code to run; give --allow-code",
     "api_key": "keep the key in an environment variable, and name that as api_key_env",
     "token": "keep the token in an environment variable, and name that as token_env",
-}
-# What YAML's own messages do not name.
-_SLIPS = {
-    "^ *\t": "indent with spaces, not tabs",
-    "^```": "take out the code fence",
-    r"^[ \w-]*:?[\xa0\u3000]": "type the no-break or full-width space again as a plain one",
-    r"^[ \w-]+：": "type the full-width colon again as a plain one",
 }
 
 
@@ -226,23 +219,12 @@ def _read(path: Path) -> dict[str, Any]:
         raise GraphError("the team file is not UTF-8 text; save it as UTF-8") from None
     if len(text) > MAX_SIZE:
         raise GraphError(f"the team file is longer than {MAX_SIZE:,} characters")
-    data = _keys(_parsed(text), "version: 1, and a list of workers")
+    data = _keys(from_yaml(text, "team file"), "version: 1, and a list of workers")
     if (version := data.pop("version", None)) is None:
         raise GraphError(f"the team file has no version; begin it with `version: {VERSION}`")
     if version not in (VERSION, f"{VERSION}.0"):
         raise GraphError(f"this dagflow reads version {VERSION}, not {version!r}; upgrade it")
     return data
-
-
-def _parsed(text: str) -> Any:
-    try:
-        return from_yaml(text, "team file")
-    except PlanError as error:
-        for pattern, advice in _SLIPS.items():
-            if slip := re.search(pattern, text, re.M):
-                line = text.count("\n", 0, slip.start()) + 1
-                raise GraphError(f"{error}. On line {line}, {advice}") from None
-        raise
 
 
 def _keys(data: Any, example: str) -> dict[str, Any]:
@@ -320,7 +302,7 @@ class _File:
         if plain_name(member.name) in self._names:
             raise GraphError(f"the name {member.name!r} is used twice; rename one")
         self._names.add(plain_name(member.name))
-        if len(self._names) > _MAX_WORKERS:
+        if len(self._names) - 1 > _MAX_WORKERS:  # One name is the team's.
             raise GraphError(f"a team file holds at most {_MAX_WORKERS} workers")
         if isinstance(member, _Group):
             member.workers = [self._nested(member, *each) for each in enumerate(member.workers, 1)]
@@ -435,7 +417,8 @@ class _Builder:
         return [*map(self._named, names)] or self._default()
 
     def _model(self, name: str) -> Model:
-        spec = _choose("model", name, self._file.models) if self._file.models else _Model(name=name)
+        table = self._file.models
+        spec = _choose("model", name, table) if table else _checked(_Model, {"name": name})
         if self._offline:
             return FakeModel([], name=spec.name)
         options = spec.given("temperature", "max_tokens", "context", "timeout")

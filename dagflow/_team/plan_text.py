@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 from typing import Any
 
@@ -19,6 +20,15 @@ _SHAPE = 'a plan looks like {"steps": [{"id": "a", "prompt": "...", "needs": []}
 
 
 def extract(text: str) -> Any:
+    data = _extract(text)
+    try:
+        json.dumps(data, ensure_ascii=False).encode()
+    except UnicodeError:
+        raise PlanError("the plan holds half of a character, such as \\ud83d; remove it") from None
+    return data
+
+
+def _extract(text: str) -> Any:
     if len(text) > MAX_SIZE:
         raise PlanError(f"the plan is longer than {MAX_SIZE:,} characters; split it")
     text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")

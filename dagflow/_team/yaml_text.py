@@ -2,11 +2,20 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
 from dagflow._errors import PlanError
 from dagflow._team.plan import MAX_SIZE
 from dagflow.models._json_text import MAX_DEPTH
+
+# What YAML's own messages do not name.
+_SLIPS = {
+    "^ *\t": "indent with spaces, not tabs",
+    "^```": "take out the code fence",
+    r"^[ \w-]*:?[\xa0\u3000]": "type the no-break or full-width space again as a plain one",
+    r"^[ \w-]+：": "type the full-width colon again as a plain one",
+}
 
 
 def from_yaml(text: str, what: str = "plan") -> Any:
@@ -21,12 +30,21 @@ def from_yaml(text: str, what: str = "plan") -> Any:
     try:
         for event in yaml.parse(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader)):
             builder.add(event)
-    except yaml.YAMLError as error:
-        raise PlanError(f"the {what} is not valid YAML: {' '.join(str(error).split())}") from None
+    except (yaml.YAMLError, UnicodeError) as error:
+        cause = " ".join(str(error).split())
+        raise PlanError(f"the {what} is not valid YAML: {cause}{_advice(text)}") from None
     documents = [document for document in builder.documents if document is not None]
     if len(documents) > 1:
         raise PlanError(f"the file holds several YAML documents; keep one {what} in it")
     return documents[0] if documents else None
+
+
+def _advice(text: str) -> str:
+    for pattern, advice in _SLIPS.items():
+        if slip := re.search(pattern, text, re.M):
+            line = text.count("\n", 0, slip.start()) + 1
+            return f". On line {line}, {advice}"
+    return ""
 
 
 class _YamlBuilder:

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import base64
 import html
+import warnings
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
+from dagflow._extras import install_command
 from dagflow._history.records import Snapshot
 from dagflow._views.still import mimebundle
 from dagflow._views.watch import Watch
@@ -42,6 +44,11 @@ def display_live(run: Run[Any]) -> None:
         from dagflow._views.widget import RunWidget
 
         display(RunWidget(watch, css_class).bundle(), raw=True)  # type: ignore[no-untyped-call]
+    else:
+        warnings.warn(
+            f"a live view needs the 'notebook' extra; run: {install_command('notebook')}",
+            stacklevel=1,
+        )
     handle.display(_still(watch.first, css_class), raw=True)
     watch.start(lambda now: handle.update(_still(now, css_class), raw=True), every=5)
 

@@ -175,7 +175,7 @@ class OpenAIModel(Model):
             ) from None
         except openai.APIError as error:
             raise classify(self._who, None, error.body, {}, self._key) from None
-        except (ValueError, TypeError, AttributeError, KeyError):
+        except (ValueError, TypeError, AttributeError, KeyError, OverflowError, RecursionError):
             raise TransientModelError(
                 f"{self._who} sent something that is no chat completion; check the base URL, "
                 "which usually ends in /v1"

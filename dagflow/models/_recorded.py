@@ -13,7 +13,7 @@ from collections import Counter, defaultdict
 from os import PathLike
 from pathlib import Path
 
-from pydantic import ValidationError
+from pydantic import Field, ValidationError
 
 from dagflow.models._errors import ContextOverflow, ModelError
 from dagflow.models._messages import Data, Message, Request
@@ -31,8 +31,8 @@ class _Call(Data):
     request: Request
     reply: Message | None = None  # None: the request overflowed `context`, which shapes the run.
     context: int | None = None
-    input_tokens: int = 0
-    output_tokens: int = 0
+    input_tokens: int = Field(default=0, ge=0, lt=2**53)
+    output_tokens: int = Field(default=0, ge=0, lt=2**53)
 
 
 class Recorded(Model):
@@ -111,8 +111,8 @@ class Recorded(Model):
         lines = [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
         try:
             header = json.loads(lines[0][1])
-            version, name = header["dagflow_recording"], str(header["model"])
-        except (ValueError, LookupError, TypeError):
+            version, name = int(header["dagflow_recording"]), str(header["model"])
+        except (ValueError, LookupError, TypeError, OverflowError, RecursionError):
             raise ModelError(f"{self._path} is not a dagflow recording") from None
         if version != VERSION:
             raise ModelError(f"{self._path} is a version {version} recording; upgrade dagflow")

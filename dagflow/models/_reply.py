@@ -10,6 +10,20 @@ from dagflow.models._json_text import without_thinking
 from dagflow.models._messages import Message, ToolCall
 from dagflow.models._model import Meter, stream_text
 
+_MOST_TOKENS = 10**9
+
+
+def _tokens(usage: dict[str, Any], key: str) -> int:
+    """A count that cannot be true is taken as absent, so it cannot refill a budget."""
+    count = float(usage.get(key) or 0)
+    return int(count) if 0 <= count <= _MOST_TOKENS else 0
+
+
+def _encodable(data: Any) -> Any:
+    """Joins an emoji whose halves came in two chunks, and replaces a half that stays alone."""
+    text = json.dumps(data, ensure_ascii=False)
+    return json.loads(text.encode("utf-16", "surrogatepass").decode("utf-16", "replace"))
+
 
 class Reply:
     def __init__(self, meter: Meter, *, streamed: bool) -> None:
@@ -44,25 +58,24 @@ class Reply:
             raise ModelError(f"{who} declined to answer: {reason}")
         if self._finish in (None, "error", "insufficient_system_resource"):
             raise TransientModelError(f"{who} ended its reply early")
-        text = without_thinking("".join(self._text))
+        text, asked, extra = _encodable(["".join(self._text), self._calls, self._extra])
+        text = without_thinking(text)
         cut = self._finish == "length"
         if not text.strip() and not self._calls:
             if not cut:
                 raise TransientModelError(f"{who} sent an empty reply")
             text = ""
-        calls = tuple(ToolCall(**call) for call in self._calls)
+        calls = tuple(ToolCall(**call) for call in asked)
         # Reasoning is wanted back only inside a tool loop.
-        return Message(
-            content=text, tool_calls=calls, partial=cut, extra=self._extra if calls else {}
-        )
+        return Message(content=text, tool_calls=calls, partial=cut, extra=extra if calls else {})
 
     def _count(self, usage: dict[str, Any]) -> None:
         meter = self._meter
-        meter.input_tokens = int(usage.get("prompt_tokens") or 0)
+        meter.input_tokens = _tokens(usage, "prompt_tokens")
         # Some servers count reasoning only in the total.
-        rest = int(usage.get("total_tokens") or 0) - meter.input_tokens
-        meter.output_tokens = max(int(usage.get("completion_tokens") or 0), rest)
-        cached = int((usage.get("prompt_tokens_details") or {}).get("cached_tokens") or 0)
+        rest = _tokens(usage, "total_tokens") - meter.input_tokens
+        meter.output_tokens = max(_tokens(usage, "completion_tokens"), rest)
+        cached = _tokens(usage.get("prompt_tokens_details") or {}, "cached_tokens")
         meter.cached_tokens = min(cached, meter.input_tokens)
 
     def _add_delta(self, delta: dict[str, Any]) -> None:

@@ -11,7 +11,7 @@ import stat
 import threading
 import weakref
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from dagflow._errors import GraphError, MissingExtra
@@ -35,14 +35,19 @@ _NOTES = 5
 _KINDS = dict.fromkeys([".txt", ".md", ".markdown", ".rst"], "text")
 _KINDS |= {".html": "html", ".htm": "html", ".pdf": "pdf"}
 _UNSUPPORTED = (".doc", ".docx", ".odt", ".rtf", ".epub", ".pptx", ".xlsx")
+_Stamp = tuple[int, ...] | None
 
 
 @dataclass(frozen=True, slots=True)
 class _Entry:
-    stamp: tuple[int, ...] | None
+    stamp: _Stamp
     pages: dict[str, str]  # By source.
     rows: range = range(0)
     problem: str = ""
+
+    @property
+    def size(self) -> int:
+        return sum(map(len, self.pages.values()))
 
 
 class Folder:
@@ -91,9 +96,8 @@ class Folder:
             for name, entry in list(self._entries.items()):
                 if name not in files or entry.stamp != stamps[name]:
                     self._remove(name)
-            for name, path in files.items():
-                if name not in self._entries:
-                    self._add(name, path, stamps[name])
+            for name, entry in self._read_all(files, stamps).items():
+                self._add(name, entry)
         finally:
             self._index.execute("COMMIT")
 
@@ -111,21 +115,33 @@ class Folder:
                     )
                 yield Path(folder, name)
 
-    def _add(self, name: str, path: Path, stamp: tuple[int, ...] | None) -> None:
+    def _read_all(self, files: dict[str, Path], stamps: dict[str, _Stamp]) -> dict[str, _Entry]:
+        """Reading comes before any indexing, which is far slower, so too much is refused early."""
+        entries, size = {}, self._size
+        for name, path in files.items():
+            if name not in self._entries:
+                entries[name] = self._read_one(name, path, stamps[name])
+                if (size := size + entries[name].size) > MAX_TEXT:
+                    raise GraphError(
+                        f"docs has over {MAX_TEXT:,} characters; name a smaller folder"
+                    )
+        return entries
+
+    def _read_one(self, name: str, path: Path, stamp: _Stamp) -> _Entry:
         try:
             if (kind := _KINDS.get(path.suffix.lower())) is None:
                 raise Unreadable("save it as text, Markdown, HTML or PDF")
             texts = pages_of(self._bytes(path), kind)
         except (Unreadable, MissingExtra, OSError) as error:
             problem = getattr(error, "strerror", None) or str(error)
-            self._entries[name] = _Entry(stamp, {}, problem=storable(problem))
-            return
-        if self._size + sum(map(len, texts)) > MAX_TEXT:
-            raise GraphError(f"docs has over {MAX_TEXT:,} characters; name a smaller folder")
-        self._size += sum(map(len, texts))
+            return _Entry(stamp, {}, problem=storable(problem))
         pages = {f"{name}#page={n}" if kind == "pdf" else name: t for n, t in enumerate(texts, 1)}
+        return _Entry(stamp, pages)
+
+    def _add(self, name: str, entry: _Entry) -> None:
+        self._size += entry.size
         first, title = self._rows, os.path.splitext(name)[0]
-        for source, page in pages.items():
+        for source, page in entry.pages.items():
             for text in passages_of(page):
                 words = " ".join(terms(f"{title} {text}", singles=True))
                 self._index.execute(
@@ -133,11 +149,11 @@ class Folder:
                 )
                 self._passages[self._rows] = Passage(source=source, text=text)
                 self._rows += 1
-        self._entries[name] = _Entry(stamp, pages, range(first, self._rows))
+        self._entries[name] = replace(entry, rows=range(first, self._rows))
 
     def _remove(self, name: str) -> None:
         entry = self._entries.pop(name)
-        self._size -= sum(map(len, entry.pages.values()))
+        self._size -= entry.size
         for row in entry.rows:
             self._index.execute("DELETE FROM passage WHERE rowid = ?", (row,))
             del self._passages[row]

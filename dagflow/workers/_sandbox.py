@@ -26,11 +26,12 @@ from dagflow._extras import require
 from dagflow.workers._results import TestResult
 
 _FILE_BYTES = 10_000_000  # Output goes to a file, so this bounds it too.
-_OUTPUT_BYTES = 3000
+_OUTPUT_CHARACTERS = 3000
+_TAIL_BYTES = 30_000
 _SCRIPT = Path(__file__).with_name("_run_tests.py")
 _SYSTEM = ("/usr", "/bin", "/lib", "/lib64", "/etc/ld.so.cache", "/etc/alternatives")
 _HOME = "/tmp/sandbox"
-_LIBRARY_FRAME = re.compile(r"^[/<].*: in .*\n(?:    .*\n)*", re.M)  # Noise to a model.
+_LIBRARY_FRAME = re.compile(r"^(?:[/<]|\.\./).*: in .*\n(?:    .*\n)*", re.M)  # Noise to a model.
 _Report = tuple[int, int, int, float | None]
 
 
@@ -67,7 +68,8 @@ class Sandbox:
                 start_new_session=True,
             )
             ending = self._wait(process)
-            printed = _LIBRARY_FRAME.sub("", _tail(output))
+            # Cut last: a frame that has lost its first line would not be recognised.
+            printed = _LIBRARY_FRAME.sub("", _tail(output))[-_OUTPUT_CHARACTERS:]
             try:
                 status, passed, failed, covered = TypeAdapter(_Report).validate_json(_tail(report))
             except ValidationError:
@@ -136,5 +138,5 @@ def _bubblewrap_works(libraries: tuple[str, ...]) -> bool:
 
 
 def _tail(file: IO[bytes]) -> str:
-    file.seek(max(0, file.seek(0, os.SEEK_END) - _OUTPUT_BYTES))
-    return file.read(_OUTPUT_BYTES).decode(errors="replace").strip()
+    file.seek(max(0, file.seek(0, os.SEEK_END) - _TAIL_BYTES))
+    return file.read(_TAIL_BYTES).decode(errors="replace").strip()

@@ -198,7 +198,8 @@ def test_any_id_and_label_comes_back_from_dot_as_the_same_nodes_and_edges(read, 
     edges = sorted((index[head], index[tail]) for tail, head in drawing.edges)
     assert edges == [(i, n) for i in range(len(ids)) for n in needs[i]]
     for node, i in index.items():
-        assert "".join(drawing.says(node).split()) == "".join(printable(records[i].name).split())
+        name = printable(records[i].name.strip())
+        assert "".join(drawing.says(node).split()) == "".join(name.split())
         if len(ids[i]) < 1000:
             spelled = re.sub(r"\\x(..)|\\u(....)", lambda m: chr(int(m[1] or m[2], 16)), node)
             assert spelled == ids[i]
