@@ -78,6 +78,8 @@ def show(
                 next(data for data in report.node_data(run) if data["id"] == record.id)
             )
         error = record.error and (record.error.traceback or str(record.error))
+        if not error and record.status not in ("succeeded", "waiting"):
+            return say(f"{record.id} has no value: it is {record.status}.")
         return print_text(error or report.answer_of(record.value))
     if json:
         path = {"critical_path": showable(run.critical_path()), "nodes": showable(run.to_rows())}

@@ -27,6 +27,8 @@ def paused(cli, tmp_path):
 def test_a_paused_run_is_listed_shown_edited_and_resumed(paused, cli, tmp_path):
     assert "paused" in cli("runs").stdout
     assert "Add these?" in cli("show", "r").stdout
+    unfinished = cli("show", "r", "sum")
+    assert (unfinished.stdout, unfinished.stderr) == ("", "sum has no value: it is pending.\n")
     assert "must be JSON" in cli("approve", "r", "--value", "[1,", expect=2).stderr
     assert "still waiting" in cli("approve", "r", "--value", '["x"]', expect=2).stderr
     assert "dagflow resume r" in cli("approve", "r", "--value", "[3, 4]").stderr
