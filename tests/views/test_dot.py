@@ -165,7 +165,9 @@ def test_the_same_graph_gives_the_same_text():
     assert Run(build()).to_dot() == Run(build()).to_dot()
 
 
-@pytest.mark.parametrize("label", ["很长的中文标签，" * 3000, "x" * 20_000, "two words " * 2000])
+@pytest.mark.parametrize(
+    "label", ["很长的中文标签，" * 3000, "x" * 20_000, "two words " * 2000], ids=len
+)
 def test_long_labels_are_wrapped_and_cut(read, label):
     graph = work.options(name=label, metadata={"prompt": label})()
     (lines,) = read(graph.to_dot()).labels.values()
