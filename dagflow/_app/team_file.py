@@ -72,6 +72,7 @@ Words = Annotated[list[str], BeforeValidator(_split)]
 Texts = Annotated[list[str], BeforeValidator(_listed)]
 Variable = Annotated[str, AfterValidator(_variable)]
 Url = Annotated[str, AfterValidator(_address)]
+Price = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 _ANY_CASE = BeforeValidator(_spelling)
 
 
@@ -86,11 +87,11 @@ class _Model(_Section):
     base_url: Url | None = None
     api_key_env: Variable | None = None
     temperature: float | None = None
-    max_tokens: int | None = None
-    context: int | None = None
-    timeout: float | None = None
-    prices: tuple[float, float] | None = None
-    concurrency: int | None = None
+    max_tokens: int | None = Field(default=None, gt=0)
+    context: int | None = Field(default=None, gt=0)
+    timeout: float | None = Field(default=None, gt=0)
+    prices: tuple[Price, Price] | None = None
+    concurrency: int | None = Field(default=None, gt=0)
     native_tools: bool = True
 
 

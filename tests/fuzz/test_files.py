@@ -74,3 +74,11 @@ def test_a_blank_model_name_is_refused(tmp_path):
     (tmp_path / "team.yaml").write_text('version: 1\nmodel: " "\nworkers: [writer]')
     with pytest.raises(GraphError, match="name: String should have at least 1"):
         Crew(team=tmp_path / "team.yaml").build()
+
+
+@pytest.mark.parametrize("key", ["max_tokens", "context", "timeout", "concurrency"])
+def test_a_models_limit_of_zero_is_refused_even_by_a_check(key, tmp_path):
+    text = f"version: 1\nmodels: {{m: {{name: m, {key}: 0}}}}\nworkers: [writer]"
+    (tmp_path / "team.yaml").write_text(text)
+    with pytest.raises(GraphError, match=f"models: m: {key}: Input should be greater than 0"):
+        Crew(team=tmp_path / "team.yaml").build(offline=True)
