@@ -1,4 +1,4 @@
-"""Runs dagflow beside its peers, and prints Markdown tables. docs/performance.md has the command."""
+"""Runs dagflow beside its peers, and prints Markdown tables. See docs/performance.md."""
 
 import argparse
 import asyncio
@@ -113,6 +113,7 @@ def scale(_: argparse.Namespace) -> None:
     rows = []
     for shape in SHAPES:
         small, large = (measure("cost", "dagflow", shape, size) for size in (1000, 100_000))
+        bare = [median(measure("uncollected", shape, size)) for size in (1000, 100_000)]
         peak = spread(measure("memory", shape, 100_000), 0)
         rows.append(
             [
@@ -120,10 +121,12 @@ def scale(_: argparse.Namespace) -> None:
                 spread(small, 1),
                 spread(large, 1),
                 f"{median(large) / median(small):.2f}",
+                f"{bare[1] / bare[0]:.2f}",
                 peak,
             ]
         )
-    table(["Graph", "µs at 1,000", "µs at 100,000", "Ratio", "Peak bytes a node"], rows)
+    header = ["Graph", "µs at 1,000", "µs at 100,000", "Ratio", "With the collector off"]
+    table([*header, "Peak bytes a node"], rows)
 
 
 def teams(_: argparse.Namespace) -> None:

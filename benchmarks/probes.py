@@ -33,6 +33,12 @@ async def cost(engine: str, shape: str, size: int, journal: bool = False) -> lis
     return samples[1:]
 
 
+async def uncollected(shape: str, size: int) -> list[float]:
+    """`cost` with Python's cycle collector off, to show its share."""
+    gc.disable()
+    return await cost("dagflow", shape, size)
+
+
 async def memory(shape: str, size: int) -> list[float]:
     """Peak bytes a node."""
     work = Work(getattr(shapes, shape)(size))
