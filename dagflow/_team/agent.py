@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypedDict, TypeVar, Unpack, overload
 
 from dagflow._errors import PlanError
 from dagflow._graph import Flow, Node, Outcome, Retry
@@ -33,9 +33,24 @@ _WORTH_SHRINKING = 100  # Tokens.
 _INPUTS = -1  # In place of a message's position.
 
 History = Sequence[Message | Mapping[str, Any]]
+T_co = TypeVar("T_co", covariant=True)
 
 
-class Agent(Flow[Any]):
+class AgentOptions(TypedDict, total=False):
+    """The options that do not bear on the type of an agent's answer."""
+
+    tools: Iterable[Any]
+    description: str | None
+    skills: Iterable[str]
+    keywords: Iterable[str]
+    limit: int | None
+    max_turns: int
+    retry: int | Retry
+    cache: bool
+    hedge: bool | float
+
+
+class Agent(Flow[T_co]):
     """A model with instructions and tools. Call it as `agent(prompt, context, history=...)`.
 
     It answers with a `Message`, or with an instance of `output`. A tool is a typed function, a
@@ -44,6 +59,36 @@ class Agent(Flow[Any]):
     `keywords` and `limit` are for a `Team`.
     """
 
+    @overload
+    def __init__(
+        self: Agent[Message],
+        name: str,
+        instructions: str = "",
+        *,
+        model: Models,
+        output: None = None,
+        **options: Unpack[AgentOptions],
+    ) -> None: ...
+    @overload
+    def __init__(
+        self,
+        name: str,
+        instructions: str = "",
+        *,
+        model: Models,
+        output: type[T_co],
+        **options: Unpack[AgentOptions],
+    ) -> None: ...
+    @overload
+    def __init__(
+        self: Agent[Any],
+        name: str,
+        instructions: str = "",
+        *,
+        model: Models,
+        output: object,
+        **options: Unpack[AgentOptions],
+    ) -> None: ...
     def __init__(
         self,
         name: str,

@@ -33,7 +33,7 @@ _NUMBER = re.compile(r"(?<![\d.])-?(?:\d{1,3}(?:,\d{3})+(?!\d)|\d*\.?\d+)(?:\.\d
 class Judge(Merger):
     """An aggregator that calls a model, through its `agent`."""
 
-    def __init__(self, fn: Callable[..., Any], agent: Agent) -> None:
+    def __init__(self, fn: Callable[..., Any], agent: Agent[Message]) -> None:
         super().__init__(fn, name=agent.name, key=f"{agent.name}.merge")
         self.agent = agent
 

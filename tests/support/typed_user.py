@@ -1,7 +1,7 @@
 # pyright: strict, reportUnnecessaryTypeIgnoreComment=true, reportUnusedExpression=false
 """A user's program, for type checkers. It is not run."""
 
-from typing import assert_type
+from typing import Any, Literal, assert_type
 
 from pydantic import BaseModel
 
@@ -69,6 +69,8 @@ def teams() -> None:
     team = Team([plain, coder(model), remote("http://localhost:8000")], model=model)
     assert_type(run(plain("Hello")), Message)
     assert_type(run(Agent("typed", model=model, output=Forecast)("Oslo")), Forecast)
+    assert_type(Agent("many", model=model, output=list[Forecast], limit=2), Agent[list[Forecast]])
+    assert_type(Agent("either", model=model, output=Literal["yes", "no"]), Agent[Any])
     assert_type(run(team("goal")), Message)
     assert_type(run(team.plan("goal")), Plan)
     assert_type(run(team.execute(approval(team.plan("goal")))), Message)
@@ -84,4 +86,5 @@ def teams() -> None:
 def mistakes() -> None:
     run(count("a"), limt=2)  # type: ignore
     count.options(retry="twice")  # type: ignore
+    Agent("a", model=OpenAIModel("m"), max_turn=1)  # type: ignore
     dagflow.Teem  # type: ignore  # noqa: B018
