@@ -7,15 +7,17 @@ So the journal holds each reply and tool result once, and a resume rebuilds the 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any, TypedDict, TypeVar, Unpack, overload
 
-from dagflow._errors import PlanError
+from dagflow._errors import GraphError, PlanError
 from dagflow._graph import Flow, Node, Outcome, Retry
 from dagflow._graph.internal import tolerate
 from dagflow._graph.spec import check_count
 from dagflow._team import prompts
+from dagflow._team.arguments import History as History
+from dagflow._team.arguments import messages_of
 from dagflow._team.calls import Caller, Models, Overflow
 from dagflow._team.condense import Condenser, size
 from dagflow._team.conversation import Conversation, Finished, Setup, ToolResult
@@ -32,7 +34,6 @@ _MAX_SHRINKS = 12
 _WORTH_SHRINKING = 100  # Tokens.
 _INPUTS = -1  # In place of a message's position.
 
-History = Sequence[Message | Mapping[str, Any]]
 T_co = TypeVar("T_co", covariant=True)
 
 
@@ -106,6 +107,8 @@ class Agent(Flow[T_co]):
         cache: bool = False,
         hedge: bool | float = False,
     ) -> None:
+        if not isinstance(instructions, str):
+            raise GraphError(f"the instructions of {name!r} must be text, not {instructions!r}")
         super().__init__(
             self._start,
             name=name,
@@ -160,7 +163,7 @@ class Agent(Flow[T_co]):
         tools = (*self._tools, *setup.tools)
         return Conversation(
             Setup(tools, instructions, output, setup.finish),
-            tuple(Message.model_validate(message) for message in history),
+            messages_of(history),
             sections_of(context),
             to_text(prompt),
             self._max_turns,

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 from dagflow._errors import PlanError
@@ -10,8 +9,9 @@ from dagflow._graph import Flow, Node, Outcome, Retry, Task
 from dagflow._graph.internal import tolerate
 from dagflow._team import prompts
 from dagflow._team.agent import Agent
+from dagflow._team.answers import Merger, gaps, signed
 from dagflow._team.calls import Models
-from dagflow._team.text import clip, to_text
+from dagflow._team.text import clip
 from dagflow._team.wiring import Work, objection
 from dagflow.models import Message
 
@@ -33,36 +33,6 @@ def sort_out(
     return results, reasons
 
 
-class Merger(Flow[Message]):
-    """An aggregator that is told what is missing apart from the results, so as not to count it."""
-
-
-def signed(name: str, answer: Any, partial: bool, missing: list[str]) -> Message:
-    """Any answer as the plain `Message` of a team or pattern."""
-    partial = partial or _is_partial(answer)
-    if not isinstance(answer, Message):
-        answer = Message(content=to_text(answer))
-    return Message(
-        content=answer.content,
-        name=name,
-        partial=partial,
-        missing=missing,
-        details=answer.details,
-    )
-
-
-def gaps(results: dict[str, Any]) -> tuple[bool, list[str]]:
-    """Whether any of the results is partial, and what they lack."""
-    inner = {id: value for id, value in results.items() if isinstance(value, Message)}
-    missing = [f"{id}/{gap}" for id in inner for gap in inner[id].missing]
-    return any(map(_is_partial, results.values())), missing
-
-
-def _is_partial(result: Any) -> bool:
-    """A typed result can say so too."""
-    return getattr(result, "partial", False) is True
-
-
 class Aggregator:
     def __init__(
         self, team: str, writer: Models | Task[Any], retry: int | Retry, may_block: bool
@@ -75,13 +45,14 @@ class Aggregator:
             if isinstance(writer, Task)
             else Agent(f"{team} aggregator", prompts.AGGREGATOR, model=writer, retry=retry)
         )
-        self._merge = self._flow(self._aggregate, "aggregate").options(
-            metadata={"role": "aggregate"}
+        self.writer._check_call(("goal", {}), {})
+        self._merge: Flow[Message] = Flow(
+            self._aggregate,
+            name="aggregate",
+            key=f"{team}.aggregate",
+            metadata={"role": "aggregate"},
         )
-        self._sign = self._flow(self._signed, "sign")
-
-    def _flow(self, fn: Callable[..., Any], name: str) -> Flow[Message]:
-        return Flow(fn, name=name, key=f"{self._team}.{name}")
+        self._sign: Flow[Message] = Flow(self._signed, name="sign", key=f"{team}.sign")
 
     def __call__(self, work: Work) -> Node[Message]:
         return self._merge(work, tolerate(work.nodes.values()))

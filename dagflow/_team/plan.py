@@ -6,7 +6,7 @@ import json
 import warnings
 from os import PathLike
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -90,14 +90,6 @@ class Plan(BaseModel, Drawable):
             sink += "_"
         closing = NodeRecord(sink, "aggregate", "flow", last, metadata={"role": "aggregate"})
         return Snapshot.of([*map(_record, ordered(self.steps)), closing], self.goal)
-
-
-class Reading(NamedTuple):
-    """What could be read of a plan, what is wrong with it, and what was assumed."""
-
-    plan: Plan
-    problems: list[str]
-    notes: list[str]
 
 
 def _record(step: Step) -> NodeRecord:

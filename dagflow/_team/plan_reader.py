@@ -8,12 +8,12 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 
 from dagflow._errors import PlanError
-from dagflow._team.plan import MAX_STEPS, Plan, Reading, Step
+from dagflow._team.plan import MAX_STEPS, Plan, Step
 from dagflow._team.plan_text import STEP_LISTS, extract
 from dagflow._team.validation import structure_problems, suggestion
 
@@ -27,6 +27,14 @@ _FIELDS = {name: name for name in Step.model_fields} | {
 }
 _REMARKS = ("title", "name", "reason", "reasoning", "rationale", "note", "notes", "comment")
 _POSITION = re.compile(r"-?[0-9]{1,9}")
+
+
+class Reading(NamedTuple):
+    """What could be read of a plan, what is wrong with it, and what was assumed."""
+
+    plan: Plan
+    problems: list[str]
+    notes: list[str]
 
 
 def read(text: str, known: Collection[str] = ()) -> Reading:

@@ -12,8 +12,8 @@ from dagflow._team.agent import Agent
 from dagflow._team.calls import Models
 from dagflow._team.conversation import Setup
 from dagflow._team.output import Output
-from dagflow._team.plan import Plan, Reading, Step
-from dagflow._team.plan_reader import SIZES, fresh_ids, read
+from dagflow._team.plan import Plan, Step
+from dagflow._team.plan_reader import SIZES, Reading, fresh_ids, read
 from dagflow._team.routing import Roster
 from dagflow._team.validation import structure_problems
 from dagflow.models import Message, Request
@@ -32,7 +32,8 @@ class Planner:
     ) -> None:
         self.roster = roster
         self.max_steps = max_steps
-        self.agent = Agent(f"{team} planner", prompts.PLANNER, model=model, retry=retry)
+        # Each call's setup makes its answer a plan.
+        self.agent: Agent[Any] = Agent(f"{team} planner", prompts.PLANNER, model=model, retry=retry)
 
     def __call__(
         self,

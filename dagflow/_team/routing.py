@@ -8,6 +8,7 @@ from typing import Any
 
 from dagflow._errors import GraphError
 from dagflow._graph import Task
+from dagflow._team.arguments import in_order
 from dagflow._team.plan import Step
 from dagflow._team.text import clip
 from dagflow._team.validation import suggestion
@@ -23,7 +24,7 @@ def plain_name(name: str) -> str:
 
 class Roster:
     def __init__(self, workers: Iterable[Task[Any]], owner: str = "a team") -> None:
-        self.workers = tuple(workers)
+        self.workers = in_order(f"the workers of {owner}", workers)
         if not self.workers:
             raise GraphError(f"{owner} needs at least one worker")
         self._by_name: dict[str, Task[Any]] = {}

@@ -22,7 +22,7 @@ from dagflow._team.plan_reader import read, read_step
 from dagflow._team.planner import Planner
 from dagflow._team.wiring import Wirer, Work
 from dagflow.models import Message, Request
-from dagflow.models._json_text import finished_items, loads, without_thinking
+from dagflow.models._json_text import loads, next_item, without_thinking
 from dagflow.models._model import listening, text_listener
 
 
@@ -95,20 +95,23 @@ class _Publisher:
 
     def __init__(self, planner: Planner) -> None:
         self._planner = planner
-        self._text = ""
-        self._ids: list[str] = []
+        self._text = ""  # What follows the last published step.
+        self._ids: set[str] = set()
         self._stopped = False
 
     def feed(self, piece: str) -> None:
         self._text += piece
         if self._stopped or "}" not in piece:
             return
-        for span in list(finished_items(without_thinking(self._text)))[len(self._ids) :]:
+        text = self._text if self._ids else without_thinking(self._text)
+        while item := next_item(text, first=not self._ids):
+            span, text = item
+            self._text = text
             step = self._read(span)
             if step is None:
                 self._stopped = True
                 return
-            self._ids.append(step.id)
+            self._ids.add(step.id)
             active().publish(step.model_dump(exclude_defaults=True))
 
     def _read(self, span: str) -> Step | None:

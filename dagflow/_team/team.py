@@ -13,8 +13,8 @@ from dagflow._errors import GraphError, PlanError
 from dagflow._graph import Flow, Node, Outcome, Retry, Task
 from dagflow._graph.internal import tolerate
 from dagflow._graph.spec import check_count, check_seconds
-from dagflow._team.agent import History
 from dagflow._team.aggregation import Aggregator, sort_out
+from dagflow._team.arguments import History, messages_of
 from dagflow._team.calls import Models
 from dagflow._team.plan import MAX_STEPS, Plan
 from dagflow._team.plan_reader import read
@@ -124,7 +124,7 @@ class Team(Flow[Message]):
     ) -> Node[Message]:
         given = labelled(context)
         if history:
-            given["history"] = [Message.model_validate(message) for message in history]
+            given["history"] = list(messages_of(history))
         work = Work(to_text(goal), given, self._replans)
         if self._streamer:
             return self._streamer(work)
@@ -134,7 +134,7 @@ class Team(Flow[Message]):
         return self._planner(to_text(goal), context)
 
     def _plan_rest(self, work: Work, results: dict[str, Any], trouble: list[str]) -> Node[Plan]:
-        return self._planner(work.goal, work.context | results, work.steps, trouble)
+        return self._planner(work.goal, work.beside(results), work.steps, trouble)
 
     def _execute(self, plan: Plan, context: Any) -> Node[Message]:
         plan = self.check(plan)

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
+import re
+from collections.abc import Collection, Mapping
 from typing import Any
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, RootModel, ValidationError
 from pydantic_core import to_jsonable_python
 
 from dagflow._team import prompts
@@ -28,7 +29,31 @@ def to_text(value: Any) -> str:
 
 
 def to_data(value: Any) -> Any:
-    return to_jsonable_python(value, fallback=str, bytes_mode="base64")
+    """JSON data that is the same in every process, as a resume needs of a prompt."""
+    return _sets_sorted(value, to_jsonable_python(value, fallback=_described, bytes_mode="base64"))
+
+
+def _described(value: Any) -> str:
+    return re.sub(r" at 0x[0-9a-fA-F]+", "", str(value))
+
+
+def _sets_sorted(value: Any, data: Any) -> Any:
+    """`data` is `value` as JSON, in which sets can no longer be told from lists."""
+    if isinstance(value, RootModel):
+        return _sets_sorted(value.root, data)
+    if isinstance(data, list) and isinstance(value, Collection) and len(value) == len(data):
+        items = list(map(_sets_sorted, value, data))
+        return sorted(items, key=json.dumps) if isinstance(value, set | frozenset) else items
+    if not isinstance(data, dict):
+        return data
+    if isinstance(value, Mapping) and len(value) == len(data):
+        return dict(zip(data, map(_sets_sorted, value.values(), data.values()), strict=True))
+    fields = type(value).model_fields if isinstance(value, BaseModel) else {}
+    names = {field.serialization_alias: name for name, field in fields.items()}
+    return {
+        key: _sets_sorted(getattr(value, names.get(key) or key, None), item)
+        for key, item in data.items()
+    }
 
 
 def sections_of(context: Any) -> Sections:

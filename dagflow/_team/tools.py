@@ -15,6 +15,7 @@ from pydantic.json_schema import GenerateJsonSchema
 
 from dagflow._errors import GraphError
 from dagflow._graph import Task
+from dagflow._team.arguments import in_order
 from dagflow._team.calls import State
 from dagflow._team.text import to_data, to_text
 from dagflow.models import Message, ToolCall
@@ -70,6 +71,7 @@ def safe_name(name: str) -> str:
 
 
 def as_tools(owner: str, things: Iterable[Any]) -> tuple[Tool, ...]:
+    things = in_order(f"the tools of {owner!r}", things)
     # A list among the tools, such as an MCP server's, stands for its members.
     flat = (t for thing in things for t in (thing if isinstance(thing, list) else [thing]))
     tools = tuple(_as_tool(owner, thing) for thing in flat)

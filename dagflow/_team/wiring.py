@@ -12,6 +12,7 @@ from dagflow._graph.internal import step as step_node
 from dagflow._graph.internal import tolerate
 from dagflow._team import prompts, votes
 from dagflow._team.agent import Agent
+from dagflow._team.answers import gaps, signed
 from dagflow._team.calls import State
 from dagflow._team.plan import Step
 from dagflow._team.routing import Candidates, Roster
@@ -31,6 +32,15 @@ class Work(State):
     steps: dict[str, Step] = field(default_factory=dict)
     nodes: dict[str, Node[Any]] = field(default_factory=dict)
     lenient: dict[str, Node[Any]] = field(default_factory=dict)
+
+    def beside(self, results: dict[str, Any]) -> dict[str, Any]:
+        """The team's inputs, then `results`. An outer team's step may have the same id as ours."""
+        given: dict[str, Any] = {}
+        for label, value in self.context.items():
+            while label in results or label in given:
+                label += " (given)"
+            given[label] = value
+        return given | results
 
     def only(self, ids: Collection[str]) -> Work:
         """A copy with just these steps."""
@@ -71,13 +81,14 @@ class Wirer:
 
     def add(self, work: Work, steps: Iterable[Step]) -> Work:
         work = work.only(work.steps)
+        positions = {id: number for number, id in enumerate(work.steps)}
         for step in steps:
-            work.nodes[step.id] = self._node(work, step)
+            work.nodes[step.id] = self._node(work, step, self._context(work, step, positions))
             work.steps[step.id] = step
+            positions[step.id] = len(positions)
         return work
 
-    def _node(self, work: Work, step: Step) -> Node[Any]:
-        context = self._context(work, step)
+    def _node(self, work: Work, step: Step, context: dict[str, Any]) -> Node[Any]:
         required = {id: work.nodes[id] for id in step.needs if not work.steps[id].optional}
         after = [self._gate(required)] if self.may_block and required else []
         if step.votes == 1:
@@ -109,31 +120,38 @@ class Wirer:
         stand_ins = self._roster.stand_ins(step)
         return node.otherwise(to(stand_ins)) if stand_ins else node
 
-    def _context(self, work: Work, step: Step) -> dict[str, Any]:
-        if self._memory == "conversation":
-            turns = [(user(s.prompt), self._result(work, s.id, step)) for s in work.steps.values()]
-            return {**work.context, "conversation": [turn for pair in turns for turn in pair]}
-        if self._memory == "blackboard":
-            seen = set(step.needs)
-            for earlier in reversed(work.steps.values()):
-                if earlier.id in seen:
-                    seen.update(earlier.needs)
-            return work.context | {
-                id: self._result(work, id, step) for id in work.steps if id in seen
-            }
-        return (
-            {id: self._result(work, id, step) for id in step.needs} if step.needs else work.context
-        )
+    def _context(self, work: Work, step: Step, positions: dict[str, int]) -> dict[str, Any]:
+        required = {id for id in step.needs if not work.steps[id].optional}
 
-    def _result(self, work: Work, id: str, reader: Step) -> Node[Any]:
-        """A step's result. Unless the reader depends on it, a note stands in if it failed."""
+        def result(id: str) -> Node[Any]:
+            return work.nodes[id] if id in required else self._lenient(work, id)
+
+        if self._memory == "conversation":
+            turns = [(user(s.prompt), result(s.id)) for s in work.steps.values()]
+            return work.beside({"conversation": [turn for pair in turns for turn in pair]})
+        if self._memory == "blackboard":
+            ancestors = sorted(_ancestors(work, step), key=positions.__getitem__)
+            return work.beside({id: result(id) for id in ancestors})
+        return {id: result(id) for id in step.needs} if step.needs else work.context
+
+    def _lenient(self, work: Work, id: str) -> Node[Any]:
+        """A step's result, or a note if it failed."""
         node = work.nodes[id]
-        if id in reader.needs and not work.steps[id].optional:
-            return node
         if id not in work.lenient:
             # Not `otherwise`, which would also hide a spent budget.
             work.lenient[id] = self._if_any(_Source(id, node), tolerate([node]))
         return work.lenient[id]
+
+
+def _ancestors(work: Work, step: Step) -> set[str]:
+    found: set[str] = set()
+    unseen = [*step.needs]
+    while unseen:
+        id = unseen.pop()
+        if id not in found and id in work.steps:  # A replan drops those that gave no result.
+            found.add(id)
+            unseen += work.steps[id].needs
+    return found
 
 
 def _or_note(source: _Source, outcomes: list[Outcome[Any]]) -> Node[Any] | str:
@@ -147,5 +165,7 @@ def _proceed(results: dict[str, Any]) -> None:
 
 
 def _elect(id: str, outcomes: list[Outcome[Any]]) -> Message:
-    ballots = [(f"{id}.{n}", o.value, 1.0) for n, o in enumerate(outcomes, 1) if o.ok]
-    return votes.count(ballots).message(id)
+    answers = {f"{id}.{n}": o.value for n, o in enumerate(outcomes, 1) if o.ok}
+    tally = votes.count((voter, answer, 1.0) for voter, answer in answers.items())
+    partial, missing = gaps({choice.voters[0]: choice.answer for choice in tally.leaders})
+    return signed(id, tally.message(id), partial, missing)

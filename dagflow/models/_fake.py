@@ -10,6 +10,7 @@ from uuid import uuid4
 
 from pydantic_core import to_jsonable_python
 
+from dagflow._errors import GraphError
 from dagflow.models._errors import ModelError
 from dagflow.models._messages import Message, Request, ToolCall
 from dagflow.models._model import Model, stream_text
@@ -32,6 +33,8 @@ class FakeModel(Model):
         prices: tuple[float, float] | None = (0.0, 0.0),
     ) -> None:
         super().__init__(name, context=context, max_tokens=max_tokens, prices=prices)
+        if not (callable(replies) or isinstance(replies, Sequence)):
+            raise GraphError(f"a script is a list of replies or a function, not {replies!r}")
         self._script = [replies] if isinstance(replies, str) else replies
         # Two functions cannot be shown to agree, so they never share a cache entry.
         self._script_id = uuid4().hex if callable(replies) else repr(replies)

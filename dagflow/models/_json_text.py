@@ -41,16 +41,16 @@ def spans(text: str) -> Iterator[str]:
         yield text[start.start() : position]
 
 
-def finished_items(text: str) -> Iterator[str]:
-    """The complete objects directly inside the first list, while the rest is being written."""
-    start = re.search(r"\[\s*\{", text)
-    while start:
-        try:
-            end = _end_of(text, start.end() - 1)
-        except ValueError:
-            return
-        yield text[start.end() - 1 : end]
-        start = re.compile(r"\s*,\s*\{").match(text, end)
+def next_item(text: str, *, first: bool) -> tuple[str, str] | None:
+    """The next object of a list that is being written, once it is whole, and the text after it."""
+    start = re.search(r"\[\s*\{", text) if first else re.match(r"\s*,\s*\{", text)
+    if start is None:
+        return None
+    try:
+        end = _end_of(text, start.end() - 1)
+    except ValueError:
+        return None
+    return text[start.end() - 1 : end], text[end:]
 
 
 def loads(span: str) -> Any:

@@ -15,10 +15,12 @@ import anyio.to_thread
 
 from dagflow._context import active
 from dagflow._extras import require
+from dagflow._graph.spec import check_count, check_seconds
 from dagflow.models._errors import ModelError
 from dagflow.models._messages import Message, Request
 from dagflow.models._model import Model
 from dagflow.models._openai import OpenAIModel
+from dagflow.models._options import check_counts, check_temperature
 from dagflow.models._weights import find_gguf
 
 # Apache-2.0, multilingual, trained for tools, and 2.5 GB at four bits: it fits a laptop.
@@ -62,8 +64,12 @@ class LocalModel(Model):
         timeout: float = 900,
         stream: bool = False,
     ) -> None:
-        name = os.fspath(source)
+        name = os.fspath(source) if isinstance(source, PathLike) else source
         super().__init__(name, context=context, max_tokens=max_tokens, prices=(0.0, 0.0))
+        check_count("context", context)
+        check_counts(threads=threads)
+        check_temperature(temperature)
+        check_seconds("timeout", timeout)
         self._context = context
         self._temperature = temperature
         # llama.cpp's threads spin, so they slow down badly once they share a core.

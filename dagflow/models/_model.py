@@ -8,10 +8,11 @@ from contextvars import ContextVar
 from typing import TypeVar
 
 from dagflow._context import active
-from dagflow._errors import OverBudget
+from dagflow._errors import GraphError, OverBudget
 from dagflow.models import _tokens
-from dagflow.models._errors import ContextOverflow
+from dagflow.models._errors import ContextOverflow, ModelError
 from dagflow.models._messages import Message, Request
+from dagflow.models._options import check_counts, check_prices
 
 T = TypeVar("T")
 
@@ -54,7 +55,10 @@ class Model:
         max_tokens: int | None = None,
         prices: tuple[float, float] | None = None,
     ) -> None:
-        require_positive(context=context, max_tokens=max_tokens)
+        if not (isinstance(name, str) and name.strip()):
+            raise GraphError(f"a model's name must be text and not empty, not {name!r}")
+        check_counts(context=context, max_tokens=max_tokens)
+        check_prices(prices)
         self.name = name
         self.context = context
         self.max_tokens = max_tokens
@@ -71,6 +75,11 @@ class Model:
         self._check_fit(request)
         with await Meter.reserve(self, request) as meter:
             reply = await self.complete(meter.request)
+            if not isinstance(reply, Message):
+                raise ModelError(
+                    f"{type(self).__name__}.complete must return a Message, as in "
+                    f"Message(content=text), not {type(reply).__name__}"
+                )
             meter.estimate(reply)
             return meter.checked(reply)
 
@@ -111,7 +120,7 @@ class Meter:
     async def reserve(cls, model: Model, request: Request) -> Meter:
         attempt = active()
         cap = min(filter(None, (request.max_tokens, model.max_tokens)), default=None)
-        if not getattr(attempt, "budgeted", False):
+        if not attempt.budgeted:
             return cls(model, _capped(request, cap), await attempt.reserve(0, 0.0), False)
         most = _tokens.most_input(request)
         caps = [cap] if cap else [c for c in _BUDGET_CAPS if c <= (model.context or c)] or [1]
@@ -155,9 +164,3 @@ class Meter:
 
 def _capped(request: Request, cap: int | None) -> Request:
     return request if cap == request.max_tokens else request.model_copy(update={"max_tokens": cap})
-
-
-def require_positive(**options: float | None) -> None:
-    for name, value in options.items():
-        if value is not None and not value > 0:
-            raise ValueError(f"{name} must be more than 0, not {value!r}")

@@ -14,6 +14,7 @@ import anyio
 import anyio.to_thread
 
 from dagflow._context import active
+from dagflow._graph.spec import check_seconds
 from dagflow.models import _prices, _tokens
 from dagflow.models._dialect import Dialect
 from dagflow.models._endpoint import Endpoint
@@ -28,8 +29,9 @@ from dagflow.models._errors import (
 )
 from dagflow.models._json_tools import involves_tools, read_choice
 from dagflow.models._messages import Message, Request
-from dagflow.models._model import Meter, Model, require_positive, text_listener
-from dagflow.models._reply import Reply
+from dagflow.models._model import Meter, Model, text_listener
+from dagflow.models._options import check_counts, check_temperature, check_texts, json_body
+from dagflow.models._reply import Reply, encodable
 
 _OPENAI = "https://api.openai.com/v1"
 _NO_KEY = "none"  # The client insists on a key, and local servers ignore it.
@@ -64,8 +66,11 @@ class OpenAIModel(Model):
         extra_body: Mapping[str, Any] | None = None,
     ) -> None:
         super().__init__(name, context=context, max_tokens=max_tokens, prices=prices)
-        require_positive(
-            timeout=timeout,
+        check_texts(base_url=base_url, api_key=api_key)
+        check_temperature(temperature)
+        check_seconds("timeout", timeout)
+        self._extra_body = json_body(extra_body)
+        check_counts(
             concurrency=concurrency,
             requests_per_minute=requests_per_minute,
             tokens_per_minute=tokens_per_minute,
@@ -81,7 +86,6 @@ class OpenAIModel(Model):
         self._timeout = timeout
         self._stream = stream
         self._native_tools = native_tools
-        self._extra_body = dict(extra_body or {})
         self._loaded = self._asked_for_props = False
 
     @property
@@ -158,10 +162,10 @@ class OpenAIModel(Model):
         reply = Reply(meter, streamed="stream" in body)
         try:
             with anyio.fail_after(self._timeout):
-                await self._post({"model": self.name, **body, **self._extra_body}, reply)
+                await self._post(encodable({"model": self.name, **body, **self._extra_body}), reply)
             if reply.error:
                 raise classify(self._who, None, reply.error, {}, self._key)
-            message = reply.message(self._who)
+            message = reply.message(self._who, self._key)
         except TimeoutError:
             late = f"{self._who} did not finish its reply in {self._timeout:g} s"
             raise TransientModelError(late) from None

@@ -15,6 +15,7 @@ from pathlib import Path
 
 from pydantic import Field, ValidationError
 
+from dagflow._errors import GraphError
 from dagflow.models._errors import ContextOverflow, ModelError
 from dagflow.models._messages import Data, Message, Request
 from dagflow.models._model import Meter, Model, listening, meter_listener, stream_text
@@ -42,13 +43,15 @@ class Recorded(Model):
     """
 
     def __init__(self, path: str | PathLike[str], model: Model | None = None) -> None:
+        if not isinstance(path, str | PathLike) or not isinstance(model, Model | None):
+            raise GraphError("Recorded takes a path, then the model to record, if there is one")
         self._path = Path(path)
         self._model = model
         self._calls: defaultdict[str, list[_Call]] = defaultdict(list)
         self._played: Counter[str] = Counter()
         self._lock = threading.Lock()
+        self._line_is_open = False  # An editor may save the file with no final newline.
         if model and not (self._path.exists() and self._path.stat().st_size):
-            self._path.parent.mkdir(parents=True, exist_ok=True)
             self._append(_Header(dagflow_recording=VERSION, model=model.name))
         name = self._read()
         if model and model.name != name:
@@ -98,8 +101,14 @@ class Recorded(Model):
         return reply
 
     def _append(self, line: Data) -> None:
-        with self._lock, self._path.open("a", encoding="utf-8") as file:
-            file.write(line.model_dump_json(exclude_defaults=True) + "\n")
+        text = line.model_dump_json(exclude_defaults=True) + "\n"
+        try:
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            with self._lock, self._path.open("a", encoding="utf-8") as file:
+                file.write("\n" + text if self._line_is_open else text)
+                self._line_is_open = False
+        except OSError as error:
+            raise ModelError(f"cannot write the recording {self._path}: {error.strerror}") from None
 
     def _read(self) -> str:
         try:
@@ -108,6 +117,7 @@ class Recorded(Model):
             raise ModelError(
                 f"cannot read the recording ({error}); to make one, use Recorded(path, model)"
             ) from None
+        self._line_is_open = not text.endswith("\n")
         lines = [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
         try:
             header = json.loads(lines[0][1])

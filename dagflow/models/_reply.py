@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from typing import Any
 
-from dagflow.models._errors import ModelError, TransientModelError
+from dagflow.models._errors import ModelError, TransientModelError, redact
 from dagflow.models._json_text import without_thinking
 from dagflow.models._messages import Message, ToolCall
 from dagflow.models._model import Meter, stream_text
@@ -19,7 +19,7 @@ def _tokens(usage: dict[str, Any], key: str) -> int:
     return int(count) if 0 <= count <= _MOST_TOKENS else 0
 
 
-def _encodable(data: Any) -> Any:
+def encodable(data: Any) -> Any:
     """Joins an emoji whose halves came in two chunks, and replaces a half that stays alone."""
     text = json.dumps(data, ensure_ascii=False)
     return json.loads(text.encode("utf-16", "surrogatepass").decode("utf-16", "replace"))
@@ -52,13 +52,13 @@ class Reply:
                     call["index"] = index
             self._add_delta(whole or choice.get("delta") or {})
 
-    def message(self, who: str) -> Message:
+    def message(self, who: str, key: str) -> Message:
         if self._refusal or self._finish == "content_filter":
-            reason = self._refusal or "its content filter stopped the reply"
+            reason = redact(self._refusal, key) or "its content filter stopped the reply"
             raise ModelError(f"{who} declined to answer: {reason}")
         if self._finish in (None, "error", "insufficient_system_resource"):
             raise TransientModelError(f"{who} ended its reply early")
-        text, asked, extra = _encodable(["".join(self._text), self._calls, self._extra])
+        text, asked, extra = encodable(["".join(self._text), self._calls, self._extra])
         text = without_thinking(text)
         cut = self._finish == "length"
         if not text.strip() and not self._calls:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import re
+from contextlib import suppress
 from pathlib import Path
 
 from dagflow._extras import require
@@ -11,7 +12,8 @@ from dagflow.models._errors import ModelError
 
 _REPOSITORY = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?::(.+))?")
 _PREFERRED = ("q4_k_m", "q4_0", "q5_k_m", "q8_0")
-_SHARD = re.compile(r"-\d{5}-of-\d{5}\.gguf$")
+_SHARD = re.compile(r"-\d{5}-of-(\d{5})\.\w+$")
+_TO_CONVERT = {"config.json", "tokenizer.json", "tokenizer_config.json"}
 
 
 def find_gguf(source: str) -> Path:
@@ -46,8 +48,14 @@ def _download(repository: str, wanted: str | None) -> Path:
     from dagflow.models._convert import read_config
 
     hub = require("huggingface_hub", "local")
+    cached, files = _cached(repository, wanted)
+    # A file that was once asked for by name need not be the default, so then the hub is asked.
+    if cached and (wanted or not files or _PREFERRED[0] in files[0].lower()):
+        return cached
     try:
         patterns = pick(hub.list_repo_files(repository), wanted)
+        if cached and patterns == files:
+            return cached
         if not patterns:
             read_config(Path(hub.hf_hub_download(repository, "config.json")))  # Refuse early.
             patterns = ["*.json", "*.jinja", "model*.safetensors"]
@@ -55,14 +63,8 @@ def _download(repository: str, wanted: str | None) -> Path:
     except ModelError:
         raise
     except Exception as error:  # The hub raises its HTTP client's errors as well as its own.
-        cached = [
-            revision
-            for repo in (hub.scan_cache_dir().repos if _hub_cache().is_dir() else ())
-            if repo.repo_id == repository
-            for revision in repo.revisions
-        ]
-        if cached:  # Offline, with an earlier download.
-            return Path(max(cached, key=lambda revision: revision.last_modified).snapshot_path)
+        if cached:
+            return cached
         cause = str(error.__cause__ or error).strip().partition("\n")[0]
         raise ModelError(
             f"cannot download {repository!r} from Hugging Face ({cause}); check the name and the "
@@ -70,13 +72,35 @@ def _download(repository: str, wanted: str | None) -> Path:
         ) from None
 
 
-def _hub_cache() -> Path:
-    return Path(require("huggingface_hub.constants", "local").HF_HUB_CACHE)
+def _cached(repository: str, wanted: str | None) -> tuple[Path | None, list[str]]:
+    """The newest finished download, if there is one, and the GGUF files to use in it."""
+    hub = require("huggingface_hub", "local")
+    try:
+        repos = hub.scan_cache_dir(require("huggingface_hub.constants", "local").HF_HUB_CACHE).repos
+    except hub.CacheNotFound:
+        repos = ()
+    revisions = (each for repo in repos if repo.repo_id == repository for each in repo.revisions)
+    for revision in sorted(revisions, key=lambda each: each.last_modified, reverse=True):
+        names = _names(revision.snapshot_path)
+        with suppress(ModelError):  # It lacks the wanted file.
+            files = pick(names, wanted)
+            weights = files or [name for name in names if name.endswith(".safetensors")]
+            if _is_whole(weights) and (files or _TO_CONVERT.issubset(names)):
+                return revision.snapshot_path, files
+    return None, []
+
+
+def _is_whole(weights: list[str]) -> bool:
+    shard = _SHARD.search(weights[0]) if weights else None
+    return len(weights) == int(shard[1]) if shard else bool(weights)
+
+
+def _names(folder: Path) -> list[str]:
+    return [file.relative_to(folder).as_posix() for file in folder.rglob("*")]
 
 
 def _in_folder(folder: Path, wanted: str | None) -> Path:
-    names = [file.relative_to(folder).as_posix() for file in folder.rglob("*.gguf")]
-    if chosen := pick(names, wanted):
+    if chosen := pick(_names(folder), wanted):
         return folder / chosen[0]
     weights = sorted(folder.glob("*.safetensors"))
     if not weights:

@@ -133,10 +133,13 @@ def choose_architecture(
         "priority": priority,
     }
     given = {question: answer for question, answer in answers.items() if answer is not None}
+    for question, answer in given.items():
+        if question != "priority" and answer not in (True, False):
+            raise GraphError(f"{question} must be True or False, not {answer!r}")
     if model is None:
         return _advise(_Needs.model_validate(given))
     setup = Setup(output=bounded_output("advisor", Proposal, items=5, characters=200))
-    advisor = Agent("advisor", _prompts.ADVISOR, model=model)
+    advisor: Agent[Any] = Agent("advisor", _prompts.ADVISOR, model=model)
     proposal: Proposal = run(advisor(description, _setup=setup))
     needs = _Needs.model_validate(proposal.model_dump() | given)
     advice = replace(_advise(needs), roles=tuple(proposal.roles))

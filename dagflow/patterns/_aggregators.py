@@ -12,7 +12,7 @@ from typing import Any
 from dagflow._errors import GraphError
 from dagflow._graph import Node, Task
 from dagflow._team import Agent, votes
-from dagflow._team.aggregation import Merger
+from dagflow._team.answers import Merger
 from dagflow._team.calls import Models
 from dagflow._team.conversation import Finished, Setup
 from dagflow._team.output import Output
@@ -94,11 +94,12 @@ def vote(*, key: Key = None, weights: Mapping[str, float] | None = None) -> Task
 
     `weights` are by name, 1 by default. `details` has `winner`, `tie`, `votes` and `dissent`.
     """
-    weight = _weights(weights)
+    _check(key, weights)
+    weight = dict(weights or {})
 
     def count(question: str, answers: Answers, notes: Notes = None) -> Message:
         ballots, spoilt = _read(answers, key or (lambda answer: answer))
-        tally = votes.count((name, ballot, weight(name)) for name, ballot in ballots.items())
+        tally = votes.count((name, cast, weight.get(name, 1)) for name, cast in ballots.items())
         return _noting(tally.message("vote"), spoilt)
 
     return Count(count, "vote", weights)
@@ -109,11 +110,12 @@ def average(*, key: Key = None, weights: Mapping[str, float] | None = None) -> T
 
     `weights` are by name, 1 by default. `details` has `mean`, `low`, `high` and `values`.
     """
-    weight = _weights(weights)
+    _check(key, weights)
+    weight = dict(weights or {})
 
     def mean(question: str, answers: Answers, notes: Notes = None) -> Message:
         values, spoilt = _read(answers, lambda answer: _number(key(answer) if key else answer))
-        found = statistics.fmean(values.values(), [weight(name) for name in values])
+        found = statistics.fmean(values.values(), [weight.get(name, 1) for name in values])
         low, high = min(values.values()), max(values.values())
         details = {"mean": found, "low": low, "high": high, "values": values}
         return _noting(Message(content=f"{found:.12g}", name="average", details=details), spoilt)
@@ -131,12 +133,14 @@ class Count(Merger):
         self.names = tuple(weights or ())
 
 
-def _weights(weights: Mapping[str, float] | None) -> Callable[[str], float]:
-    known = dict(weights or {})
-    for name, weight in known.items():
-        if not (isinstance(weight, int | float) and 0 < weight < math.inf):
+def _check(key: Key, weights: Mapping[str, float] | None) -> None:
+    if not (key is None or callable(key)):
+        raise GraphError(f"key must be a function of one answer, not {key!r}")
+    if not isinstance(weights, Mapping | None):
+        raise GraphError(f"weights must be a dict by name, not {weights!r}")
+    for name, weight in (weights or {}).items():
+        if weight is True or not (isinstance(weight, int | float) and 0 < weight < math.inf):
             raise GraphError(f"the weight of {name!r} must be a number above 0, not {weight!r}")
-    return lambda name: known.get(name, 1)
 
 
 def _read(answers: Answers, key: Callable[[Any], Any]) -> tuple[Answers, dict[str, str]]:

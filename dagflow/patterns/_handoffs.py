@@ -11,6 +11,7 @@ from dagflow._graph import Flow, Node, Outcome, Task, approval
 from dagflow._graph.internal import tolerate
 from dagflow._graph.spec import check_count
 from dagflow._team import Agent
+from dagflow._team.arguments import in_order
 from dagflow._team.calls import State
 from dagflow._team.conversation import Finished, Setup
 from dagflow._team.routing import keyword_hits
@@ -97,7 +98,10 @@ class Desk(Pattern):
     ) -> None:
         if not isinstance(routes, Mapping) or any(isinstance(t, Task) for t in routes.values()):
             raise GraphError("handoffs takes a dict of lists, as in {front: [tech], tech: []}")
-        targets = {agent: list(dict.fromkeys(others)) for agent, others in routes.items()}
+        targets = {
+            agent: list(dict.fromkeys(in_order(f"the handoffs of {agent!r}", others)))
+            for agent, others in routes.items()
+        }
         everyone = [*targets, *(t for others in targets.values() for t in others)]
         everyone += [last] if last is not None and everyone else []
         super().__init__("handoffs", dict.fromkeys(everyone), name, profile)

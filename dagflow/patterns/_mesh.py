@@ -24,7 +24,7 @@ from dagflow._team.tools import Tool, arguments_of
 from dagflow.models import Message, ToolCall
 from dagflow.models._json_tools import closed_object
 from dagflow.patterns import _prompts
-from dagflow.patterns._pattern import Pattern, Profile, reply, send
+from dagflow.patterns._pattern import Pattern, Profile, answers_and_notes, reply, send
 
 Knowledge = list[dict[str, str]]  # Each with an author, a topic and a text.
 _TEXT = {"type": "string"}
@@ -201,15 +201,7 @@ class _Answers:
 
 
 def _by_name(names: list[str], outcomes: list[Outcome[Any]]) -> _Answers:
-    named = dict(zip(names, outcomes, strict=True))
-    return _Answers(
-        {name: outcome.value for name, outcome in named.items() if outcome.ok},
-        {
-            name: _prompts.ABSENT.format(name=name, error=clip(str(outcome.error)))
-            for name, outcome in named.items()
-            if not outcome.ok
-        },
-    )
+    return _Answers(*answers_and_notes(names, outcomes))
 
 
 def _share(arguments: dict[str, Any]) -> str:
@@ -229,7 +221,9 @@ def _entry(author: str, topic: str, text: Any) -> dict[str, str]:
 
 
 def _knowledge_of(peer: Task[Any], answer: Any) -> Knowledge:
-    return list(answer.details["knowledge"]) if isinstance(peer, Agent | Mesh) else []
+    # A peer's fallback may answer with anything.
+    brings = isinstance(peer, Agent | Mesh) and isinstance(answer, Message)
+    return list(answer.details.get("knowledge", [])) if brings else []
 
 
 def _listed(knowledge: Knowledge) -> str:

@@ -10,12 +10,11 @@ from dagflow._graph import Node, Outcome, Task
 from dagflow._graph.internal import tolerate
 from dagflow._graph.spec import check_count
 from dagflow._team import Agent
-from dagflow._team.aggregation import Merger, gaps, signed
-from dagflow._team.text import clip, to_text
+from dagflow._team.answers import Merger, gaps, signed
+from dagflow._team.text import to_text
 from dagflow.models import Message
-from dagflow.patterns import _prompts
 from dagflow.patterns._aggregators import Count
-from dagflow.patterns._pattern import Pattern, Profile, send
+from dagflow.patterns._pattern import Pattern, Profile, answers_and_notes, send
 
 
 def parallel(
@@ -70,13 +69,7 @@ class Panel(Pattern):
         return self._merge(prompt, tolerate(asked, need=self._need))
 
     def _aggregate(self, question: str, outcomes: list[Outcome[Any]]) -> Node[Message]:
-        named = {w.name: outcome for w, outcome in zip(self.workers, outcomes, strict=True)}
-        answers = {name: outcome.value for name, outcome in named.items() if outcome.ok}
-        notes = {
-            name: _prompts.ABSENT.format(name=name, error=clip(str(outcome.error)))
-            for name, outcome in named.items()
-            if not outcome.ok
-        }
+        answers, notes = answers_and_notes((w.name for w in self.workers), outcomes)
         merged: Any
         if self._writer is None:
             merged = "\n\n".join(f"[{name}] {to_text(value)}" for name, value in answers.items())

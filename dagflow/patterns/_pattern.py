@@ -5,15 +5,17 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypedDict
 
-from dagflow._graph import Flow, Node, Task
+from dagflow._errors import GraphError
+from dagflow._graph import Flow, Node, Outcome, Task
 from dagflow._team import Agent
-from dagflow._team.agent import History
-from dagflow._team.aggregation import signed
+from dagflow._team.answers import signed
+from dagflow._team.arguments import History, messages_of
 from dagflow._team.conversation import Setup
 from dagflow._team.routing import Roster
-from dagflow._team.text import labelled, to_text
+from dagflow._team.text import clip, labelled, to_text
 from dagflow._team.tools import WORKER_ROLES
 from dagflow.models import Message
+from dagflow.patterns import _prompts
 
 
 class Profile(TypedDict, total=False):
@@ -32,7 +34,7 @@ class Pattern(Flow[Message]):
         self, kind: str, members: Iterable[Task[Any]], name: str, profile: Profile
     ) -> None:
         if unknown := profile.keys() - Profile.__optional_keys__:
-            raise TypeError(f"{kind} {name!r} has no option {min(unknown)!r}")
+            raise GraphError(f"{kind} {name!r} has no option {min(unknown)!r}")
         self._roster = roster = Roster(members, f"{kind} {name!r}")
         self.workers = roster.workers
         names = ", ".join(worker.name for worker in self.workers)
@@ -53,8 +55,7 @@ class Pattern(Flow[Message]):
     def _start(
         self, prompt: Any, context: Any = None, *, history: History | None = None
     ) -> Node[Message]:
-        earlier = tuple(Message.model_validate(message) for message in history or ())
-        return self._wire_up(to_text(prompt), labelled(context), earlier)
+        return self._wire_up(to_text(prompt), labelled(context), messages_of(history))
 
     def _wire_up(
         self, prompt: str, context: dict[str, Any], history: tuple[Message, ...]
@@ -79,13 +80,40 @@ def send(
     """
     envelope = {"sender": sender, "recipient": worker.name, "prompt": prompt}
     call = worker.options(metadata=envelope | {key: mark for key, mark in marks.items() if mark})
+    return _call(call, prompt, context, history, setup)
+
+
+def _call(
+    worker: Task[Any],
+    prompt: str,
+    context: dict[str, Any],
+    history: Sequence[Message],
+    setup: Setup | None,
+) -> Node[Any]:
+    if fallback := worker._spec.fallback:  # It may be another kind of worker.
+        first = _call(worker.options(fallback=None), prompt, context, history, setup)
+        fallback = fallback.options(after=worker._spec.after) if worker._spec.after else fallback
+        return first.otherwise(_call(fallback, prompt, context, history, setup))
     if isinstance(worker, Agent):
-        return call(prompt, context, history=history, _setup=setup)
+        return worker(prompt, context, history=history, _setup=setup)
     if not history:
-        return call(prompt, context)
+        return worker(prompt, context)
     if isinstance(worker, Flow) and (worker._spec.metadata or {}).get("role") in WORKER_ROLES:
-        return call(prompt, context, history=history)
-    return call(prompt, {**context, "history": list(history)})
+        return worker(prompt, context, history=history)
+    return worker(prompt, {**context, "history": list(history)})
+
+
+def answers_and_notes(
+    names: Iterable[str], outcomes: list[Outcome[Any]]
+) -> tuple[dict[str, Any], dict[str, str]]:
+    """By name: the members' answers, and a note on each member who gave none."""
+    answers, notes = {}, {}
+    for name, outcome in zip(names, outcomes, strict=True):
+        if outcome.ok:
+            answers[name] = outcome.value
+        else:
+            notes[name] = _prompts.ABSENT.format(name=name, error=clip(str(outcome.error)))
+    return answers, notes
 
 
 def reply(name: str, answer: Any, **details: Any) -> Message:

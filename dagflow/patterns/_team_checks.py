@@ -11,7 +11,7 @@ import networkx as nx
 from dagflow._graph import Node, Task
 from dagflow._history.records import NodeRecord, Snapshot
 from dagflow._team import Agent, Plan, Team
-from dagflow._team.aggregation import Merger
+from dagflow._team.answers import Merger
 from dagflow._team.terms import terms
 from dagflow._team.text import clip
 from dagflow.patterns._aggregators import Judge

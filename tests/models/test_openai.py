@@ -199,3 +199,15 @@ async def test_only_llama_cpp_gets_the_grammar_and_from_the_first_call(plays, bo
     with ModelServer(lambda body: {"n": 1}, plays=plays) as server:
         await model_at(server)(request)
     assert ("maxProperties" in json.dumps(server.requests[0])) == bounded
+
+
+async def test_half_a_character_in_a_prompt_is_replaced_and_not_blamed_on_the_server():
+    with ModelServer(["ok"]) as server:
+        await model_at(server)(ask("caf\udce9.txt"))
+    assert server.requests[0]["messages"][0]["content"] == "caf\ufffd.txt"
+
+
+async def test_a_refusal_does_not_repeat_the_key():
+    refusal = Raw(200, json.dumps({"choices": [{"message": {"refusal": "not for sk-secret"}}]}))
+    with ModelServer([refusal]) as server, pytest.raises(ModelError, match=r"not for \[key\]"):
+        await model_at(server, api_key="sk-secret")(ask())

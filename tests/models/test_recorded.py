@@ -61,3 +61,17 @@ def test_a_file_that_cannot_be_used_is_left_as_it_was(tmp_path, text, says):
     with pytest.raises(ModelError, match=says):
         Recorded(tmp_path / "r", FakeModel([]))
     assert (tmp_path / "r").read_text() == text
+
+
+def test_a_recording_saved_with_no_final_newline_can_grow(tmp_path):
+    path = tmp_path / "r"
+    ask(Recorded(path, FakeModel(["A"])), "a")
+    path.write_bytes(path.read_bytes().rstrip())
+    ask(Recorded(path, FakeModel(["B"])), "b")
+    assert ask(Recorded(path), "a", "b")[0] == ["A", "B"]
+
+
+def test_a_recording_that_cannot_be_written_says_so(tmp_path):
+    (tmp_path / "file").touch()
+    with pytest.raises(ModelError, match="cannot write the recording"):
+        Recorded(tmp_path / "file" / "r", FakeModel([]))

@@ -5,8 +5,11 @@ from itertools import pairwise
 
 import pytest
 
-from dagflow import Budget, Run, RunError
+from dagflow import Agent, Budget, GraphError, Run, RunError, run
+from dagflow.models import FakeModel
+from dagflow.patterns import average, choose_architecture, handoffs, mesh, parallel, vote
 from tests.patterns import nests
+from tests.support.teams import worker
 
 
 @pytest.fixture(scope="module")
@@ -59,3 +62,27 @@ def test_a_pattern_resumes_survives_a_failure_keeps_to_limits_and_draws(
     assert b"outer helper" in drawn.stdout
     assert b"core" in drawn.stdout
     assert ("core", "succeeded") in [(m.sender, m.status) for m in whole.messages]
+
+
+@pytest.mark.parametrize("group", [parallel, mesh, lambda members: handoffs({members[0]: []})])
+def test_a_members_fallback_may_be_another_kind_of_worker(group):
+    broken = Agent("a", model=FakeModel([])).options(fallback=worker("spare"))
+    assert "spare:Go." in str(run(group([broken])("Go.", history=[{"content": "Hi."}])))
+
+
+@pytest.mark.parametrize(
+    ("build", "says"),
+    [
+        (lambda: parallel(worker()), "must be a list"),
+        (lambda: mesh({worker()}), "a set's order would change"),
+        (lambda: handoffs({worker(): None}), "must be a list"),
+        (lambda: mesh([worker()], skill="a"), "no option 'skill'"),
+        (lambda: vote(key="choice"), "key must be a function"),
+        (lambda: average(weights=[1, 2]), "weights must be a dict"),
+        (lambda: vote(weights={"a": True}), "must be a number"),
+        (lambda: choose_architecture(needs_consensus="maybe"), "must be True or False"),
+    ],
+)
+def test_an_option_of_the_wrong_kind_is_refused_at_once(build, says):
+    with pytest.raises(GraphError, match=says):
+        build()

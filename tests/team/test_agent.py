@@ -5,7 +5,7 @@ import threading
 from dataclasses import dataclass
 
 import pytest
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from dagflow import Agent, GraphError, Message, Paused, Run, RunError, approval, flow, run, task
 from dagflow._graph import Task
@@ -356,3 +356,34 @@ def test_typed_output_holds_on_a_server_that_ignores_the_format():
         agent = Agent("a", model=OpenAIModel("m", base_url=server.url), output=Verdict)
         assert run(agent("Judge.")) == Verdict(ok=True, score=4)
     assert '"score"' in server.requests[0]["messages"][0]["content"]
+
+
+def test_a_prompt_is_the_same_in_every_process():
+    class Tagged(BaseModel):
+        tags: set[str] = Field(alias="Tags")
+
+    letters, model = "abcdefghijkl", FakeModel(["ok"])
+    context = {"a": [{"b": set(letters)}], "c": Tagged(Tags=set(letters)), "d": [object(), call]}
+    run(Agent("a", model=model)("Go.", context))
+    prompt = model.requests[0].prompt
+    assert prompt.count(json.dumps(list(letters))) == 2
+    assert '["<object object>", "<function call>"]' in prompt
+
+
+@pytest.mark.parametrize(
+    ("option", "says"),
+    [
+        ({"instructions": None}, "instructions of 'a' must be text"),
+        ({"tools": call}, "tools of 'a' must be a list"),
+        ({"tools": {call}}, "a set's order would change"),
+    ],
+)
+def test_an_option_of_the_wrong_kind_is_refused_at_once(option, says):
+    with pytest.raises(GraphError, match=says):
+        Agent("a", model=FakeModel([]), **option)
+
+
+@pytest.mark.parametrize("history", ["Hello", ["Hello"], [{"text": "Hello"}], Message(content="a")])
+def test_a_history_of_the_wrong_kind_is_explained(history):
+    with pytest.raises(RunError, match=r"history (must be a list|takes Messages)"):
+        run(Agent("a", model=FakeModel([]))("Go.", history=history))

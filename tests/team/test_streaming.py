@@ -5,7 +5,7 @@ import anyio
 import pytest
 
 from dagflow import Run, run, task
-from dagflow.models import FakeModel, OpenAIModel
+from dagflow.models import FakeModel, OpenAIModel, _json_text
 from tests.support.model_server import ModelServer, Reply, prompt_of
 from tests.support.teams import plan, step, team, worker
 
@@ -95,3 +95,12 @@ async def test_a_run_interrupted_mid_plan_resumes_without_repeating_a_step(tmp_p
         never.set()
         answer = await Run(streaming(server, worker(seen=seen)), **options).aresult()
     assert (prompts(seen), answer.missing) == (["a", "b"], [])
+
+
+def test_a_published_step_is_not_read_again(monkeypatch):
+    scanned, end_of = [], _json_text._end_of
+    monkeypatch.setattr(_json_text, "_end_of", lambda *at: scanned.append(1) or end_of(*at))
+    reply = Reply(pieces=list(pieces(*(step(f"s{number}") for number in range(20)))))
+    with ModelServer([reply]) as server:
+        assert run(streaming(server, worker())).missing == []
+    assert 20 <= len(scanned) < 40

@@ -349,3 +349,21 @@ def test_a_typed_result_that_says_it_is_partial_makes_the_answer_so(ids):
         return SimpleNamespace(partial=True)
 
     assert run(team(half).execute(plan(*map(step, ids)))).partial
+
+
+def test_a_cut_off_answer_that_wins_a_vote_makes_the_result_partial():
+    cut = Agent("a", model=FakeModel(lambda request: Message(content="ye", partial=True)))
+    assert run(team(cut).execute(plan(step("ask", votes=3)))).partial
+
+
+def test_a_teams_input_is_not_lost_to_a_step_with_the_same_id():
+    seen, steps = [], plan(step("a"), step("b", "a"))
+    run(team(worker(seen=seen), memory="blackboard").execute(steps, {"a": "outer"}))
+    assert seen == [("a", {"a": "outer"}), ("b", {"a (given)": "outer", "a": "w:a"})]
+
+
+def test_a_team_that_could_never_work_is_refused_before_any_call():
+    with pytest.raises(GraphError, match="workers of a team must be a list"):
+        Team(worker(), model=FakeModel([]))
+    with pytest.raises(GraphError, match="bad call of merge"):
+        team(worker(), aggregator=task(lambda results: results, name="merge"))
