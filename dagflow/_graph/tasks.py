@@ -136,6 +136,8 @@ class Flow(Task[T_co]):
 
 
 def _words(words: Iterable[str]) -> tuple[str, ...]:
+    if isinstance(words, set | frozenset):  # Its order would differ in the process that resumes.
+        return tuple(sorted(words))
     return (words,) if isinstance(words, str) else tuple(words)
 
 

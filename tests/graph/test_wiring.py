@@ -164,3 +164,12 @@ def test_real_workflows_run_in_order(shared_data):
         position = {node: index for index, node in enumerate(done)}
         assert sorted(done) == sorted(deps)
         assert all(position[need] < position[node] for node in deps for need in deps[node])
+
+
+def test_skills_given_as_a_set_have_one_order_in_every_process():
+    skills = [f"skill {number}" for number in range(10)]
+    assert task(len, skills=set(skills)).skills == tuple(skills)
+
+
+def test_a_built_in_method_can_be_a_task():
+    assert run(task(str.upper)("tides")) == "TIDES"
