@@ -18,7 +18,7 @@ from dagflow._team.calls import Models
 from dagflow.models import Message
 from dagflow.models._messages import user
 from dagflow.workers import _prompts
-from dagflow.workers._fences import Block, bare_python, blocks_of, lines_of
+from dagflow.workers._fences import Block, code_in, lines_of
 from dagflow.workers._results import Code, TestResult
 from dagflow.workers._sandbox import Sandbox
 from dagflow.workers._specialist import Assignment, Options, Specialist
@@ -27,6 +27,7 @@ _KEYWORDS = "code implement program debug refactor function 代码 编程 开发
 _TEST = re.compile(
     r"^[ \t]*(?:(?:async )?def test|(?:describe|it|test)\(|func Test|@Test\b|#\[test\])", re.M
 )
+_DEFINED = re.compile(r"^(?:async def|def|class) (?!test|Test)(\w+)", re.M)
 _IMPORTS_SOLUTION = re.compile(r"^[ \t]*(?:from|import) solution\b", re.M)
 
 
@@ -38,7 +39,7 @@ def coder(
     timeout: float = 30,
     memory_mb: int = 1024,
     **options: Unpack[Options],
-) -> Agent:
+) -> Agent[Code]:
     """An agent that answers with `Code`. It makes one model call, unless `allow_code` is set.
 
     Then it runs Python tests with pytest and coverage, within `timeout` seconds and `memory_mb`,
@@ -51,7 +52,7 @@ def coder(
     return Coder(model, Sandbox(timeout, memory_mb) if allow_code else None, fixes, options)
 
 
-class Coder(Specialist):
+class Coder(Specialist[Code]):
     def __init__(
         self, model: Models, sandbox: Sandbox | None, fixes: int, options: Options
     ) -> None:
@@ -100,37 +101,48 @@ class Coder(Specialist):
 
 
 def _read(reply: Message, earlier: Code | None) -> Code:
-    """The largest block of code and of tests. One that a fix leaves out is kept from before."""
+    """The reply's code and tests. Whichever a fix leaves out is kept from before."""
     text = reply.content
-    blocks = blocks_of(text) or list(filter(None, [bare_python(text)]))
-    if earlier:
-        blocks = [block for block in blocks if block.language == earlier.language]
+    blocks = [b for b in code_in(text) if not earlier or b.language == earlier.language]
     if not blocks:
         return Code(code="", language="", notes=text, partial=reply.partial)
-    tests = _largest([block for block in blocks if _TEST.search(block.code)])
-    others = [block for block in blocks if block is not tests]
+    tests = _tests_in(blocks)
+    others = [b for b in blocks if b not in tests and not _IMPORTS_SOLUTION.search(b.code)]
     if tests:  # Not the command that runs them, nor an example of use.
-        alike = [block for block in others if block.language == tests.language]
-        others = alike if alike or tests.language == "python" else others
-    code = _largest([b for b in others if not _IMPORTS_SOLUTION.search(b.code)])
+        alike = [block for block in others if block.language == tests[0].language]
+        others = alike if alike or tests[0].language == "python" else others
+    code = _largest([b for b in others if not _TEST.search(b.code)] or others)
     if code is None and not (earlier and tests and _only_tests(tests, earlier)):
-        code, tests = tests or blocks[0], None
-    taken = {n for b in (code, tests) if b for n in range(b.lines.start - 1, b.lines.stop + 1)}
+        code = _largest(tests) or blocks[0]
+        tests = [block for block in tests if block is not code]
+    taken = {n for b in (code, *tests) if b for n in range(b.lines.start - 1, b.lines.stop + 1)}
     notes = "\n".join(line for n, line in enumerate(lines_of(text)) if n not in taken)
     earlier = earlier or Code(code="", language="")
     return Code(
         code=code.code if code else earlier.code,
         language=code.language if code else earlier.language,
-        tests=tests.code if tests else earlier.tests,
+        tests="\n\n".join(block.code for block in tests) or earlier.tests,
         notes=re.sub(r"\n{3,}", "\n\n", notes).strip(),
         partial=reply.partial,
     )
 
 
-def _only_tests(block: Block, earlier: Code) -> bool:
+def _tests_in(blocks: list[Block]) -> list[Block]:
+    """Models often give each Python test a block of its own, and all of them must run."""
+    testing = [block for block in blocks if _TEST.search(block.code)]
+    plainly_tests = [
+        block
+        for block in testing
+        if block.language == "python"
+        and (_IMPORTS_SOLUTION.search(block.code) or not _DEFINED.search(block.code))
+    ]
+    return plainly_tests or list(filter(None, [_largest(testing)]))
+
+
+def _only_tests(blocks: list[Block], earlier: Code) -> bool:
     """A block that defines the code again would test its own copy, and not the code."""
-    defined = re.compile(r"^(?:async def|def|class) (?!test|Test)(\w+)", re.M)
-    return set(defined.findall(block.code)).isdisjoint(defined.findall(earlier.code))
+    defined = {name for block in blocks for name in _DEFINED.findall(block.code)}
+    return defined.isdisjoint(_DEFINED.findall(earlier.code))
 
 
 def _largest(blocks: list[Block]) -> Block | None:

@@ -25,7 +25,11 @@ def lines_of(text: str) -> list[str]:
     return re.split(r"\r\n?|\n", text)
 
 
-def blocks_of(text: str) -> list[Block]:
+def code_in(text: str) -> list[Block]:
+    return _fenced_blocks(text) or _bare_python(text)
+
+
+def _fenced_blocks(text: str) -> list[Block]:
     from markdown_it import MarkdownIt
 
     # Models indent fences and wrap them in tags, so neither may hide one.
@@ -41,15 +45,15 @@ def blocks_of(text: str) -> list[Block]:
     return blocks
 
 
-def bare_python(text: str) -> Block | None:
+def _bare_python(text: str) -> list[Block]:
     """The whole text, if it is a Python file with no fences."""
     lines = lines_of(text.removeprefix("\ufeff").rstrip())
     code = "\n".join(lines) + "\n"
     opening = code.lstrip()
     looks_right = opening.startswith(("#", '"""', "@")) or re.match(r"\w+ = ", opening)
     if _PYTHON_LINE.match(opening) or (looks_right and _PYTHON_LINE.search(code)):
-        return Block("python", code, range(len(lines)))
-    return None
+        return [Block("python", code, range(len(lines)))]
+    return []
 
 
 def fenced(code: str, language: str) -> str:

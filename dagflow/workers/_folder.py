@@ -59,6 +59,7 @@ class Folder:
         self._entries: dict[str, _Entry] = {}
         self._passages: dict[int, Passage] = {}
         self._rows = self._size = 0
+        self._unlisted: list[OSError] = []  # Of the folders that the last walk could not open.
         self._index = sqlite3.connect(":memory:", check_same_thread=False, isolation_level=None)
         self._index.execute("CREATE VIRTUAL TABLE passage USING fts5(terms, tokenize=porter)")
         weakref.finalize(self, self._index.close).atexit = False
@@ -83,13 +84,21 @@ class Folder:
         return part_of(source, pages[source], part)
 
     def _notes(self) -> list[str]:
-        notes = [f"{n} was not read: {e.problem}" for n, e in self._entries.items() if e.problem]
+        problems = {name: entry.problem for name, entry in self._entries.items() if entry.problem}
+        for error in self._unlisted:
+            problems[f"{self._name(Path(error.filename))}/"] = str(error.strerror)
+        notes = [f"{name} was not read: {problem}" for name, problem in problems.items()]
         if len(notes) > _NOTES:
             notes[_NOTES:] = [f"{len(notes) - _NOTES} more files were not read"]
-        return notes if self._entries else ["the folder has no text, Markdown, HTML or PDF file"]
+        if notes or self._entries:
+            return notes
+        return ["the folder has no text, Markdown, HTML or PDF file"]
+
+    def _name(self, path: Path) -> str:
+        return storable(path.relative_to(self.root).as_posix())
 
     def _refresh(self) -> None:
-        files = {storable(path.relative_to(self.root).as_posix()): path for path in self._walk()}
+        files = {self._name(path): path for path in self._walk()}
         stamps = {name: _stamp(path) for name, path in files.items()}
         self._index.execute("BEGIN")
         try:
@@ -102,8 +111,9 @@ class Folder:
             self._index.execute("COMMIT")
 
     def _walk(self) -> Iterator[Path]:
-        count = 0
-        for folder, folders, names in os.walk(self.root):  # It follows no link to a folder.
+        count, self._unlisted = 0, []
+        # It follows no link to a folder.
+        for folder, folders, names in os.walk(self.root, onerror=self._unlisted.append):
             folders[:] = sorted(name for name in folders if not name.startswith("."))
             for name in sorted(names):
                 suffix = os.path.splitext(name)[1].lower()
@@ -170,7 +180,7 @@ class Folder:
         return real.read_bytes()
 
 
-def _stamp(path: Path) -> tuple[int, ...] | None:
+def _stamp(path: Path) -> _Stamp:
     try:
         status = path.stat()
     except OSError:

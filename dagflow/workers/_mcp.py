@@ -154,7 +154,7 @@ class _Server:
                 self.close(session)
             raise self._failure(f"failed on {name}", error) from None
         if result.is_error:
-            raise McpError(_text(result))
+            raise McpError(self._without_secrets(_text(result)))
         return _text(result)
 
     def close(self, only: object = None) -> None:
@@ -219,11 +219,15 @@ class _Server:
         status, self._status = self._status, 0
         if status >= 400:
             reason += f" (HTTP {status}{'; check the token' if status in (401, 403) else ''})"
-        secrets = [*self.headers.values(), *self.env.values(), self.target]
-        for secret in secrets:
+        return McpError(f"{self} {what}: {self._without_secrets(reason)}")
+
+    def _without_secrets(self, error: str) -> str:
+        """A server may quote the token that it refuses, and errors are journaled."""
+        tokens = [value.strip().rpartition(" ")[2] for value in self.headers.values()]
+        for secret in [self.target, *self.headers.values(), *tokens, *self.env.values()]:
             if isinstance(secret, str) and len(secret.strip()) >= 8:
-                reason = reason.replace(secret.strip(), "...")
-        return McpError(f"{self} {what}: {reason}")
+                error = error.replace(secret.strip(), "...")
+        return error
 
 
 def _text(result: Any) -> str:

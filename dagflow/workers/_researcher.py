@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Sequence
+from copy import deepcopy
 from dataclasses import replace
 from os import PathLike
 from typing import Any, Unpack
@@ -20,7 +21,7 @@ from dagflow._team import Agent
 from dagflow._team.agent import History, _end
 from dagflow._team.calls import Models
 from dagflow._team.conversation import Conversation, Setup, ToolResult
-from dagflow._team.output import bounded_output
+from dagflow._team.output import Output, bounded_output
 from dagflow._team.text import to_text
 from dagflow._team.tools import Tool
 from dagflow.models import Message, ToolCall
@@ -33,6 +34,7 @@ from dagflow.workers._specialist import Assignment, Options, Specialist, results
 from dagflow.workers._web import Web
 
 _LOOKUPS = 6  # Searches and reads that the model may ask for.
+_MOST_CHOICES = 100  # Sources in a grammar. A tool can return thousands of URLs.
 _URL = re.compile(r"""https?://[^\s<>"'`\\\]，。；）]+""")
 _KEYWORDS = "research search find investigat analy compar 研究 调研 搜索 查找 调查 分析 比较"
 
@@ -44,7 +46,7 @@ def researcher(
     search: str | None = None,
     allow_networks: Iterable[str] = (),
     **options: Unpack[Options],
-) -> Agent:
+) -> Agent[Research]:
     """An agent that answers with `Research`, citing only sources that a tool returned.
 
     `docs` is a folder of text, Markdown, HTML and PDF files. `search` is the URL of a SearXNG
@@ -66,7 +68,7 @@ class Findings(BaseModel):
     confidence: float = Field(ge=0, le=10, json_schema_extra={"type": "integer"})
 
 
-class Researcher(Specialist):
+class Researcher(Specialist[Research]):
     def __init__(
         self, model: Models, folder: Folder | None, web: Web | None, options: Options
     ) -> None:
@@ -123,6 +125,25 @@ class Researcher(Specialist):
         setup = replace(talk.setup, tools=tools)
         return self._ask(replace(talk, setup=setup, inputs=talk.inputs | named, progress=found))
 
+    def _ask(self, talk: Conversation) -> Node[Any]:
+        assert isinstance(talk, Assignment)
+        if talk.setup.output is not None:
+            talk = replace(talk, setup=replace(talk.setup, output=self._citing(self._known(talk))))
+        return super()._ask(talk)
+
+    def _citing(self, known: list[str]) -> Output:
+        """A small model invents URLs, so its grammar allows only the sources that it has seen."""
+        if len(known) > _MOST_CHOICES:
+            return self._cited
+        grammar: Any = deepcopy(self._cited.grammar)
+        sources = grammar["$defs"]["_Claim"]["properties"]["sources"]
+        sources |= {"items": {"enum": known}} if known else {"maxItems": 0}
+        return replace(self._cited, grammar=grammar)
+
+    def _known(self, talk: Assignment) -> list[str]:
+        first = [passage.source for found in talk.progress or [] for passage in found.passages]
+        return list(dict.fromkeys([*first, *self._returned(talk.results), *_inherited(talk.given)]))
+
     def _may_look(self, calls: Sequence[ToolCall]) -> bool:
         return sum(call.name in self._lookups for call in calls) < _LOOKUPS
 
@@ -170,11 +191,9 @@ class Researcher(Specialist):
             )
             return _end(talk, research)
         first: list[Found] = talk.progress or []
-        known = [passage.source for found in first for passage in found.passages]
-        known += [*self._returned(talk.results), *_inherited(talk.given)]
         later = results_in([result.value for result in talk.results], Found)
         notes = [note for found in (*first, *later) for note in found.notes]
-        return _end(talk, _checked(answer, known, list(dict.fromkeys(notes))))
+        return _end(talk, _checked(answer, self._known(talk), list(dict.fromkeys(notes))))
 
 
 def _checked(answer: Findings, known: list[str], notes: list[str]) -> Research:

@@ -18,7 +18,10 @@ def _joined(*parts: str) -> str:
 
 
 class Finding(Data):
-    """One thing found. Each of its `sources` is a file or URL that a tool returned."""
+    """One thing found. Each of its `sources` is a file or URL that a tool returned.
+
+    Nothing checks that a source says what the `summary` does.
+    """
 
     topic: str
     summary: str
@@ -26,7 +29,7 @@ class Finding(Data):
 
     def __str__(self) -> str:
         cited = " ".join(f"[{source}]" for source in self.sources) or "(no source)"
-        return f"- {self.topic}: {self.summary} {cited}"
+        return f"- {self.topic and f'{self.topic}: '}{self.summary} {cited}"
 
 
 class Research(Data):
@@ -48,10 +51,11 @@ class Research(Data):
 
     def __str__(self) -> str:
         notes = "\n".join(f"({note})" for note in self.notes)
-        if len(self.findings) == 1 and not self.findings[0].topic:
+        if len(self.findings) == 1 and not (self.findings[0].topic or self.sources):
             return _joined(self.findings[0].summary, notes, _CUT_OFF * self.partial)
         found = "\n".join(map(str, self.findings)) or "Nothing was found."
-        return _joined(found, f"Confidence: {self.confidence:.0%}", notes)
+        caveat = " Citations are not checked against their sources." * bool(self.sources)
+        return _joined(found, f"Self-rated confidence: {self.confidence:.0%}.{caveat}", notes)
 
 
 class TestResult(Data):

@@ -17,7 +17,7 @@ from dagflow._team.calls import Models, State
 from dagflow._team.conversation import Conversation
 from dagflow._team.output import bounded_output
 from dagflow.workers import _prompts
-from dagflow.workers._fences import bare_python, blocks_of, lines_of
+from dagflow.workers._fences import code_in, lines_of
 from dagflow.workers._lint import Linted, lint
 from dagflow.workers._results import Code, CodeReview, Issue, Severity
 from dagflow.workers._specialist import Assignment, Options, Specialist, results_in
@@ -26,7 +26,7 @@ _KEYWORDS = "review audit check lint inspect critique 审查 评审 审核 检�
 _NOT_CODE = ("text", "console", "output")
 
 
-def reviewer(model: Models, **options: Unpack[Options]) -> Agent:
+def reviewer(model: Models, **options: Unpack[Options]) -> Agent[CodeReview]:
     """An agent that answers with a `CodeReview`, from ruff and one model call. It runs no code.
 
     It reviews whatever is in its prompt and context. `options` are those of `Agent`.
@@ -55,8 +55,7 @@ class _Listing(State):
 
     def add(self, label: str, text: str) -> str:
         """Take in the text's code, and give the text back with that code numbered."""
-        blocks = blocks_of(text) or list(filter(None, [bare_python(text)]))
-        blocks = [block for block in blocks if block.language not in _NOT_CODE]
+        blocks = [block for block in code_in(text) if block.language not in _NOT_CODE]
         lines = lines_of(text)
         for count, block in enumerate(blocks, 1):
             where = label if len(blocks) == 1 else f"{label}, block {count}"
@@ -74,7 +73,7 @@ class _Listing(State):
         return Issue(severity=fault.severity, line=line, message=fault.message, where=where)
 
 
-class Reviewer(Specialist):
+class Reviewer(Specialist[CodeReview]):
     def __init__(self, model: Models, options: Options) -> None:
         own = Options(
             name="reviewer",

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, fields
-from typing import Any, TypedDict, TypeVar
+from typing import Any, TypeVar
 
 from pydantic import BaseModel
 
-from dagflow._graph import Retry, Task
+from dagflow._graph import Task
 from dagflow._team import Agent, prompts
-from dagflow._team.agent import History, _end
+from dagflow._team.agent import AgentOptions, History, _end
 from dagflow._team.calls import Models
 from dagflow._team.conversation import Conversation, Setup
 from dagflow._team.wiring import objection
@@ -19,20 +19,11 @@ from dagflow.models import Message
 T = TypeVar("T")
 
 
-class Options(TypedDict, total=False):
+class Options(AgentOptions, total=False):
     """Those of `Agent`. `instructions` add to the specialist's own, and the rest replace them."""
 
     name: str
     instructions: str
-    tools: Iterable[Any]
-    description: str
-    skills: Iterable[str]
-    keywords: Iterable[str]
-    limit: int | None
-    max_turns: int
-    retry: int | Retry
-    cache: bool
-    hedge: bool | float
 
 
 def merged(own: Options, given: Options) -> dict[str, Any]:
@@ -50,7 +41,7 @@ class Assignment(Conversation):
     progress: Any = None
 
 
-class Specialist(Agent):
+class Specialist(Agent[T]):
     def __init__(self, model: Models, own: Options, given: Options, *settings: Any) -> None:
         super().__init__(model=model, **merged(own, given))
         self._settings = settings

@@ -6,26 +6,19 @@ from typing import Unpack
 
 from dagflow._team import Agent
 from dagflow._team.calls import Models
+from dagflow.models import Message
 from dagflow.workers import _prompts
 from dagflow.workers._specialist import Options, merged
 
+_KEYWORDS = "draft report essay article translat 撰写 报告 文章 翻译"
 
-def writer(model: Models, **options: Unpack[Options]) -> Agent:
+
+def writer(model: Models, **options: Unpack[Options]) -> Agent[Message]:
     own = Options(
         name="writer",
         instructions=_prompts.WRITER,
         description="Writes and edits prose.",
         skills=["write"],
-        keywords=[
-            "draft",
-            "report",
-            "essay",
-            "article",
-            "translat",
-            "撰写",
-            "报告",
-            "文章",
-            "翻译",
-        ],
+        keywords=_KEYWORDS.split(),
     )
     return Agent(model=model, **merged(own, options))

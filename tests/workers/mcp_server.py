@@ -24,8 +24,8 @@ def variable(name: str) -> str:
 
 
 @server.tool()
-def refuse() -> str:
-    raise ToolError("not today")
+def refuse(why: str = "not today") -> str:
+    raise ToolError(why)
 
 
 @server.tool()

@@ -82,6 +82,20 @@ def test_code_is_found_however_the_reply_is_laid_out_and_the_rest_is_kept(reply,
     assert kept in code.notes if kept else not code.notes
 
 
+def test_tests_in_blocks_of_their_own_all_run_and_none_is_taken_for_the_code():
+    double = "def double(n):\n    return 2 * n\n"
+    tests = [f"def test_double_of_{n}():\n    assert double({n}) == {n * n}\n" for n in (2, 3)]
+    code = run(coder(FakeModel([blocks(double, *tests)]), allow_code=True, fixes=0)("Double."))
+    assert (code.code, code.notes) == (double, "")
+    assert (code.test_result.passed, code.test_result.failed) == (1, 1)
+
+
+def test_code_with_a_function_named_like_a_test_is_still_the_code():
+    source = f"{MENDED}\n\ndef test_connection(host):\n    return bool(host)\n"
+    code = run(coder(FakeModel([blocks(source, TESTS)]))("Write mean."))
+    assert (code.code, code.tests) == (source, TESTS)
+
+
 def test_running_code_without_the_extra_names_the_install_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "coverage", None)
     with pytest.raises(DagflowError, match=r"'workers' extra.*pip install.*coverage"):

@@ -71,6 +71,10 @@ def test_a_started_server_gets_only_the_variables_that_it_is_given(stdio):
     assert seen == ["yes", "unset"]
 
 
+def test_a_token_that_a_server_quotes_in_an_error_goes_no_further(http):
+    assert told(http, "refuse", why="open-sesame has expired").endswith("... has expired")
+
+
 def test_a_crash_fails_one_call_and_the_next_starts_the_server_again(stdio):
     assert "failed on crash" in told(stdio, "crash")
     assert told(stdio, "add", number=1) == "1"

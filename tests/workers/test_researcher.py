@@ -11,6 +11,7 @@ from tests.support.model_server import ModelServer
 from tests.workers.parts import cites, pdf, read
 
 TIDES = "The Moon pulls the oceans, and causes two tides a day."
+RATING = "Self-rated confidence: 80%. Citations are not checked against their sources."
 PAGE = """<meta charset="gbk"><title>Bees</title><script>hidden()</script><!-- hidden -->
 <p>A honey<b>bee</b>
 visits flowers.</p>蜜蜂<table><tr><td>queen</td><td>1</td></tr></table>"""
@@ -58,7 +59,7 @@ def ask(docs, question):
 )
 def test_it_answers_from_a_folder_with_true_citations(question, source, text, docs):
     research = ask(docs, question)
-    assert str(research) == f"- Best: {text} [{source}]\n\nConfidence: 80%"
+    assert str(research) == f"- Best: {text} [{source}]\n\n{RATING}"
     assert research.sources == [source]
 
 
@@ -76,6 +77,26 @@ def test_a_source_that_no_tool_returned_is_dropped_even_if_it_exists(docs):
     assert research.confidence == 0.5
     assert "Summary. (no source)" in str(research)
     assert "no tool returned them: 3" in str(research)
+
+
+def test_a_finding_with_no_topic_keeps_its_citation(docs):
+    reply = cites("tides.txt")
+    reply["findings"][0]["topic"] = ""
+    research = run(researcher(FakeModel([reply]), docs=docs)("Moon"))
+    assert str(research) == f"- Summary. [tides.txt]\n\n{RATING}"
+
+
+def test_the_grammar_allows_only_the_sources_seen_so_far_unless_they_are_many(docs):
+    def links() -> list[str]:
+        return [f"https://example.org/{n}" for n in range(500)]
+
+    search = ToolCall(name="search_docs", arguments={"query": "Moon"})
+    model = FakeModel([search, ToolCall(name="links"), cites()])
+    run(researcher(model, docs=docs, tools=[links])("quasars"))
+    none, one, many = (r.grammar["$defs"]["_Claim"]["properties"] for r in model.requests)
+    assert none["sources"]["maxItems"] == 0
+    assert one["sources"]["items"] == {"enum": ["tides.txt"]}
+    assert many["sources"]["items"]["type"] == "string"
 
 
 def test_the_model_searches_and_reads_on_through_json_replies(docs):
@@ -137,6 +158,16 @@ def test_a_file_that_cannot_be_read_is_named_and_the_rest_are_used(
     research = ask(docs, "Moon")
     (note,) = research.notes
     assert (research.sources, note.startswith(name), why in note) == (["tides.txt"], True, True)
+
+
+def test_a_folder_that_cannot_be_opened_is_named(docs, monkeypatch):
+    def scandir(path, real=os.scandir):  # Permissions would not stop root.
+        if path == str(docs / "notes"):
+            raise PermissionError(13, "Permission denied", path)
+        return real(path)
+
+    monkeypatch.setattr(os, "scandir", scandir)
+    assert ask(docs, "Moon").notes == ["notes/ was not read: Permission denied"]
 
 
 def test_without_the_extra_text_is_read_and_the_install_command_is_named(docs, monkeypatch):
