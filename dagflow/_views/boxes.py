@@ -126,7 +126,8 @@ def _facts(groups: Sequence[Sequence[NodeRecord]], snapshot: Snapshot) -> tuple[
     if tokens := sum((r.usage for r in records), NO_USAGE).tokens:
         facts.append(count(tokens, "token"))
     if again := sum(max(r.attempts - 1, 0) for r in records):
-        facts.append(count(len(groups) + again, "attempt"))
+        begun = sum(any(r.attempts for r in group) for group in groups)
+        facts.append(count(begun + again, "attempt"))
     queued = seconds_in(head, "queued", snapshot.time)
     if len(groups) == 1 and head.reason != "queued" and queued >= 0.05:
         facts.append(f"queued {duration(queued)}")

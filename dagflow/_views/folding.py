@@ -75,11 +75,9 @@ class Folding:
             return len(record.needs) == 2 or record.parent in self._library
         if record.kind not in ("flow", "settle"):
             return record.kind in ("gather", "part")
-        parent = self._wiring.nodes.get(record.parent or "")
-        if role_of(record) or parent is None:
+        if role_of(record):
             return False
-        is_round = record.kind == parent.kind == "flow" and record.name == parent.name
-        return is_round or parent.id in self._library
+        return self._wiring.is_later_round(record) or record.parent in self._library
 
     def _fills_its_frame(self, record: NodeRecord) -> bool:
         """A step's only worker, or the agent that plans or merges, needs no second frame."""

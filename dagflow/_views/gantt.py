@@ -128,7 +128,10 @@ def _bar(bar: Bar, left: float, scale: float, y: float, pitch: float) -> Iterato
     if wide < 1 and bar.phase == "queued":
         return
     line = INK if bar.critical and phase.height >= 0.5 else phase.line if pitch > 6 else "none"
-    yield _Rect(x, y + (pitch - high) / 2, max(wide, 1), high, phase.fill, line)
+    fill = phase.fill
+    if pitch <= 6 and phase.height >= 0.5:  # With no outline, a pale fill cannot be seen.
+        fill, high = phase.line, max(high, 1.5)
+    yield _Rect(x, y + (pitch - high) / 2, max(wide, 1), high, fill, line)
     if phase.height > 0.5 and pitch >= 16 and wide >= 36:
         label = ("✗ " if bar.phase == "failed" else "") + bar.label
         yield _Text(x + 5, y + pitch / 2, one_line(label, int((wide - 12) / 6)), 11, INK)

@@ -7,8 +7,10 @@ from typing import TYPE_CHECKING
 
 from dagflow._history.records import NO_USAGE, Snapshot, Usage
 from dagflow._views.critical import critical_path, seconds_in
+from dagflow._views.details import value_text
 from dagflow._views.picture import Picture, draw
 from dagflow._views.text import dollars, duration, one_line, printable
+from dagflow._views.wiring import short_id
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -68,7 +70,7 @@ def _critical(snapshot: Snapshot, picture: Picture) -> Iterator[RenderableType]:
     if not path.nodes:
         return
     boxes = dict.fromkeys(picture.folding.box_of.get(node, node) for node in path.nodes)
-    names = [one_line(snapshot.nodes[box].name, 40) for box in boxes]
+    names = [one_line(short_id(snapshot.nodes[box]), 60) for box in boxes]
     if len(names) > 20:
         names[10:-10] = [f"({len(names) - 20:,} more)"]
     shares = {
@@ -77,6 +79,8 @@ def _critical(snapshot: Snapshot, picture: Picture) -> Iterator[RenderableType]:
         "backoff": path.backoff,
         "waiting for approval": path.waiting,
     }
+    if (rest := path.length - sum(shares.values())) > max(1.0, path.length / 20):
+        shares["the engine, or before a resume"] = rest
     rows = [["path", " -> ".join(names)], ["length", duration(path.length)]]
     for name, seconds in shares.items():
         if path.length and (seconds or name == "waiting for slots"):
@@ -113,8 +117,6 @@ def _usage(snapshot: Snapshot, picture: Picture) -> Iterator[RenderableType]:
 
 
 def _approvals(snapshot: Snapshot) -> Iterator[RenderableType]:
-    from dagflow._views.page import value_text
-
     rows = [
         [printable(r.id), printable(f"{r.metadata.get('question') or ''}\n{value_text(r)}".strip())]
         for r in snapshot.nodes.values()

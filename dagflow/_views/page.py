@@ -14,21 +14,20 @@ from collections import Counter
 from functools import cache
 from importlib.resources import files
 from itertools import chain, islice
-from pprint import pformat
 from typing import Any
 
-from dagflow._errors import DagflowError
-from dagflow._history.records import FINISHED, NO_USAGE, NodeRecord, Snapshot
-from dagflow._views.boxes import Box, cause_of, elapsed
+from dagflow._history.records import FINISHED, Snapshot
+from dagflow._views.boxes import Box
 from dagflow._views.critical import end_times
+from dagflow._views.details import MOST_LINKS, all_details, details, link
 from dagflow._views.lanes import lanes, length_of, ticks
 from dagflow._views.picture import Picture, draw
-from dagflow._views.text import count, duration, one_line, printable, spent
+from dagflow._views.text import one_line
 from dagflow._views.theme import LOOKS, PHASES
-from dagflow._views.wiring import FLOWS, Point, Wiring, role_of
+from dagflow._views.wiring import Point, Wiring
 
-_LONGEST_TEXT = 20_000  # Characters of one prompt, value or traceback.
-_MOST_LINKS = 200
+__all__ = ["asset", "details", "policy", "report", "script", "state"]
+
 _MOST_DETAILS = 5_000  # Nodes whose details a report holds.
 _REPORT_DEPTHS = (None, 1, 2, 3, 4)
 
@@ -83,7 +82,7 @@ def _box(box: Box, picture: Picture, snapshot: Snapshot, ends: dict[Point, float
         "critical": box.critical,
         "rank": picture.ranks[box.id],
         "history": _history(box, snapshot, ends),
-        "fan": [_link(r, snapshot) for r in heads[:_MOST_LINKS]] if len(heads) > 1 else None,
+        "fan": [link(r, snapshot) for r in heads[:MOST_LINKS]] if len(heads) > 1 else None,
     }
 
 
@@ -111,81 +110,6 @@ def _history(box: Box, snapshot: Snapshot, ends: dict[Point, float]) -> list[tup
     return history
 
 
-def details(snapshot: Snapshot, node: str, wiring: Wiring | None = None) -> dict[str, Any]:
-    """One node's prompt, output, error and attempts, as JSON data. This reads its value."""
-    if node not in snapshot.nodes:
-        raise DagflowError(f"the run has no node {node!r}")
-    record = snapshot.nodes[node]
-    inside = _inside(record, wiring or Wiring(snapshot))
-    usage = sum((inner.usage for inner in inside), record.usage)
-    seconds = elapsed([record, *inside], snapshot.time)
-    facts = [role_of(record) or record.kind, record.reason, record.worker]
-    facts += [record.metadata.get("model"), None if seconds is None else duration(seconds)]
-    if usage != NO_USAGE:
-        facts += [count(usage.calls, "model call"), *spent(usage)]
-    sections = {
-        "Question": record.metadata.get("question"),
-        "Prompt": record.metadata.get("prompt"),
-        "To approve" if record.status == "waiting" else "Output": value_text(record),
-        "Error": cause_of(record, snapshot),
-        "Cause": record.error if record.status == "skipped" else None,
-        "Traceback": record.error.traceback if record.error and record.status == "failed" else "",
-    }
-    working = (inner for inner in inside if inner.kind in ("task", "approval", "step"))
-    return {
-        "id": node,
-        "name": one_line(record.name, 200),
-        "status": snapshot.status and record.status,
-        "waiting": record.kind == "approval" and record.status == "waiting",
-        "facts": " · ".join(one_line(fact) for fact in facts if fact),
-        "sections": [[name, _clip(str(text))] for name, text in sections.items() if text],
-        "attempts": _attempts(record, snapshot),
-        "inside": [_link(inner, snapshot) for inner in islice(working, _MOST_LINKS)],
-    }
-
-
-def value_text(record: NodeRecord) -> str:
-    """The node's value for a person to read."""
-    if record.status not in ("succeeded", "waiting") or (value := record.value) is None:
-        return ""
-    if hasattr(value, "model_dump") and type(value).__name__ != "Message":
-        value = value.model_dump()
-    if isinstance(value, dict | list | tuple | set):
-        return pformat(value, width=72, sort_dicts=False)
-    return str(value) or repr(value)
-
-
-def _inside(record: NodeRecord, wiring: Wiring) -> list[NodeRecord]:
-    found = list(wiring.built.get(record.id, ()))
-    for inner in found:
-        found += wiring.built.get(inner.id, ())
-    return found
-
-
-def _attempts(record: NodeRecord, snapshot: Snapshot) -> list[str]:
-    lines, attempt = [], 0
-    for span in record.times:
-        seconds = ((snapshot.time or span.start) if span.end is None else span.end) - span.start
-        name = PHASES[span.phase].meaning
-        if span.phase == "running" and record.kind not in FLOWS:
-            attempt += 1
-            name = f"attempt {attempt}"
-        elif seconds < 0.001:
-            continue
-        error = f": {one_line(span.error, 200)}" if span.error else ""
-        lines.append(f"{name}, {duration(seconds)}{error}")
-    return lines
-
-
-def _link(record: NodeRecord, snapshot: Snapshot) -> list[str | None]:
-    return [record.id, one_line(record.id.rpartition("/")[2]), snapshot.status and record.status]
-
-
-def _clip(text: str) -> str:
-    more = len(text) - _LONGEST_TEXT
-    return printable(text[:_LONGEST_TEXT]) + (f"\n… and {more:,} more characters" * (more > 0))
-
-
 def policy(code: str) -> str:
     """A content security policy that lets this one script run."""
     digest = base64.b64encode(hashlib.sha256(code.encode()).digest()).decode()
@@ -202,7 +126,7 @@ def report(snapshot: Snapshot, depth: int | None = None) -> str:
     drawn = (box["id"] for box in states[0]["boxes"])
     failed = (record.id for record in snapshot.nodes.values() if record.status == "failed")
     kept = islice(dict.fromkeys(chain(drawn, failed, snapshot.nodes)), _MOST_DETAILS)
-    data = {"states": states, "details": [details(snapshot, node, wiring) for node in kept]}
+    data = {"states": states, "details": all_details(snapshot, kept)}
     code = script("report.js")
     return asset("report.html").format(
         policy=policy(code),

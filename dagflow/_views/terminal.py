@@ -18,12 +18,10 @@ from rich.text import Text
 from dagflow._history.records import FINISHED, Event, NodeRecord
 from dagflow._views.folding import FOLDED
 from dagflow._views.text import count, duration, one_line, printable, spent
-from dagflow._views.wiring import role_of
+from dagflow._views.wiring import role_of, short_id
 
 if TYPE_CHECKING:
     from dagflow._runtime.run import Run
-
-__all__ = ["follow", "printable"]
 
 STYLES = {
     "started": "blue",
@@ -96,21 +94,19 @@ class _Follower:
         error = event.data.get("error") or {}
         if step is None:
             if event.kind == "failed" and error.get("node") == record.id:
-                self._say("failed", record.name, [_message(error)])
+                self._say("failed", short_id(record), [_message(error)])
             return
-        active = self._active.get(step.id)
+        name, active = short_id(step), self._active.get(step.id)
         if event.kind == "assigned" and record.id == step.id:
             worker = event.data["worker"]
-            self._active[step.id] = active = active or _Active(step.name, event.time)
-            self._say("retrying" if active.worker else "started", step.name, [worker])
+            self._active[step.id] = active = active or _Active(name, event.time)
+            self._say("retrying" if active.worker else "started", name, [worker])
             active.worker = worker
         elif event.kind == "started" and active is None and step.kind != "step":
-            self._active[step.id] = _Active(step.name, event.time)
-            self._say("started", step.name, [])
+            self._active[step.id] = _Active(name, event.time)
+            self._say("started", name, [])
         elif event.kind == "retrying":
-            self._say(
-                "retrying", step.name, [f"in {duration(event.data['delay'])}", _message(error)]
-            )
+            self._say("retrying", name, [f"in {duration(event.data['delay'])}", _message(error)])
         elif event.kind == "waiting":
             self._say("waiting", record.id, [event.data.get("question")])
         elif event.kind == "token" and active:
@@ -129,7 +125,7 @@ class _Follower:
             facts.append(_message(error) if event.kind == "failed" else f"{error['node']} failed")
         elif event.data.get("reason") == "unused":
             return
-        self._say(event.kind, step.name, facts)
+        self._say(event.kind, short_id(step), facts)
 
     def _fold_of(self, record: NodeRecord) -> NodeRecord | None:
         """The outermost step, agent, planner or aggregator that `record` is, or is in."""

@@ -10,7 +10,8 @@ import traitlets
 
 from dagflow._errors import DagflowError
 from dagflow._history.records import Snapshot
-from dagflow._views.page import asset, details, script, state
+from dagflow._views.details import details
+from dagflow._views.page import asset, script, state
 from dagflow._views.text import printable
 from dagflow._views.watch import Watch
 

@@ -35,6 +35,13 @@ def role_of(record: NodeRecord) -> str | None:
     return role if isinstance(role, str) else None
 
 
+def short_id(record: NodeRecord) -> str:
+    """Its name or, among namesakes, the end of its id from the first ordinal: `page#7/fetch`."""
+    parts = record.id.split("/")
+    first = next((at for at, part in enumerate(parts) if "#" in part or "@" in part), None)
+    return record.name if first is None else "/".join(parts[first:])
+
+
 def is_question(record: NodeRecord) -> bool:
     """Whether one peer of a mesh put it to another."""
     return "question" in record.metadata and "sender" in record.metadata
@@ -62,6 +69,11 @@ class Wiring:
             if record.kind in FLOWS:
                 before[record.id] = self._results(record)
         self.before = {point: before[point] for point in TopologicalSorter(before).static_order()}
+
+    def is_later_round(self, record: NodeRecord) -> bool:
+        """Whether it is a loop's flow, called again by itself."""
+        first = self.nodes.get(record.parent or "")
+        return bool(first and record.kind == first.kind == "flow" and record.name == first.name)
 
     def _inputs(self, record: NodeRecord) -> list[Point]:
         needs = [need for need in record.needs if need in self.nodes]

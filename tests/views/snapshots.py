@@ -93,3 +93,8 @@ def nasty_run():
         node("c", "a", kind="approval", status="waiting", _value=NASTY, **said),
         title=NASTY,
     )
+
+
+def wide_run():
+    """500 tasks at once."""
+    return finished(*(node(f"fetch#{n}", ran=(n / 500, 1 + n % 7 + n / 500)) for n in range(500)))

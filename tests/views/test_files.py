@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from dagflow import DagflowError, task
+from dagflow import DagflowError, Run, flow, task
 from tests.views.reading import texts
 
 
@@ -66,3 +66,13 @@ def test_importing_the_views_loads_no_library():
         f"print(t.observer('run'), {heavy} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "None set()\n"
+
+
+def test_a_long_loops_report_does_not_list_the_later_rounds_in_each_round(tmp_path):
+    @flow
+    def loop(_, left):
+        return loop(work(), left - 1) if left else 0
+
+    run = Run(loop(0, 300))
+    run.result()
+    assert run.render(tmp_path / "r.html").read_text(encoding="utf-8").count('work@200"') < 40

@@ -8,7 +8,7 @@ from dagflow._views import timeline
 from dagflow._views.page import state
 from dagflow._views.theme import PHASES
 from tests.views.reading import texts
-from tests.views.snapshots import finished, nasty_run, node, team_run, troubled_run
+from tests.views.snapshots import finished, nasty_run, node, team_run, troubled_run, wide_run
 
 
 def bars(snapshot):
@@ -50,6 +50,12 @@ def test_the_svg_needs_no_dot_and_draws_bars_to_scale(no_dot, tmp_path):
     short, long, *_ = (r for r in root if r.get("fill") == PHASES["running"].fill)
     assert float(long.get("width")) == pytest.approx(3 * float(short.get("width")), abs=0.3)
     assert {"short", "long", "queued", "backoff", "waiting for approval"} <= set(texts(root))
+
+
+def test_bars_stay_visible_in_500_rows(tmp_path):
+    root = ElementTree.parse(timeline(wide_run()).render(tmp_path / "t.svg")).getroot()
+    heights = [float(r.get("height")) for r in root if r.get("fill") == PHASES["running"].line]
+    assert (len(heights), min(heights) >= 1) == (500, True)
 
 
 @pytest.mark.parametrize(("suffix", "start"), [("png", b"\x89PNG"), ("pdf", b"%PDF")])

@@ -5,7 +5,7 @@ import pytest
 from dagflow._history.records import Snapshot
 from dagflow._views import render
 from tests.support.browser import open_page
-from tests.views.snapshots import finished, nasty_run, node, team_run, troubled_run
+from tests.views.snapshots import finished, nasty_run, node, team_run, troubled_run, wide_run
 
 
 @pytest.fixture(scope="module")
@@ -94,6 +94,23 @@ def test_a_graph_too_large_to_lay_out_is_still_drawn(page, show):
     chain = [node(f"n{n}", *[f"n{n - 1}"] * (n > 0), ran=(n, n + 1)) for n in range(1500)]
     show(finished(*chain))
     assert page.locator(".df-box").count() == 1500
+
+
+def test_bars_stay_visible_in_500_rows(page, show):
+    script = "bars => bars.map(bar => [bar.getBBox().height, getComputedStyle(bar).fill])"
+    running = '.df-bar[data-phase="running"]:not([data-critical]) rect'
+    show(troubled_run())
+    _, pale = page.eval_on_selector_all(running, script)[0]
+    show(wide_run())
+    bars = page.eval_on_selector_all(running, script)
+    assert len(bars) == 499
+    assert all(height >= 1 and fill != pale for height, fill in bars)
+
+
+def test_a_flows_details_add_up_what_is_inside_it(page, show):
+    show(team_run())
+    page.click('.df-box[data-node="team/api"]')
+    assert "3.0 s · 2 model calls · 1,000 tokens" in page.inner_text(".df-panel")
 
 
 def test_a_run_with_no_nodes_yet_shows_its_heading(page, tmp_path):

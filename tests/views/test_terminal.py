@@ -5,8 +5,9 @@ import anyio
 import pytest
 from rich.console import Console
 
-from dagflow import Agent, Retry, Run, approval, current, settle, task
-from dagflow._views.terminal import follow, printable
+from dagflow import Agent, Retry, Run, approval, current, flow, settle, task
+from dagflow._views.terminal import follow
+from dagflow._views.text import printable
 from dagflow.models import FakeModel
 from dagflow.models._model import stream_text
 from tests.views.runs import finish, login_team
@@ -42,6 +43,16 @@ def test_retries_failures_cascades_and_approvals_are_reported():
     expected = ["started flaky", "retrying flaky", "failed flaky", "skipped next"]
     assert verbs(text) == [*expected, "waiting approval"]
     assert all(fact in text for fact in ("down 1", "OSError: down 2", "flaky failed", "Go on?"))
+
+
+def test_namesakes_are_told_apart():
+    @task
+    async def fetch():
+        return 1
+
+    page = flow(name="page")(lambda: fetch())
+    lines = verbs(followed(settle([fetch(), fetch(), page(), page()])))
+    assert {"succeeded fetch", "succeeded fetch#2", "succeeded page#2/fetch"} <= set(lines)
 
 
 def test_a_resumed_run_reports_only_what_happens_now(tmp_path):

@@ -201,14 +201,16 @@ function drawGraph(state, places, view, room) {
 
 function drawBar([node, label, phase, start, end, critical], x, y, pitch, state) {
   const [meaning, share] = state.phases[phase];
-  const [width, height] = [x(end) - x(start), pitch * share];
+  const thin = pitch <= 6 && share >= 0.5; // With no outline, a pale fill cannot be seen.
+  const [width, height] = [x(end) - x(start), Math.max(pitch * share, thin ? 1.5 : 0)];
   if (width < 1 && phase === "queued") return null;
   const text = (phase === "failed" ? "✗ " : "") + label;
   const fits = share > 0.5 && pitch >= 16 && measure(text, FONTS.facts) < width - 8;
   const place = { x: x(start), y: y + (pitch - height) / 2, width: Math.max(width, 1), height };
+  const kind = thin ? "df-bar df-thin" : "df-bar";
   return svg(
     "g",
-    { class: "df-bar", "data-node": node, "data-phase": phase, "data-critical": critical },
+    { class: kind, "data-node": node, "data-phase": phase, "data-critical": critical },
     svg("title", {}, `${label}: ${meaning}, ${(end - start).toFixed(3)} s`),
     svg("rect", { ...place, rx: 2, "stroke-width": pitch > 6 ? 1 : 0 }),
     fits && svg("text", { x: x(start) + 5, y: y + pitch / 2 + 4 }, text),

@@ -1,0 +1,123 @@
+"""One node's prompt, output, error and attempts, as JSON data. This reads its value."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from math import inf
+from pprint import pformat
+from typing import Any, NamedTuple
+
+from dagflow._errors import DagflowError
+from dagflow._history.records import NO_USAGE, NodeRecord, Snapshot, Usage
+from dagflow._views.boxes import cause_of
+from dagflow._views.text import count, duration, one_line, printable, spent
+from dagflow._views.theme import PHASES
+from dagflow._views.wiring import FLOWS, Wiring, role_of
+
+MOST_LINKS = 200
+_LONGEST_TEXT = 20_000  # Characters of one prompt, value or traceback.
+
+
+class _Total(NamedTuple):
+    """Of a node and everything inside it."""
+
+    usage: Usage
+    start: float  # Infinite if nothing has started.
+    end: float
+
+
+def details(snapshot: Snapshot, node: str) -> dict[str, Any]:
+    if node not in snapshot.nodes:
+        raise DagflowError(f"the run has no node {node!r}")
+    return all_details(snapshot, [node])[0]
+
+
+def all_details(snapshot: Snapshot, nodes: Iterable[str]) -> list[dict[str, Any]]:
+    wiring = Wiring(snapshot)
+    # From the inside out, once: each round of a loop holds all the later ones.
+    totals: dict[str, _Total] = {}
+    for record in reversed(wiring.nodes.values()):
+        inner = (totals[child.id] for child in wiring.built.get(record.id, ()))
+        usages, starts, ends = zip(_own(record, snapshot), *inner, strict=True)
+        totals[record.id] = _Total(sum(usages, NO_USAGE), min(starts), max(ends))
+    return [_details(snapshot.nodes[node], totals[node], snapshot, wiring) for node in nodes]
+
+
+def _own(record: NodeRecord, snapshot: Snapshot) -> _Total:
+    start = inf if record.started is None else record.started
+    end = (record.times[-1].end or snapshot.time or start) if record.times else -inf
+    return _Total(record.usage, start, end)
+
+
+def _details(
+    record: NodeRecord, total: _Total, snapshot: Snapshot, wiring: Wiring
+) -> dict[str, Any]:
+    usage, seconds = total.usage, None if total.start == inf else total.end - total.start
+    facts = [role_of(record) or record.kind, record.reason, record.worker]
+    facts += [record.metadata.get("model"), None if seconds is None else duration(seconds)]
+    if usage != NO_USAGE:
+        facts += [count(usage.calls, "model call"), *spent(usage)]
+    sections = {
+        "Question": record.metadata.get("question"),
+        "Prompt": record.metadata.get("prompt"),
+        "To approve" if record.status == "waiting" else "Output": value_text(record),
+        "Error": cause_of(record, snapshot),
+        "Cause": record.error if record.status == "skipped" else None,
+        "Traceback": record.error.traceback if record.error and record.status == "failed" else "",
+    }
+    working = (r for r in _inside(record, wiring) if r.kind in ("task", "approval", "step"))
+    return {
+        "id": record.id,
+        "name": one_line(record.name, 200),
+        "status": snapshot.status and record.status,
+        "waiting": record.kind == "approval" and record.status == "waiting",
+        "facts": " · ".join(one_line(fact) for fact in facts if fact),
+        "sections": [[name, _clip(str(text))] for name, text in sections.items() if text],
+        "attempts": _attempts(record, snapshot),
+        "inside": [link(inner, snapshot) for inner in islice(working, MOST_LINKS)],
+    }
+
+
+def value_text(record: NodeRecord) -> str:
+    """The node's value for a person to read."""
+    if record.status not in ("succeeded", "waiting") or (value := record.value) is None:
+        return ""
+    if hasattr(value, "model_dump") and type(value).__name__ != "Message":
+        value = value.model_dump()
+    if isinstance(value, dict | list | tuple | set):
+        return pformat(value, width=72, sort_dicts=False)
+    return str(value) or repr(value)
+
+
+def _inside(record: NodeRecord, wiring: Wiring) -> Iterator[NodeRecord]:
+    """A loop's first round lists all the rounds' nodes, and a later one only its own."""
+    found, whole = list(wiring.built.get(record.id, ())), not wiring.is_later_round(record)
+    for inner in found:
+        yield inner
+        if whole or not wiring.is_later_round(inner):
+            found += wiring.built.get(inner.id, ())
+
+
+def _attempts(record: NodeRecord, snapshot: Snapshot) -> list[str]:
+    lines, attempt = [], 0
+    for span in record.times:
+        seconds = ((snapshot.time or span.start) if span.end is None else span.end) - span.start
+        name = PHASES[span.phase].meaning
+        if span.phase == "running" and record.kind not in FLOWS:
+            attempt += 1
+            name = f"attempt {attempt}"
+        elif seconds < 0.001:
+            continue
+        error = f": {one_line(span.error, 200)}" if span.error else ""
+        lines.append(f"{name}, {duration(seconds)}{error}")
+    return lines
+
+
+def link(record: NodeRecord, snapshot: Snapshot) -> list[str | None]:
+    return [record.id, one_line(record.id.rpartition("/")[2]), snapshot.status and record.status]
+
+
+def _clip(text: str) -> str:
+    more = len(text) - _LONGEST_TEXT
+    return printable(text[:_LONGEST_TEXT]) + (f"\n… and {more:,} more characters" * (more > 0))
