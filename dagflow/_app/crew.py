@@ -39,7 +39,7 @@ class Crew(BaseModel):
     def build(self, *, offline: bool = False) -> Task[Any]:
         """The worker that takes a goal. An `offline` one is only for checking and drawing."""
         if self.team is not None:
-            from dagflow._app.team_file import load_team
+            from dagflow._app.team_builder import load_team
 
             return load_team(self.team, self, offline=offline)
         from dagflow.workers import coder, researcher, reviewer

@@ -5,18 +5,22 @@ from __future__ import annotations
 import functools
 import importlib.util
 import inspect
+import os
 import sys
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from dagflow._app.crew import Crew
 from dagflow._errors import GraphError
 from dagflow._graph import Node, Task
 from dagflow._runtime.run import sink_of
+
+if TYPE_CHECKING:
+    from dagflow._app.crew import Crew
 
 
 def split(reference: str) -> tuple[Path, str]:
@@ -24,7 +28,7 @@ def split(reference: str) -> tuple[Path, str]:
     file, _, name = reference.rpartition(":")
     if not (file and name.isidentifier()):
         file, name = reference, "graph"
-    return Path(file).expanduser().resolve(), name
+    return Path(os.path.expanduser(file)).resolve(), name
 
 
 def absolute(reference: str) -> str:
@@ -32,9 +36,8 @@ def absolute(reference: str) -> str:
 
 
 @contextmanager
-def blamed_on(reference: str) -> Iterator[None]:
+def _blamed_on(path: Path) -> Iterator[None]:
     """Turns an error in the user's file into one line that says where it is."""
-    path = split(reference)[0]
     try:
         yield
     except Exception as error:
@@ -46,14 +49,16 @@ def blamed_on(reference: str) -> Iterator[None]:
 
 def load_module(path: Path) -> ModuleType:
     """Runs the file as `python FILE` would, but not under the name `__main__`."""
-    spec = importlib.util.spec_from_file_location(f"dagflow_file_{path.stem}", path)
-    if not path.is_file() or spec is None or spec.loader is None:
+    if path.suffix.lower() != ".py" or not os.path.isfile(path):
         raise GraphError(f"{path} is not a Python file; name one as FILE.py or FILE.py:NAME")
     if str(path.parent) not in sys.path:
         sys.path.insert(0, str(path.parent))
-    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    with blamed_on(str(path)):
-        spec.loader.exec_module(module)
+    loader = SourceFileLoader(f"dagflow_file_{path.stem}", str(path))  # Also for `.PY`.
+    spec = importlib.util.spec_from_file_location(loader.name, path, loader=loader)
+    assert spec is not None
+    module = sys.modules[loader.name] = importlib.util.module_from_spec(spec)
+    with _blamed_on(path):
+        loader.exec_module(module)
     return module
 
 
@@ -75,7 +80,7 @@ def load_graph(
         supplied["model"] = crew.model(offline=offline)
 
     def wire(**input: Any) -> Any:
-        with blamed_on(reference):
+        with _blamed_on(path):
             return found(**input, **supplied)
 
     # Those two are the operator's to set, never a client's.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -10,6 +11,7 @@ from typer import Argument, Option
 from dagflow._cli import options as flag
 from dagflow._cli.output import print_json, print_text
 from dagflow._drawable import Drawable
+from dagflow._errors import GraphError
 from dagflow._journal.codec import showable
 from dagflow._runtime.run import Run
 from dagflow._runtime.simulation import simulate
@@ -32,6 +34,8 @@ def check(
     subject = read(file)
     if isinstance(subject, Plan):
         subject = as_team(flag.crew_of(team=team).build(offline=True)).check(subject)
+    elif team:
+        raise GraphError("a graph file builds its own team; leave out --team")
     size = len(subject.steps if isinstance(subject, Plan) else subject._snapshot().nodes)
     found = simulate(subject, limit=limit)
     if json:
@@ -96,5 +100,5 @@ def read_or_load(subject: str, place: Place) -> Drawable:
     from dagflow._app.graph_file import split
 
     path = split(subject)[0]
-    is_file = path.is_file() or path.suffix.lower() in _FILES
+    is_file = os.path.isfile(path) or path.suffix.lower() in _FILES
     return read(subject) if is_file else Run.load(place, subject)

@@ -23,6 +23,7 @@ from dagflow._journal.store import Store
 from dagflow._runtime.run import Run
 from dagflow._runtime.session import ENDED
 from dagflow._views.text import count, one_line
+from dagflow._views.wiring import short_id
 
 if TYPE_CHECKING:
     from dagflow._cli.options import Place
@@ -180,11 +181,9 @@ COMMANDS = (runs, show, approve, reject, cancel, export, delete)
 
 
 def _find(run: Run[Any], node: str) -> NodeRecord:
-    found = (
-        [run.nodes[node]]
-        if node in run.nodes
-        else [r for r in run.nodes.values() if r.name == node]
-    )
+    if node in run.nodes:
+        return run.nodes[node]
+    found = [record for record in run.nodes.values() if node in (record.name, short_id(record))]
     if len(found) != 1:
         choices = ", ".join(record.id for record in found[:10])
         raise GraphError(

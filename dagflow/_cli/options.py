@@ -85,7 +85,7 @@ def crew_of(
 
     names = models or [name for name in [os.environ.get("DAGFLOW_MODEL", "").strip()] if name]
     names = [_anchored(name) for name in names]
-    if not any(name.partition(":")[0].lower() == "local" for name in names):
+    if not any(map(is_local, names)):
         base_url = base_url or os.environ.get("OPENAI_BASE_URL")
     return Crew(
         models=tuple(names),
@@ -114,7 +114,11 @@ def budget_of(tokens: int | None, cost: float | None, calls: int | None) -> Budg
     return None if budget == Budget() else budget
 
 
+def is_local(model: str) -> bool:
+    return model.partition(":")[0].lower() == "local"
+
+
 def _anchored(model: str) -> str:
-    kind, _, source = model.partition(":")
-    is_path = kind.lower() == "local" and source and os.path.exists(source)
+    source = model.partition(":")[2]
+    is_path = is_local(model) and os.path.exists(source)
     return f"local:{os.path.abspath(source)}" if is_path else model

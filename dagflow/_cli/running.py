@@ -137,8 +137,7 @@ def resume(
     place = flag.place_of(journal, cluster)
     job = Job.of_run(place, id)
     if model or base_url:
-        local = any(name.partition(":")[0].lower() == "local" for name in model or ())
-        kept = None if local else job.crew.base_url
+        kept = None if any(map(flag.is_local, model or ())) else job.crew.base_url
         other = flag.crew_of(model or [*job.crew.models], base_url or kept)
         job.crew = job.crew.model_copy(update={"models": other.models, "base_url": other.base_url})
     job.limit = limit or job.limit

@@ -97,6 +97,8 @@ def worker(
     from dagflow._app.graph_file import rehearse
     from dagflow.cluster import Temporal
 
+    if only and skip:
+        raise GraphError("give --only or --skip, not both")
     temporal = Temporal(cluster)
     from dagflow.cluster._temporal.worker import work
 
@@ -119,8 +121,6 @@ def worker(
             until=stopped,
         )
 
-    if only and skip:
-        raise GraphError("give --only or --skip, not both")
     asyncio.run(serve_until_stopped())
     del served  # Until now, this kept the tasks alive for the worker to find.
 

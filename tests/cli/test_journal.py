@@ -3,7 +3,7 @@ import subprocess
 
 import pytest
 
-from dagflow import Run, run
+from dagflow import Run, flow, run
 from tests.support.cli import COMMAND, ROOT, environment
 from tests.support.tasks import inc
 
@@ -60,6 +60,11 @@ def test_a_run_from_python_is_shown_and_deleted_but_not_resumed(cli, tmp_path):
     assert "not started from the command line" in cli("resume", "r", expect=2).stderr
     cli("delete", "r")
     assert "no run 'r'" in cli("show", "r", expect=2).stderr
+
+
+def test_a_node_is_found_by_what_the_progress_lines_call_it(cli, tmp_path):
+    run(flow(name="both")(lambda: inc(inc(1)))(), journal=tmp_path / "j.db", id="r")
+    assert cli("show", "r", "inc#2", "--journal", "j.db").stdout == "3\n"
 
 
 def test_the_polish_example_survives_a_kill(cli, tmp_path):

@@ -110,6 +110,9 @@ def test_plan_then_check_then_run(cli, server, tmp_path):
         (["run", "--graph", "empty.py"], "defines no 'graph'"),
         (["check", "garbage.json"], "plan"),
         (["check", "skill.json"], "juggling"),
+        (["check", "EMPTY.PY"], "defines no 'graph'"),
+        (["check", "one.py", "--team", "team.yaml"], "leave out --team"),
+        (["draw", "~nobody-here/" + "x" * 300], "no journal"),
         (["resume", "nope"], "no journal"),
         (["runs", "--journal", "garbage.json"], "not a dagflow journal"),
     ],
@@ -122,6 +125,8 @@ def test_bad_input_gives_one_message_and_code_2(words, message, cli, tmp_path):
         "garbage.json": "<html>" * 100,
         "broken.py": "\n1 / 0",
         "empty.py": "",
+        "EMPTY.PY": "",
+        "one.py": "from dagflow import task\ngraph = task(sum)([1])",
     }
     for name, text in files.items():
         (tmp_path / name).write_text(text)
