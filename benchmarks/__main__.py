@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import itertools
 import json
 import os
 import platform
@@ -67,10 +68,14 @@ def workflows(options: argparse.Namespace) -> None:
 
 def overhead(options: argparse.Namespace) -> None:
     for size in options.sizes:
-        found = {
-            name: [measure("cost", name, shape, size, patience=PATIENCE) for shape in SHAPES]
-            for name in ENGINES
-        }
+        found: dict[str, list[Samples]] = {name: [[] for _ in SHAPES] for name in ENGINES}
+        # A shared machine's speed drifts, so the engines take turns where that is affordable.
+        for _ in range(5 if size <= 1000 else 1):
+            for name, (k, shape) in itertools.product(ENGINES, enumerate(SHAPES)):
+                repeats = 2 if size <= 1000 else 7
+                found[name][k] += measure(
+                    "cost", name, shape, size, False, repeats, patience=PATIENCE
+                )
         figures.setdefault(
             f"CPU µs a node, layered, {options.sizes[0]:,} nodes",
             {n: s[2] for n, s in found.items()},

@@ -16,11 +16,13 @@ SEEDS = range(5)
 _ENOUGH_SECONDS = 8  # A slow engine gets fewer repeats.
 
 
-async def cost(engine: str, shape: str, size: int, journal: bool = False) -> list[float]:
+async def cost(
+    engine: str, shape: str, size: int, journal: bool = False, repeats: int = 7
+) -> list[float]:
     """µs a no-op node, building included: CPU time, or with a journal the time on the clock."""
     clock = time.perf_counter if journal else time.process_time
     samples, began = [], time.monotonic()
-    for nodes in [20, *[size] * 7]:  # The first only warms up.
+    for nodes in [20, *[size] * repeats]:  # The first only warms up.
         work = Work(getattr(shapes, shape)(nodes))
         with tempfile.TemporaryDirectory() as folder:
             gc.collect()

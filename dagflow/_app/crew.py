@@ -11,7 +11,7 @@ from pydantic import BaseModel, ConfigDict
 from dagflow._graph import Task
 from dagflow._team import Team
 from dagflow.models import FakeModel, Model
-from dagflow.models._spec import from_spec
+from dagflow.models._spec import from_spec, is_local
 
 
 class Crew(BaseModel):
@@ -52,4 +52,6 @@ class Crew(BaseModel):
             reviewer(model),
             writer(model),
         ]
-        return Team(workers, model=model, stream=self.stream)
+        # A model on a CPU is slow, and a step must not time out before its call does.
+        timeout = 900 if any(map(is_local, self.models)) else 300
+        return Team(workers, model=model, stream=self.stream, timeout=timeout)

@@ -15,6 +15,7 @@ from dagflow._app.graph_file import instantiate, load_graph
 from dagflow._errors import GraphError, JournalError
 from dagflow._graph import Node, Task, approval
 from dagflow._journal.store import Store
+from dagflow._runtime.budget import Budget
 from dagflow._runtime.run import Run, sink_of
 from dagflow._runtime.settings import RunOptions
 from dagflow._team import Plan, Team
@@ -38,6 +39,7 @@ class Job(BaseModel):
     approve_plan: bool = False
     limit: int | None = None
     timeout: float | None = None
+    budget: Budget | None = None
 
     @classmethod
     def of_run(cls, place: Path | Temporal, id: str) -> Job:
@@ -88,6 +90,7 @@ class Job(BaseModel):
     def prepare(self, place: Path | Temporal, **options: Unpack[RunOptions]) -> Run[Any]:
         """On a cluster the workers call the models, so the client needs no key."""
         own: RunOptions = {"title": self.title, "limit": self.limit, "timeout": self.timeout}
+        own["budget"] = self.budget
         own |= {"journal": place} if isinstance(place, Path) else {"cluster": place}
         run = Run(self.build(offline="cluster" in own), **(own | options))
         run._session.launch = {"job": self.stored()}

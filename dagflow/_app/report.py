@@ -6,7 +6,7 @@ import dataclasses
 from collections.abc import Iterator
 from typing import Any
 
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 
 from dagflow._errors import GraphError
 from dagflow._history.log import event_of
@@ -45,10 +45,11 @@ def result_of(run: Run[Any]) -> dict[str, Any]:
         return {"answer": None, "value": None, "partial": False, "missing": []}
     value = run._session.value()
     message = _as_message(value)
+    cut_off = isinstance(value, BaseModel) and getattr(value, "partial", None) is True
     return {
         "answer": answer_of(value),
         "value": showable(value),
-        "partial": message is not None and message.partial,
+        "partial": cut_off if message is None else message.partial,
         "missing": [] if message is None else message.missing,
     }
 

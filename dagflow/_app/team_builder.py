@@ -18,6 +18,7 @@ from dagflow._team import Agent, Team
 from dagflow._team.calls import Models
 from dagflow._team.validation import suggestion
 from dagflow.models import FakeModel, LocalModel, Model, OpenAIModel
+from dagflow.models._spec import is_local
 from dagflow.workers._writer import writer
 
 if TYPE_CHECKING:
@@ -130,11 +131,10 @@ class _Builder:
         if self._offline:
             return FakeModel([], name=spec.name)
         options = spec.given("temperature", "max_tokens", "context", "timeout")
-        kind, _, source = spec.name.partition(":")
-        if kind.lower() == "local" and not spec.base_url:
+        if is_local(spec.name) and not spec.base_url:
             if remote := spec.given("api_key_env", "prices", "concurrency", "native_tools"):
                 raise GraphError(f"the local model {name!r} takes no {min(remote)}")
-            source = source.strip()
+            source = spec.name.partition(":")[2].strip()
             if source:
                 options["source"] = path if (path := self._path(source)).exists() else source
             return LocalModel(stream=True, **options)

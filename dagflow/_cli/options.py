@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import os
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
@@ -67,8 +68,24 @@ BudgetCost = Annotated[
 BudgetCalls = Annotated[int | None, Option(min=0, metavar="N", help="The most model calls.")]
 
 Dot = Annotated[Path | None, Option(metavar="FILE", help="Write the run as Graphviz text.")]
+
+
+def _drawable(path: Path | None) -> Path | None:
+    """Refuses a format before the run spends anything."""
+    if path is not None:
+        from dagflow._views.files import suffix_of
+
+        suffix_of(path)
+    return path
+
+
 Render = Annotated[
-    Path | None, Option(metavar="FILE", help="Draw the run: .svg, .png, .pdf, .html, .mmd or .dot.")
+    Path | None,
+    Option(
+        metavar="FILE",
+        help="Draw the run: .svg, .png, .pdf, .html, .mmd or .dot.",
+        callback=_drawable,
+    ),
 ]
 
 
@@ -82,9 +99,10 @@ def crew_of(
 ) -> Crew:
     """Fills in the environment and the working folder, which may differ on resume."""
     from dagflow._app.crew import Crew
+    from dagflow.models._spec import is_local
 
     names = models or [name for name in [os.environ.get("DAGFLOW_MODEL", "").strip()] if name]
-    names = [_anchored(name) for name in names]
+    names = [_anchored(name) if is_local(name) else name for name in names]
     if not any(map(is_local, names)):
         base_url = base_url or os.environ.get("OPENAI_BASE_URL")
     return Crew(
@@ -109,16 +127,16 @@ def place_of(journal: Path, cluster: str | None) -> Place:
     return cluster_of(cluster) or journal
 
 
-def budget_of(tokens: int | None, cost: float | None, calls: int | None) -> Budget | None:
-    budget = Budget(tokens=tokens, cost=cost, calls=calls)
+def budget_of(
+    tokens: int | None, cost: float | None, calls: int | None, earlier: Budget | None = None
+) -> Budget | None:
+    """Raising one cap leaves the `earlier` others in force."""
+    given = {"tokens": tokens, "cost": cost, "calls": calls}
+    changes: dict[str, Any] = {name: most for name, most in given.items() if most is not None}
+    budget = replace(earlier or Budget(), **changes)
     return None if budget == Budget() else budget
 
 
-def is_local(model: str) -> bool:
-    return model.partition(":")[0].lower() == "local"
-
-
-def _anchored(model: str) -> str:
-    source = model.partition(":")[2]
-    is_path = is_local(model) and os.path.exists(source)
-    return f"local:{os.path.abspath(source)}" if is_path else model
+def _anchored(local: str) -> str:
+    source = local.partition(":")[2]
+    return f"local:{os.path.abspath(source)}" if os.path.exists(source) else local

@@ -76,10 +76,10 @@ def run(
         approve_plan=approve_plan,
         limit=limit,
         timeout=timeout,
+        budget=flag.budget_of(budget_tokens, budget_cost, budget_calls),
     )
-    budget = flag.budget_of(budget_tokens, budget_cost, budget_calls)
     place = flag.place_of(journal, cluster)
-    prepared = job.prepare(place, id=id, budget=budget, reuse=reuse, redo=redo or ())
+    prepared = job.prepare(place, id=id, reuse=reuse, redo=redo or ())
     _conclude(prepared, job, place, dot=dot, render=render, json=json)
 
 
@@ -133,16 +133,17 @@ def resume(
 ) -> None:
     """Go on with a run. Finished work is not repeated."""
     from dagflow._app.job import Job
+    from dagflow.models._spec import is_local
 
     place = flag.place_of(journal, cluster)
     job = Job.of_run(place, id)
     if model or base_url:
-        kept = None if any(map(flag.is_local, model or ())) else job.crew.base_url
+        kept = None if any(map(is_local, model or ())) else job.crew.base_url
         other = flag.crew_of(model or [*job.crew.models], base_url or kept)
         job.crew = job.crew.model_copy(update={"models": other.models, "base_url": other.base_url})
     job.limit = limit or job.limit
-    budget = flag.budget_of(budget_tokens, budget_cost, budget_calls)
-    prepared = job.prepare(place, id=id, budget=budget, retry_failed=retry_failed)
+    job.budget = flag.budget_of(budget_tokens, budget_cost, budget_calls, job.budget)
+    prepared = job.prepare(place, id=id, retry_failed=retry_failed)
     _conclude(prepared, job, place, dot=dot, render=render, json=json)
 
 

@@ -10,24 +10,29 @@ from dagflow._history.records import Snapshot
 from dagflow._views.dot import to_dot
 from dagflow._views.mermaid import to_mermaid
 
-_SUFFIXES = ".dot, .gv, .svg, .png, .pdf, .mmd or .html"
+_SUFFIXES = (".dot", ".gv", ".svg", ".png", ".pdf", ".mmd", ".html")
+
+
+def suffix_of(path: Path) -> str:
+    if (suffix := path.suffix.lower()) not in _SUFFIXES:
+        known = ", ".join(_SUFFIXES)
+        raise DagflowError(f"cannot tell a format from {path.name!r}; end it in one of {known}")
+    return suffix
 
 
 def render(snapshot: Snapshot, path: str | PathLike[str], *, depth: int | None = None) -> Path:
     path = Path(path)
-    match path.suffix.lower():
+    match suffix_of(path):
         case ".dot" | ".gv":
             content = to_dot(snapshot, depth=depth).encode()
         case ".mmd":
             content = to_mermaid(snapshot, depth=depth).encode()
         case ".svg" | ".png" | ".pdf" as suffix:
             content = run_dot(to_dot(snapshot, depth=depth), suffix[1:])
-        case ".html":
+        case _:
             from dagflow._views.page import report
 
             content = report(snapshot, depth).encode()
-        case _:
-            raise DagflowError(f"cannot tell a format from {path.name!r}; end it in {_SUFFIXES}")
     return write(path, content)
 
 

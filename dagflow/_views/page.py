@@ -1,4 +1,4 @@
-"""What the browser is given: the front end, the state that it draws, and a node's details.
+"""What the browser is given: the front end, and the state that it draws.
 
 The notebook widget, the report file and a served page all use these, and differ only in how they
 carry them. `static/view.js` describes that seam.
@@ -19,14 +19,12 @@ from typing import Any
 from dagflow._history.records import FINISHED, Snapshot
 from dagflow._views.boxes import Box
 from dagflow._views.critical import end_times
-from dagflow._views.details import MOST_LINKS, all_details, details, link
+from dagflow._views.details import MOST_LINKS, all_details, link
 from dagflow._views.lanes import lanes, length_of, ticks
 from dagflow._views.picture import Picture, draw
 from dagflow._views.text import one_line
 from dagflow._views.theme import LOOKS, PHASES
 from dagflow._views.wiring import Point, Wiring
-
-__all__ = ["asset", "details", "policy", "report", "script", "state"]
 
 _MOST_DETAILS = 5_000  # Nodes whose details a report holds.
 _REPORT_DEPTHS = (None, 1, 2, 3, 4)

@@ -17,13 +17,17 @@ no model is named. Give --model, or set DAGFLOW_MODEL, to one of:
   local:REPO_OR_PATH   another Hugging Face repository or GGUF file on this machine"""
 
 
+def is_local(spec: str) -> bool:
+    return spec.partition(":")[0].lower() == "local"
+
+
 def from_spec(spec: str | None, base_url: str | None = None, *, stream: bool = False) -> Model:
     """The model for `NAME`, `local` or `local:REPO_OR_PATH`. None means DAGFLOW_MODEL."""
     spec = (spec or os.environ.get("DAGFLOW_MODEL") or "").strip()
     if not spec:
         raise ModelError(_CHOICES)
-    kind, _, source = spec.partition(":")
-    if kind.lower() != "local" or (base_url and not source):
+    source = spec.partition(":")[2]
+    if not is_local(spec) or (base_url and not source):
         return OpenAIModel(spec, base_url=base_url, stream=stream)
     if base_url:
         raise ModelError(f"{spec!r} runs in this process, so it takes no base URL")

@@ -103,6 +103,7 @@ def test_plan_then_check_then_run(cli, server, tmp_path):
     [
         (["run", " ", "--model", "m"], "the goal is empty"),
         (["run"], "give a goal"),
+        (["run", "Explain tides", "--render", "x.gif"], "cannot tell a format"),
         (["run", "Explain tides"], "local:REPO_OR_PATH"),
         (["run", "--plan", "bad.json", "--model", "m"], "did you mean 'api'"),
         (["run", "--plan", "absent.json"], "cannot read the plan"),
@@ -177,6 +178,22 @@ def test_a_run_that_is_out_of_budget_goes_on_with_a_larger_one(cli, server):
     assert ("the budget is 3 calls" in done.stderr, len(server.requests)) == (True, 3)
     cli("resume", "r", "--budget-calls", 5, env=on(server))
     assert len(server.requests) == 5
+
+
+def test_raising_one_cap_leaves_the_others_in_force(cli, server):
+    cli("run", "Explain tides", "--id", "r", "--budget-calls", 1, env=on(server), expect=1)
+    done = cli("resume", "r", "--budget-tokens", 1_000_000, env=on(server), expect=1)
+    assert ("the budget is 1 calls" in done.stderr, len(server.requests)) == (True, 1)
+
+
+def test_a_typed_answer_that_was_cut_off_exits_as_partial(cli, tmp_path):
+    (tmp_path / "cut.py").write_text(
+        "from dagflow import Message\n"
+        "from dagflow.models import FakeModel\n"
+        "from dagflow.workers import coder\n"
+        "graph = coder(FakeModel([Message(content='x = (', partial=True)]))('Write.')\n"
+    )
+    assert "cut off" in cli("run", "--graph", "cut.py", expect=4).stderr
 
 
 @pytest.mark.parametrize(("sent", "code"), [(signal.SIGINT, 130), (signal.SIGKILL, -9)])

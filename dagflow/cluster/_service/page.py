@@ -10,6 +10,7 @@ from fastapi import APIRouter
 from fastapi.responses import HTMLResponse
 
 from dagflow._views import page as view
+from dagflow._views.details import details as details_of
 from dagflow.cluster._service.common import Depth, Json, Service
 
 router = APIRouter(include_in_schema=False)
@@ -35,4 +36,4 @@ def state(runs: Service, id: str, depth: Depth = None) -> Json:
 
 @router.get("/view/details")
 def details(runs: Service, id: str, node: str) -> Json:
-    return Json(view.details(runs.get(id)._snapshot(), node))
+    return Json(details_of(runs.get(id)._snapshot(), node))
