@@ -68,7 +68,9 @@ class Runs:
         self._turns = anyio.Semaphore(self._max_active)
         async with anyio.create_task_group() as self._group:
             for listing in reversed(await to_thread.run_sync(self._store.runs)):
-                if _is_ours(listing) and (listing.status == "pending" or _owes_callback(listing)):
+                # A cluster's run may have been answered with no word to this journal.
+                unfinished = ("pending", "paused") if self._cluster else ("pending",)
+                if _is_ours(listing) and (listing.status in unfinished or _owes_callback(listing)):
                     self._queue(listing.id)
             self._group.start_soon(self._notice_answers)
             yield
