@@ -128,6 +128,7 @@ def test_cancel_keeps_finished_values(start):
 
 
 def test_a_run_times_out(start):
+    assert start(add(1), timeout=float("inf"), id=uuid.uuid4().hex).result() == 1
     with pytest.raises(RunError, match="the run took more than"):
         start(forever(), timeout=0.3).result()
 

@@ -176,6 +176,13 @@ def test_what_cannot_be_sent_is_refused_before_any_connection(tmp_path):
         run(echo(), cluster=nowhere)
 
 
+def test_a_run_that_could_not_start_tries_again_when_asked(cluster):
+    r = Run(echo(1), cluster=Temporal(cluster.address, namespace="absent"))
+    for _ in range(2):
+        with pytest.raises(DagflowError, match="answered: Namespace absent"):
+            r.start()
+
+
 def test_a_queue_that_nobody_serves_is_reported_until_a_worker_comes(server, tmp_path, caplog):
     cluster = Temporal(server.address, queue="kinds")
     with workers(server.address, tmp_path, *JOBS, "--skip", "trainer", queue="kinds"):

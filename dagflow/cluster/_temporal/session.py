@@ -72,10 +72,11 @@ class ClusterSession(Session):
     # Starting
 
     def open(self) -> bool:
-        first, self._opened_before, self._interrupted = not self._opened_before, True, False
+        first, self._interrupted = not self._opened_before, False
         if first:
             with self._explained():
                 self._cluster._call(self._start_or_attach())
+        self._opened_before = True
         self._open = not (first and self._closed)
         return self._open
 
@@ -161,6 +162,8 @@ class ClusterSession(Session):
                     await self._catch_up()
                     troubled = False
                 except (RPCError, WorkflowQueryFailedError) as error:
+                    if getattr(error, "status", None) == RPCStatusCode.NOT_FOUND:
+                        raise ClusterError(self._problem(error)) from None
                     if not troubled:
                         logger.warning("%s. Still waiting.", self._problem(error))
                     troubled = True
@@ -307,6 +310,8 @@ class ClusterSession(Session):
         )
         if isinstance(error, WorkflowQueryFailedError):
             return f"a worker cannot rebuild run {self.id!r} ({error}); has its code changed?"
+        if getattr(error, "status", None) == RPCStatusCode.NOT_FOUND:
+            return f"run {self.id!r} has ended, or is gone from the cluster ({error})"
         if no_worker:
             return (
                 f"no worker answers for run {self.id!r} on the queue {self._cluster._queue!r} "

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import asyncio
 import functools
+import math
 from datetime import timedelta
 from typing import ClassVar
 
@@ -145,8 +146,8 @@ class RunWorkflow:
         self._keep_time(driver, timeout)
         if execution.status != self._status:
             self._status = execution.status
-            error = self._log.entries[-1][5]["error"] if self._status == "failed" else {}
-            workflow.upsert_memo({"status": self._status, "error": error.get("type", "")})
+            error = _why_it_failed(self._log) if self._status == "failed" else ""
+            workflow.upsert_memo({"status": self._status, "error": error})
         return self._status not in ENDED and not (hold_back and driver.idle)
 
     def _write(self) -> None:
@@ -167,7 +168,7 @@ class RunWorkflow:
             if self._timer is not None:
                 self._timer.cancel()
             self._timer = self._deadline = None
-        elif timeout is not None and self._timer is None:
+        elif timeout is not None and timeout < math.inf and self._timer is None:
             self._deadline = self._deadline or workflow.time() + timeout
             late = TimeoutError(f"the run took more than its timeout of {timeout:g} s")
             self._timer = asyncio.get_running_loop().call_later(
@@ -240,6 +241,12 @@ class RunWorkflow:
     @workflow.query
     def events(self, line: int, offset: int) -> bytes:
         return self._transcript.page(line, offset)
+
+
+def _why_it_failed(log: Log) -> str:
+    """Usage can be reported after the end, so that need not be the last event."""
+    ending = next(entry for entry in reversed(log.entries) if entry[2] == "run_failed")
+    return str(ending[5]["error"]["type"])
 
 
 async def _activity(start: Start, name: str, argument: str) -> bytes:
