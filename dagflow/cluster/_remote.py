@@ -6,6 +6,7 @@ import functools
 import itertools
 import os
 import ssl
+import weakref
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
@@ -21,6 +22,8 @@ from dagflow._team.text import sections_of, to_text
 from dagflow.models import Message
 
 _WAIT = 20  # Seconds that the service holds each request for the status.
+_LOST = ("failed", "cancelled")
+_turns: weakref.WeakValueDictionary[str, anyio.Lock] = weakref.WeakValueDictionary()
 
 
 class RemoteError(DagflowError):
@@ -93,37 +96,36 @@ def _tls() -> ssl.SSLContext:
 
 
 async def _run(client: httpx2.AsyncClient, body: dict[str, Any]) -> Any:
-    id = await _submit(client, body)
-    try:
-        while True:
-            now = (await _ask(client, "GET", f"/runs/{id}", params={"wait": _WAIT})).json()[
-                "status"
-            ]
-            if now in ("succeeded", "failed", "cancelled"):
-                return (await _ask(client, "GET", f"/runs/{id}/result")).json()
-            if now == "paused":  # Until a person answers there.
-                await anyio.sleep(1)
-    except anyio.get_cancelled_exc_class():
-        with anyio.move_on_after(5, shield=True), suppress(DagflowError):
-            await _ask(client, "POST", f"/runs/{id}/cancel")
-        raise
+    # A retry must not find the run that the attempt before it is about to cancel.
+    turn = _turns.setdefault(current().key, anyio.Lock())
+    async with turn:
+        id = None
+        try:
+            id = await _submit(client, body)
+            while (status := await _status(client, id, _WAIT)) not in ("succeeded", *_LOST):
+                if status == "paused":  # Until a person answers there.
+                    await anyio.sleep(1)
+            return (await _ask(client, "GET", f"/runs/{id}/result")).json()
+        except anyio.get_cancelled_exc_class():
+            with anyio.move_on_after(10, shield=True), suppress(DagflowError):
+                id = id or await _submit(client, body)  # The first reply was cut off.
+                await _ask(client, "POST", f"/runs/{id}/cancel")
+            raise
 
 
 async def _submit(client: httpx2.AsyncClient, body: dict[str, Any]) -> str:
     """Finds the run that an earlier attempt began, unless that one failed or was cancelled."""
     for generation in itertools.count():
         headers = {"Idempotency-Key": f"{current().key}-{generation}"}
-        with anyio.CancelScope(shield=True):  # A run whose id is lost could not be cancelled.
-            reply = await _ask(client, "POST", "/runs", json=body, headers=headers)
+        reply = await _ask(client, "POST", "/runs", json=body, headers=headers)
         id = str(reply.json()["id"])
-        if reply.status_code == 202:
-            break
-        if (await _ask(client, "GET", f"/runs/{id}")).json()["status"] not in (
-            "failed",
-            "cancelled",
-        ):
+        if reply.status_code == 202 or await _status(client, id, 0) not in _LOST:
             break
     return id
+
+
+async def _status(client: httpx2.AsyncClient, id: str, wait: float) -> str:
+    return str((await _ask(client, "GET", f"/runs/{id}", params={"wait": wait})).json()["status"])
 
 
 async def _ask(client: httpx2.AsyncClient, method: str, path: str, **more: Any) -> httpx2.Response:

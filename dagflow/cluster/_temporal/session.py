@@ -47,6 +47,7 @@ if TYPE_CHECKING:
     from dagflow.cluster._temporal import Temporal
 
 logger = logging.getLogger("dagflow")
+_GOING_ON = (Status.RUNNING, Status.CONTINUED_AS_NEW)
 _PATIENCE = timedelta(seconds=10)
 _QUICKEST, _SLOWEST = 0.1, 1.0  # Seconds between looks at a run.
 
@@ -88,7 +89,7 @@ class ClusterSession(Session):
         memo = await found.memo()
         budget = options["budget"] or memo.get("budget")
         richer = memo.get("error") == OverBudget.__name__ and budget != memo.get("budget")
-        failed = found.status not in (Status.RUNNING, Status.COMPLETED, Status.CONTINUED_AS_NEW)
+        failed = found.status not in (*_GOING_ON, Status.COMPLETED)
         if failed and (self._settings.retry_failed or richer):
             await self._catch_up()
             self._closed, self._reopened_after = False, len(self.log.entries)
@@ -126,8 +127,8 @@ class ClusterSession(Session):
                 memo=memo,
             )
 
-    async def _handle(self) -> WorkflowHandle[Any, Any]:
-        return (await self._cluster._client()).get_workflow_handle(self.id)
+    async def _handle(self, run_id: str | None = None) -> WorkflowHandle[Any, Any]:
+        return (await self._cluster._client()).get_workflow_handle(self.id, run_id=run_id)
 
     # Following
 
@@ -183,11 +184,14 @@ class ClusterSession(Session):
     async def _catch_up(self) -> None:
         async with self._reading:
             handle = await self._handle()
-            try:
-                while not self._closed and await self._read(handle, QueryRejectCondition.NOT_OPEN):
-                    pass
-            except WorkflowQueryRejectedError:
-                await self._read_ending(handle)
+            while not self._closed:
+                try:
+                    if not await self._read(handle, QueryRejectCondition.NOT_OPEN):
+                        return
+                except WorkflowQueryRejectedError:
+                    # The workflow that refused may have a successor, whose end is far off.
+                    if (newest := await handle.describe()).status not in _GOING_ON:
+                        await self._read_ending(await self._handle(newest.run_id))
 
     async def _read(
         self, handle: WorkflowHandle[Any, Any], unless: QueryRejectCondition | None = None
