@@ -104,11 +104,13 @@ class Runs:
         return listing.status if live is None else live.status
 
     def get(self, id: str) -> Run[Any]:
-        if (live := self._live.get(id)) is not None:
+        """On a cluster, a live `Run` lags by its last look, so a loaded one asks afresh."""
+        live = self._live.get(id)
+        if live is not None and self._cluster is None:
             return live
         listing = self._find(id)
-        if self._cluster is not None and listing.status == "pending":  # Perhaps not there yet.
-            return Run._of(StoredSession(id, self._store))
+        if self._cluster is not None and live is None and listing.status == "pending":
+            return Run._of(StoredSession(id, self._store))  # Perhaps it is not there yet.
         return self._loaded(id, listing.number)
 
     def act(self, id: str, action: Callable[[Run[Any]], None]) -> None:
