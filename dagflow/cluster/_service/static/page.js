@@ -17,7 +17,7 @@ function keepLooking(look, every) {
       const began = performance.now();
       // The service may be restarting.
       if (!document.hidden && (await look(() => stopped).catch(() => true)) === false) return;
-      const rest = Math.max(every, 10 * (performance.now() - began));
+      const rest = Math.min(Math.max(every, 10 * (performance.now() - began)), 5000);
       await new Promise((done) => setTimeout(done, rest));
     }
   })();
@@ -70,7 +70,8 @@ function runLink(run) {
 async function list() {
   const runs = await ask("runs");
   const text = JSON.stringify([chosen(), runs]);
-  if (text === listed) return;
+  // Replacing a link while it is pressed would lose the click.
+  if (text === listed || document.querySelector("#runs :active")) return;
   listed = text;
   const links = runs.length ? runs.map(runLink) : html("p", {}, "No runs yet.");
   fill(document.getElementById("runs"), links);
