@@ -97,9 +97,7 @@ async def streamed() -> list[float]:
 
         async def seconds(stream: bool) -> float:
             start = time.perf_counter()
-            answer = await arun(
-                Team([worker], planner=model, aggregator=merge, stream=stream)("Go")
-            )
+            answer = await arun(Team([worker], planner=model, aggregate=merge, stream=stream)("Go"))
             assert not answer.partial
             return time.perf_counter() - start
 

@@ -53,6 +53,6 @@ def graph(goal=GOAL, model=SCRIPTED):
         return noted(agent(prompt, context), saw)
 
     def team(style):
-        return Team([worker], planner=model, aggregator=what_each_saw, memory=style, name=style)
+        return Team([worker], planner=model, aggregate=what_each_saw, memory=style, name=style)
 
     return compare({style: team(style).execute(plan(goal)) for style in STYLES})

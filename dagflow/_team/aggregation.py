@@ -9,7 +9,7 @@ from dagflow._graph import Flow, Node, Outcome, Retry, Task
 from dagflow._graph.internal import tolerate
 from dagflow._team import prompts
 from dagflow._team.agent import Agent
-from dagflow._team.answers import Merger, gaps, signed
+from dagflow._team.answers import aggregated, gaps, signed
 from dagflow._team.calls import Models
 from dagflow._team.text import clip
 from dagflow._team.wiring import Work, objection
@@ -45,7 +45,6 @@ class Aggregator:
             if isinstance(writer, Task)
             else Agent(f"{team} aggregator", prompts.AGGREGATOR, model=writer, retry=retry)
         )
-        self.writer._check_call(("goal", {}), {})
         self._merge: Flow[Message] = Flow(
             self._aggregate,
             name="aggregate",
@@ -73,11 +72,9 @@ class Aggregator:
             return self._signed(next(iter(results.values())), partial, missing)
         notes = {id: prompts.FAILED.format(id=id, reason=why) for id, why in reasons.items()}
         goal = work.goal
-        if isinstance(self.writer, Merger):
-            return self._sign(self.writer(goal, results, notes), partial, missing)
         if not self._is_custom:
             goal = prompts.AGGREGATE_REQUEST.format(goal=goal or prompts.NO_GOAL)
-        return self._sign(self.writer(goal, results | notes), partial, missing)
+        return self._sign(aggregated(self.writer, goal, results, notes), partial, missing)
 
     def _signed(self, answer: Any, partial: bool, missing: list[str]) -> Message:
         return signed(self._team, answer, partial, missing)

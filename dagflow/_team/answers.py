@@ -2,15 +2,44 @@
 
 from __future__ import annotations
 
+import inspect
 from typing import Any
 
-from dagflow._graph import Flow
+from dagflow._errors import GraphError
+from dagflow._graph import Flow, Node, Task
 from dagflow._team.text import to_text
+from dagflow._team.tools import WORKER_ROLES
 from dagflow.models import Message
 
 
 class Merger(Flow[Message]):
-    """An aggregator that is told what is missing apart from the results, so as not to count it."""
+    """One of our own aggregators."""
+
+
+def check_aggregate(aggregate: object) -> None:
+    if not isinstance(aggregate, Task):
+        raise GraphError(
+            f"aggregate= takes a task, such as vote() or synthesize(model), not {aggregate!r}"
+        )
+    aggregate._check_call(("question", {}), {"missing": {}} if _asks_missing(aggregate) else {})
+
+
+def aggregated(
+    aggregate: Task[Any], question: str, results: dict[str, Any], notes: dict[str, str]
+) -> Node[Any]:
+    """`notes` say, by name, why a result is missing."""
+    if _asks_missing(aggregate):
+        return aggregate(question, results, missing=notes)
+    # A model can read a note among the results. A function would take it for one.
+    reads = (aggregate._spec.metadata or {}).get("role") in WORKER_ROLES
+    return aggregate(question, results | notes if reads else results)
+
+
+def _asks_missing(aggregate: Task[Any]) -> bool:
+    try:
+        return "missing" in inspect.signature(aggregate._definition.fn).parameters
+    except ValueError:  # Some built-in functions have no signature.
+        return False
 
 
 def signed(name: str, answer: Any, partial: bool, missing: list[str]) -> Message:

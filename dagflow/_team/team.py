@@ -14,6 +14,7 @@ from dagflow._graph import Flow, Node, Outcome, Retry, Task
 from dagflow._graph.internal import tolerate
 from dagflow._graph.spec import check_count, check_seconds
 from dagflow._team.aggregation import Aggregator, sort_out
+from dagflow._team.answers import check_aggregate
 from dagflow._team.arguments import History, messages_of
 from dagflow._team.calls import Models
 from dagflow._team.plan import MAX_STEPS, Plan
@@ -33,10 +34,11 @@ class Team(Flow[Message]):
     """Workers under a supervisor. `team(goal)` plans, runs the steps and merges their results.
 
     A worker is any task called as `(prompt, context)`, so also an `Agent` or another `Team`.
-    `model` plans and merges, unless `planner` or `aggregator` is given; an aggregator may also be
-    a worker. `memory` decides what a step sees. `replans` is how often the unfinished part may be
-    planned again. `stream=True` starts steps while the plan is being written. `timeout` is the
-    seconds for each task in a step, and `retry` is for the supervisor's model calls.
+    `model` plans and merges, unless `planner` or `aggregator` names another model for that job.
+    `aggregate` is a task that merges instead, as in `parallel`. `memory` decides what a step
+    sees. `replans` is how often the unfinished part may be planned again. `stream=True` starts
+    steps while the plan is being written. `timeout` is the seconds for each task in a step, and
+    `retry` is for the supervisor's model calls.
     """
 
     def __init__(
@@ -45,7 +47,8 @@ class Team(Flow[Message]):
         *,
         model: Models | None = None,
         planner: Models | None = None,
-        aggregator: Models | Task[Any] | None = None,
+        aggregator: Models | None = None,
+        aggregate: Task[Any] | None = None,
         name: str = "team",
         description: str | None = None,
         skills: Iterable[str] | None = None,
@@ -71,9 +74,15 @@ class Team(Flow[Message]):
             metadata={"role": "team"},
             key=f"{name}.team",
         )
-        planner, aggregator = planner or model, aggregator or model
-        if planner is None or aggregator is None:
-            raise GraphError(f"team {name!r} needs model=, or both planner= and aggregator=")
+        if isinstance(aggregator, Task) or (aggregator is not None and aggregate is not None):
+            raise GraphError(f"team {name!r} merges by aggregator=MODEL or by aggregate=TASK")
+        if aggregate is not None:
+            check_aggregate(aggregate)
+        planner, writer = planner or model, aggregate or aggregator or model
+        if planner is None or writer is None:
+            raise GraphError(
+                f"team {name!r} needs model=, or planner= with aggregator= or aggregate="
+            )
         check_count("replans", replans, least=0)
         if max_steps is not None:
             check_count("max_steps", max_steps)
@@ -83,7 +92,7 @@ class Team(Flow[Message]):
         self._max_steps = min(max_steps or MAX_STEPS, MAX_STEPS)
         self._planner = Planner(name, planner, roster, max_steps or _PLANNED_STEPS, retry)
         self._wirer = Wirer(name, roster, memory, timeout, may_block=replans > 0)
-        self._aggregator = Aggregator(name, aggregator, retry, may_block=replans > 0)
+        self._aggregator = Aggregator(name, writer, retry, may_block=replans > 0)
         self._planning: Flow[Plan] = Flow(
             self._plan, name="plan", key=f"{name}.plan", metadata=_PLANNER, check=self.check
         )

@@ -1,4 +1,4 @@
-"""Ways to make one answer of several. Each serves a panel, or a team as its `aggregator`."""
+"""Ways to make one answer of several. Each serves a panel or a team as its `aggregate`."""
 
 from __future__ import annotations
 
@@ -42,8 +42,8 @@ def synthesize(model: Models, *, name: str = "synthesize") -> Task[Message]:
     """Have a model state the consensus, the disagreements and a recommendation."""
     agent = Agent(name, _prompts.SYNTHESIZE, model=model)
 
-    def merge(question: str, answers: Answers, notes: Notes = None) -> Node[Message]:
-        return agent(_prompts.QUESTION.format(question=question), answers | (notes or {}))
+    def merge(question: str, answers: Answers, missing: Notes = None) -> Node[Message]:
+        return agent(_prompts.QUESTION.format(question=question), answers | (missing or {}))
 
     return Judge(merge, agent)
 
@@ -54,7 +54,7 @@ def best_of(model: Models, *, criteria: str | None = None, name: str = "best_of"
         name, _prompts.BEST_OF.format(criteria=criteria or _prompts.CRITERIA), model=model
     )
 
-    def merge(question: str, answers: Answers, notes: Notes = None) -> Node[Message] | Message:
+    def merge(question: str, answers: Answers, missing: Notes = None) -> Node[Message] | Message:
         def chosen(winner: str, reason: str | None) -> Message:
             return reply(name, answers[winner], winner=winner, reason=reason)
 
@@ -97,7 +97,7 @@ def vote(*, key: Key = None, weights: Mapping[str, float] | None = None) -> Task
     _check(key, weights)
     weight = dict(weights or {})
 
-    def count(question: str, answers: Answers, notes: Notes = None) -> Message:
+    def count(question: str, answers: Answers, missing: Notes = None) -> Message:
         ballots, spoilt = _read(answers, key or (lambda answer: answer))
         tally = votes.count((name, cast, weight.get(name, 1)) for name, cast in ballots.items())
         return _noting(tally.message("vote"), spoilt)
@@ -113,7 +113,7 @@ def average(*, key: Key = None, weights: Mapping[str, float] | None = None) -> T
     _check(key, weights)
     weight = dict(weights or {})
 
-    def mean(question: str, answers: Answers, notes: Notes = None) -> Message:
+    def mean(question: str, answers: Answers, missing: Notes = None) -> Message:
         values, spoilt = _read(answers, lambda answer: _number(key(answer) if key else answer))
         found = statistics.fmean(values.values(), [weight.get(name, 1) for name in values])
         low, high = min(values.values()), max(values.values())

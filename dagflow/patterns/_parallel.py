@@ -9,8 +9,7 @@ from dagflow._errors import GraphError
 from dagflow._graph import Node, Outcome, Task
 from dagflow._graph.internal import tolerate
 from dagflow._graph.spec import check_count
-from dagflow._team import Agent
-from dagflow._team.answers import Merger, gaps, signed
+from dagflow._team.answers import aggregated, check_aggregate, gaps, signed
 from dagflow._team.text import to_text
 from dagflow.models import Message
 from dagflow.patterns._aggregators import Count
@@ -28,7 +27,8 @@ def parallel(
     """Put one question to every agent at once, and go on if at least `need` of them answer.
 
     `aggregate` is `synthesize`, `best_of`, `vote`, `average`, or any task of `(question, answers
-    by name)`. With none, the answers are listed. If an agent fails, the answer is `partial`.
+    by name)`; if that takes `missing`, it gets a note on each agent that failed. With none, the
+    answers are listed. If an agent fails, the answer is `partial`.
     """
     return Panel(agents, aggregate, need, name, profile)
 
@@ -47,11 +47,7 @@ class Panel(Pattern):
         if need > len(self.workers):
             raise GraphError(f"{name!r} needs {need} answers, but has {len(self.workers)} agents")
         if aggregate is not None:
-            if not isinstance(aggregate, Task):
-                raise GraphError(
-                    f"aggregate= takes a task, such as vote() or synthesize(model): {aggregate!r}"
-                )
-            aggregate._check_call(("question", {}), {})
+            check_aggregate(aggregate)
         for weighted in aggregate.names if isinstance(aggregate, Count) else ():
             if all(worker.name != weighted for worker in self.workers):
                 raise GraphError(f"there is a weight for {weighted!r}, who is not in {name!r}")
@@ -73,11 +69,7 @@ class Panel(Pattern):
         merged: Any
         if self._writer is None:
             merged = "\n\n".join(f"[{name}] {to_text(value)}" for name, value in answers.items())
-        elif isinstance(self._writer, Merger):
-            merged = self._writer(question, answers, notes)
-        else:  # A model can read a note on what is missing. A function would take it for an answer.
-            merged = self._writer(
-                question, answers | notes if isinstance(self._writer, Agent) else answers
-            )
+        else:
+            merged = aggregated(self._writer, question, answers, notes)
         partial, missing = gaps(answers)
         return self._sign(self.name, merged, partial or bool(notes), [*notes, *missing])

@@ -95,16 +95,33 @@ def test_best_of_one_answer_calls_no_judge():
     assert str(run(panel("Q"))) == "one"
 
 
-def test_any_task_aggregates_and_gets_only_real_answers():
+def as_panel(aggregate):
+    return parallel(saying("x", OSError("it broke"), "y"), aggregate=aggregate)("the goal")
+
+
+def as_team(aggregate):
+    return team(worker(fails=["b"]), aggregate=aggregate).execute(plan(*map(step, "abc")))
+
+
+@pytest.mark.parametrize("group", [as_panel, as_team])
+def test_an_aggregate_never_takes_a_note_on_a_failure_for_an_answer(group):
     @task
     def join(question: str, answers: dict) -> str:
         return f"{question}: {'+'.join(answers)}"
 
-    assert str(run(parallel(saying("x", OSError(), "y"), aggregate=join)("Q"))) == "Q: a+c"
+    @task
+    def explain(question: str, answers: dict, *, missing: dict) -> str:
+        return f"{'+'.join(answers)} without {'+'.join(missing)}: {missing['b']}"
+
+    assert str(run(group(join))) == "the goal: a+c"
+    explained = str(run(group(explain)))
+    assert explained.startswith("a+c without b: ") and "broke" in explained
+    reader = Agent("reader", model=FakeModel(lambda request: request.prompt))
+    assert "broke" in str(run(group(reader)))
 
 
 def test_a_teams_vote_does_not_count_failed_steps():
-    voters = team(worker(fails=["b"]), aggregator=vote())
+    voters = team(worker(fails=["b"]), aggregate=vote())
     answer = run(voters.execute(plan(step("a"), step("b"))))
     assert (answer.details["votes"], answer.missing) == ({"w:a": 1}, ["b"])
 
@@ -117,6 +134,9 @@ def test_a_teams_vote_does_not_count_failed_steps():
         (lambda: parallel(saying("x") + saying("y")), "two workers are called 'a'"),
         (lambda: parallel(saying("x"), aggregate=vote), r"such as vote\(\)"),
         (lambda: parallel(saying("x"), aggregate=vote(weights={"z": 2})), "'z', who is not in"),
+        (lambda: team(worker(), aggregate=FakeModel([])), r"such as vote\(\)"),
+        (lambda: team(worker(), aggregator=vote()), "aggregate=TASK"),
+        (lambda: team(worker(), aggregator=FakeModel([]), aggregate=vote()), "aggregate=TASK"),
         (lambda: vote(weights={"a": 0}), "above 0"),
     ],
 )

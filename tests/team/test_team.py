@@ -225,7 +225,7 @@ def test_a_team_is_a_worker_and_its_gaps_reach_the_top():
 
 def test_a_task_can_be_the_aggregator():
     merge = task(lambda goal, results: f"{goal}: {sorted(results.values())}")
-    answer = run(team(worker(), aggregator=merge).execute(plan(step("a"), step("b"))))
+    answer = run(team(worker(), aggregate=merge).execute(plan(step("a"), step("b"))))
     assert str(answer) == "the goal: ['w:a', 'w:b']"
 
 
@@ -366,4 +366,4 @@ def test_a_team_that_could_never_work_is_refused_before_any_call():
     with pytest.raises(GraphError, match="workers of a team must be a list"):
         Team(worker(), model=FakeModel([]))
     with pytest.raises(GraphError, match="bad call of merge"):
-        team(worker(), aggregator=task(lambda results: results, name="merge"))
+        team(worker(), aggregate=task(lambda results: results, name="merge"))
