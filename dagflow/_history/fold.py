@@ -188,5 +188,13 @@ class Fold:
                 self._by_worker[worker] = self._by_worker.get(worker, NO_USAGE) + usage
 
 
+def usage_data(
+    model: str, input_tokens: int, output_tokens: int, cost: float | None
+) -> dict[str, Any]:
+    """The data of a `usage` event, which `usage_of` reads."""
+    tokens = {"input_tokens": input_tokens, "output_tokens": output_tokens}
+    return {"model": model, **tokens, "cost": cost}
+
+
 def usage_of(data: dict[str, Any]) -> Usage:
     return Usage(1, data["input_tokens"], data["output_tokens"], data["cost"])

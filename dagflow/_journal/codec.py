@@ -21,7 +21,7 @@ from dagflow._errors import JournalError
 if TYPE_CHECKING:
     from pydantic import TypeAdapter
 
-_SCALARS = frozenset({str, int, float, bool, type(None)})
+SCALARS = frozenset({str, int, float, bool, type(None)})
 _to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
 
@@ -35,7 +35,7 @@ def is_plain(value: Any) -> bool:
         return all(map(is_plain, value))
     if kind is dict:
         return {str}.issuperset(map(type, value)) and all(map(is_plain, value.values()))
-    return kind in _SCALARS
+    return kind in SCALARS
 
 
 def return_hint(fn: Callable[..., Any]) -> Any:
@@ -129,7 +129,7 @@ def showable(value: Any) -> Any:
 def _showable(value: Any) -> Any:
     if type(value) is float and not math.isfinite(value):
         return str(value)
-    if type(value) in _SCALARS:
+    if type(value) in SCALARS:
         return value
     if isinstance(value, dict):
         return {str(key): _showable(item) for key, item in value.items()}

@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from dagflow._context import Attempt, running
-from dagflow._history.records import Usage
+from dagflow._history.fold import usage_data, usage_of
 from dagflow._journal.codec import showable
 from dagflow._runtime.live_node import LiveNode
 from dagflow._runtime.loops import Handle, leave_backend
@@ -149,9 +149,9 @@ class LocalAttempt(Attempt):
     def spend(
         self, ticket: object, model: str, input_tokens: int, output_tokens: int, cost: float | None
     ) -> None:
-        tokens = {"input_tokens": input_tokens, "output_tokens": output_tokens}
-        self.report("usage", {"model": model, **tokens, "cost": cost})
-        self._driver.ledger.settle(ticket, Usage(1, input_tokens, output_tokens, cost))
+        data = usage_data(model, input_tokens, output_tokens, cost)
+        self.report("usage", data)
+        self._driver.ledger.settle(ticket, usage_of(data))
 
     @contextmanager
     def queueing(self) -> Iterator[None]:

@@ -27,6 +27,10 @@ class Budget:
             raise GraphError(f"a budget's cost must be a number, 0 or more, not {self.cost!r}")
 
 
+def _ticket(tokens: int, cost: float | None) -> Usage:
+    return Usage(1, tokens, 0, cost or 0.0)
+
+
 class Ledger:
     """Each call reserves the most that it can use, so calls in parallel cannot overshoot."""
 
@@ -48,13 +52,13 @@ class Ledger:
                 "a budget on cost cannot be kept, as this model's price is unknown; "
                 "give the model its prices, or limit tokens instead"
             )
-        wanted = Usage(1, tokens, 0, cost or 0.0)
+        wanted = _ticket(tokens, cost)
         if (shortfall := self._shortfall(self._spent, wanted)) is not None:
             raise OverBudget(f"{shortfall}; resume the run with a larger budget to go on")
         return self._shortfall(self._spent + self._reserved, wanted) is None
 
     def try_reserve(self, tokens: int, cost: float | None) -> Usage | None:
-        ticket = Usage(1, tokens, 0, cost or 0.0)
+        ticket = _ticket(tokens, cost)
         with self._lock:
             if not self.fits(tokens, cost):
                 return None

@@ -17,10 +17,10 @@ from typing import TYPE_CHECKING, Any
 import anyio
 
 from dagflow._errors import GraphError, JournalError
-from dagflow._graph.node import Node
 from dagflow._history.box import ABSENT
 from dagflow._journal import cache
 from dagflow._journal.store import Stored
+from dagflow._runtime import faults
 from dagflow._runtime.attempt import LocalAttempt
 from dagflow._runtime.execution import Execution
 from dagflow._runtime.hedging import Hedging
@@ -86,7 +86,7 @@ class Driver:
             self._recorder.on_commit = self.poke
             self._recorder.listen(lambda: self.loop.post(self._serve_requests))
         if timeout is not None:
-            late = TimeoutError(f"the run took more than its timeout of {timeout:g} s")
+            late = faults.run_timeout(timeout)
             self._after(timeout, lambda: self.execution.stop("failed", late))
         try:
             self.advance()
@@ -249,8 +249,7 @@ class Driver:
             return execution.succeed(live, value.held, {"reason": "cached"})
         if error is None:
             try:
-                if type(value) is Node:
-                    raise GraphError(f"task {live.id!r} returned a node; only a @flow adds nodes")
+                faults.check_result(live.id, value)
                 held = execution.values.exact(live, value)
             except (GraphError, JournalError) as refused:
                 error = refused
@@ -281,8 +280,8 @@ class Driver:
         self._attempts[live].remove(attempt)
         self._abandon(attempt)
         if not live.over:
-            late = TimeoutError(f"{live.id!r} took more than its timeout of {live.timeout:g} s")
-            self._fail(live, late)
+            assert live.timeout is not None
+            self._fail(live, faults.task_timeout(live.id, live.timeout))
         self._advance()
 
     def _abandon(self, attempt: LocalAttempt) -> None:

@@ -16,8 +16,7 @@ from dagflow._graph import Flow, Node, Outcome, Retry
 from dagflow._graph.internal import tolerate
 from dagflow._graph.spec import check_count
 from dagflow._team import prompts
-from dagflow._team.arguments import History as History
-from dagflow._team.arguments import messages_of
+from dagflow._team.arguments import History, messages_of
 from dagflow._team.calls import Caller, Models, Overflow
 from dagflow._team.condense import Condenser, size
 from dagflow._team.conversation import Conversation, Finished, Setup, ToolResult
@@ -154,7 +153,7 @@ class Agent(Flow[T_co]):
 
     def _conclude(self, talk: Conversation, answer: Any) -> Any:
         """A subclass can check the model's answer, and change it or ask again."""
-        return _end(talk, answer)
+        return end_with(talk, answer)
 
     def _open(self, prompt: Any, context: Any, history: History, setup: Setup) -> Conversation:
         output = setup.output or self._output
@@ -219,7 +218,7 @@ class Agent(Flow[T_co]):
                 Message(role="tool", content=text, name=name, tool_call_id=pending.call.id)
             )
         talk = talk.then(*replies, results=tuple(results), pending=())
-        return _end(talk, None, ended_by) if ended_by else self._ask(talk)
+        return end_with(talk, None, ended_by) if ended_by else self._ask(talk)
 
     def _answer(self, talk: Conversation, reply: Message) -> Any:
         output = talk.setup.output
@@ -279,6 +278,6 @@ def _shrinkable(talk: Conversation) -> dict[int, Sections]:
     return {at: piece for at, piece in pieces.items() if size(piece) >= _WORTH_SHRINKING}
 
 
-def _end(talk: Conversation, answer: Any, ended_by: ToolResult | None = None) -> Any:
+def end_with(talk: Conversation, answer: Any, ended_by: ToolResult | None = None) -> Any:
     finish = talk.setup.finish
     return finish(Finished(answer, talk.transcript(), talk.results, ended_by)) if finish else answer

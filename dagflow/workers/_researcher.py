@@ -18,7 +18,8 @@ from dagflow._errors import GraphError
 from dagflow._graph import Node, Outcome, Task
 from dagflow._graph.internal import tolerate
 from dagflow._team import Agent
-from dagflow._team.agent import History, _end
+from dagflow._team.agent import end_with
+from dagflow._team.arguments import History
 from dagflow._team.calls import Models
 from dagflow._team.conversation import Conversation, Setup, ToolResult
 from dagflow._team.output import Output, bounded_output
@@ -189,11 +190,11 @@ class Researcher(Specialist[Research]):
                 notes=["No source was consulted."],
                 partial=answer.partial,
             )
-            return _end(talk, research)
+            return end_with(talk, research)
         first: list[Found] = talk.progress or []
         later = results_in([result.value for result in talk.results], Found)
         notes = [note for found in (*first, *later) for note in found.notes]
-        return _end(talk, _checked(answer, self._known(talk), list(dict.fromkeys(notes))))
+        return end_with(talk, _checked(answer, self._known(talk), list(dict.fromkeys(notes))))
 
 
 def _checked(answer: Findings, known: list[str], notes: list[str]) -> Research:

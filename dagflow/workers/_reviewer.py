@@ -12,7 +12,7 @@ from pydantic import BaseModel, Field
 
 from dagflow._graph import Node
 from dagflow._team import Agent
-from dagflow._team.agent import _end
+from dagflow._team.agent import end_with
 from dagflow._team.calls import Models, State
 from dagflow._team.conversation import Conversation
 from dagflow._team.output import bounded_output
@@ -117,7 +117,7 @@ class Reviewer(Specialist[CodeReview]):
             linted=listing.linted.ran,
             notes=listing.linted.notes,
         )
-        return _end(talk, review)
+        return end_with(talk, review)
 
 
 def _failed_tests(given: Any) -> list[Issue]:

@@ -10,7 +10,8 @@ from pydantic import BaseModel
 
 from dagflow._graph import Task
 from dagflow._team import Agent, prompts
-from dagflow._team.agent import AgentOptions, History, _end
+from dagflow._team.agent import AgentOptions, end_with
+from dagflow._team.arguments import History
 from dagflow._team.calls import Models
 from dagflow._team.conversation import Conversation, Setup
 from dagflow._team.wiring import objection
@@ -60,7 +61,7 @@ class Specialist(Agent[T]):
 
     def _answer(self, talk: Conversation, reply: Message) -> Any:
         if _objects(talk, reply):
-            return _end(talk.then(reply), reply)
+            return end_with(talk.then(reply), reply)
         return super()._answer(talk, reply)
 
     def _conclude(self, talk: Conversation, answer: Any) -> Any:
@@ -68,7 +69,7 @@ class Specialist(Agent[T]):
         if isinstance(answer, BaseModel):  # A server that enforces JSON leaves no other place.
             for text in results_in(answer.model_dump(), str):
                 if _objects(talk, text):
-                    return _end(talk, Message(content=text, name=self.name))
+                    return end_with(talk, Message(content=text, name=self.name))
         return self._deliver(talk, answer)
 
     def _deliver(self, talk: Assignment, answer: Any) -> Any:

@@ -4,7 +4,8 @@ import json
 import queue
 import socket
 import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
+from contextlib import suppress
+from http.server import BaseHTTPRequestHandler, HTTPServer, ThreadingHTTPServer
 from pathlib import Path
 
 import httpx2
@@ -260,12 +261,29 @@ def test_a_browser_watches_a_run_and_approves_it(service, folder, program):
         page.get_by_role("link", name=goal).click()
         page.wait_for_selector('.df-box[data-node="held"][data-status="running"]')
         (folder / "browser").touch()
-        page.wait_for_selector('.df-box[data-node="held"][data-status="succeeded"]').click()
+        page.locator('.df-box[data-node="held"][data-status="succeeded"]').click()
         page.locator(".df-panel").get_by_text(goal).wait_for()
         page.get_by_role("button", name="Approve").first.click()
         page.wait_for_selector('.df-box[data-node="upper"][data-status="succeeded"]')
         assert page.faults == page.refused == []
     assert service.result(id)["answer"] == goal.upper()
+
+
+def test_a_click_on_a_run_counts_though_the_list_changes_during_it(service, program):
+    id = service.submit(graph="parrot", goal="the one to open")
+    service.submit(graph="parrot", goal="the one shown first")
+    with open_page(
+        program("chromium"), http_credentials={"username": "", "password": TOKEN}
+    ) as page:
+        page.goto(str(service.base_url))
+        page.locator('#runs [aria-current="true"]').wait_for()
+        page.get_by_role("link", name="the one to open").hover()
+        page.mouse.down()
+        service.submit(graph="parrot", goal="a newer run")
+        for _ in range(3):  # One look may be under way, and the third shows that the second ended.
+            page.wait_for_event("response", lambda reply: reply.url.endswith("/runs"))
+        page.mouse.up()
+        page.wait_for_url(f"**/#{id}")
 
 
 def away(service, graph, **options):
@@ -293,6 +311,44 @@ def test_a_timeout_cancels_the_remote_run_and_a_retry_starts_another(service):
         run(away(service, "stuck", timeout=1, retry=Retry(1, backoff=0))("never ends"))
     theirs = [run["id"] for run in service.get("/runs").json() if run["title"] == "never ends"]
     assert {service.stopped(id)["status"] for id in theirs} == {"cancelled"}
+
+
+def test_a_retry_does_not_join_the_run_that_is_being_cancelled():
+    runs, joined = {}, threading.Event()
+
+    class SlowToCancel(BaseHTTPRequestHandler):
+        """Its first run never ends, and any other succeeds."""
+
+        def do_POST(self):
+            self.rfile.read(int(self.headers["Content-Length"]))
+            if self.path.endswith("/cancel"):
+                joined.wait(0.3)  # Leaves room for a retry that comes too soon.
+                runs[self.path.split("/")[2]] = "cancelled"
+                return self.answer({})
+            id = self.headers["Idempotency-Key"]
+            is_new = id not in runs
+            runs.setdefault(id, "succeeded" if runs else "running")
+            self.answer({"id": id}, 202 if is_new else 200)
+
+        def do_GET(self):
+            id = self.path.partition("?")[0].split("/")[2]
+            if self.path.endswith("wait=0") and runs[id] == "running":
+                joined.set()
+            result = {"answer": "done", "partial": False, "missing": [], "error": None}
+            self.answer({"id": id, "status": runs[id], **result})
+
+        def answer(self, data, status=200):
+            self.send_response(status)
+            self.end_headers()
+            with suppress(ConnectionError):
+                self.wfile.write(json.dumps(data).encode())
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), SlowToCancel) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        url = f"http://127.0.0.1:{server.server_port}"
+        answer = run(remote(url, token=TOKEN, timeout=0.5, retry=Retry(100, backoff=0))("ask"))
+        server.shutdown()
+    assert (str(answer), joined.is_set()) == ("done", False)
 
 
 def test_a_step_switches_worker_when_the_service_is_down():

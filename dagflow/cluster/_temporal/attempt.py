@@ -18,11 +18,12 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from dagflow._context import Attempt, running
 from dagflow._errors import GraphError, OverBudget
-from dagflow._graph.node import Node
 from dagflow._graph.spec import Definition
 from dagflow._history.box import ABSENT
+from dagflow._history.fold import usage_data
 from dagflow._history.signal import threadsafe
 from dagflow._journal import cache, codec
+from dagflow._runtime import faults
 from dagflow._runtime.loops import leave_backend
 from dagflow._runtime.threads import Threads
 from dagflow.cluster._temporal import failures, protocol, wire
@@ -76,8 +77,7 @@ class ClusterAttempt(Attempt):
     async def _outcome(self) -> dict[str, Any]:
         try:
             value, cached = await self._value()
-            if type(value) is Node:
-                raise GraphError(f"task {self.node!r} returned a node; only a @flow adds nodes")
+            faults.check_result(self.node, value)
             data = wire.encode(value)
             if (size := len(codec.dumps(data))) > protocol.LARGEST_VALUE:
                 raise GraphError(
@@ -118,8 +118,7 @@ class ClusterAttempt(Attempt):
             if not (self._timer and self._timer.expired()):
                 raise
             self.cancelled = True
-            late = f"{self.node!r} took more than its timeout of {seconds:g} s"
-            raise TimeoutError(late) from None
+            raise faults.task_timeout(self.node, seconds) from None
 
     async def _in_thread(self, call: Callable[[], Any]) -> Any:
         ended = asyncio.Event()
@@ -194,8 +193,7 @@ class ClusterAttempt(Attempt):
     def spend(
         self, ticket: object, model: str, input_tokens: int, output_tokens: int, cost: float | None
     ) -> None:
-        tokens = {"input_tokens": input_tokens, "output_tokens": output_tokens}
-        self._note("usage", {"model": model, **tokens, "cost": cost}, ticket)
+        self._note("usage", usage_data(model, input_tokens, output_tokens, cost), ticket)
 
     @contextmanager
     def queueing(self) -> Iterator[None]:

@@ -69,6 +69,7 @@ class ClusterSession(Session):
         if start is not None:
             self._settings = start[1]
             self._graph = _packed(*start)
+            self._digest = hashlib.sha256(zlib.decompress(self._graph)).hexdigest()
 
     # Starting
 
@@ -95,7 +96,7 @@ class ClusterSession(Session):
             self._closed, self._reopened_after = False, len(self.log.entries)
             earlier = {"salt": memo["salt"], "settings": options | {"budget": budget}}
             return await self._start(dataclasses.replace(start, reopen=True, **earlier))
-        if memo["graph"] != hashlib.sha256(zlib.decompress(self._graph)).hexdigest():
+        if memo["graph"] != self._digest:
             raise JournalError(
                 f"the graph has changed since run {self.id!r} was started; restore it, "
                 "give this run a new id, or follow the old one with Run.load"
@@ -111,7 +112,7 @@ class ClusterSession(Session):
             "version": protocol.VERSION,
             "status": "running",
             "title": self._settings.title[:1000],
-            "graph": hashlib.sha256(zlib.decompress(self._graph)).hexdigest(),
+            "graph": self._digest,
             "salt": start.salt,
             "budget": start.settings["budget"],
             "launch": self.launch,

@@ -24,7 +24,6 @@ from dagflow._graph.tasks import Task
 from dagflow._journal import codec
 from dagflow.cluster._temporal import names
 
-_SCALARS = frozenset({str, int, float, bool, type(None)})
 _CONTAINERS: dict[str, Any] = {"tuple": tuple, "set": set, "frozenset": frozenset}
 _OPTIONS = ("name", "retry", "timeout", "priority", "estimate", "metadata", "cache", "fallback")
 _SETTLE_OPTIONS = ("need", "early", "strict")
@@ -86,7 +85,7 @@ class _Writer:
 
     def write(self, value: Any) -> Any:
         kind = type(value)
-        if kind in _SCALARS:
+        if kind in codec.SCALARS:
             return value
         if kind is list:
             return [self.write(item) for item in value]

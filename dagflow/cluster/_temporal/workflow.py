@@ -19,7 +19,7 @@ from temporalio.exceptions import ApplicationError
 from dagflow._errors import DagflowError
 from dagflow._history.box import ABSENT
 from dagflow._history.log import Log, standing
-from dagflow._runtime import replay
+from dagflow._runtime import faults, replay
 from dagflow._runtime.approvals import Decision
 from dagflow._runtime.budget import Budget, Ledger
 from dagflow._runtime.execution import Execution
@@ -170,7 +170,7 @@ class RunWorkflow:
             self._timer = self._deadline = None
         elif timeout is not None and timeout < math.inf and self._timer is None:
             self._deadline = self._deadline or workflow.time() + timeout
-            late = TimeoutError(f"the run took more than its timeout of {timeout:g} s")
+            late = faults.run_timeout(timeout)
             self._timer = asyncio.get_running_loop().call_later(
                 max(self._deadline - workflow.time(), 0.001),
                 driver.inbox.append,
