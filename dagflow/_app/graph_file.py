@@ -54,6 +54,9 @@ def load_module(path: Path) -> ModuleType:
     if str(path.parent) not in sys.path:
         sys.path.insert(0, str(path.parent))
     loader = SourceFileLoader(f"dagflow_file_{path.stem}", str(path))  # Also for `.PY`.
+    # Types and tasks are found by their module's name, so a second file would hide the first.
+    if (other := getattr(sys.modules.get(loader.name), "__file__", str(path))) != str(path):
+        raise GraphError(f"{other} and {path} have the same module name; rename one")
     spec = importlib.util.spec_from_file_location(loader.name, path, loader=loader)
     assert spec is not None
     module = sys.modules[loader.name] = importlib.util.module_from_spec(spec)

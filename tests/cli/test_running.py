@@ -264,6 +264,16 @@ def test_stream_starts_from_the_command_line(cli, server):
     assert "潮汐" in cli("run", "Explain tides", "--stream", env=on(server)).stdout
 
 
+def test_two_python_files_of_one_name_are_refused(cli, tmp_path):
+    for folder in "ab":
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / "main.py").write_text(f"def {folder}(): ...\n")
+    refused = cli(
+        "serve", "--port", 0, "--graph", "a/main.py:a", "--graph", "b/main.py:b", expect=2
+    )
+    assert "same module name; rename one" in refused.stderr
+
+
 def test_version(cli):
     assert cli("--version").stdout.startswith("dagflow 0.")
 
