@@ -6,14 +6,10 @@ import inspect
 from typing import Any
 
 from dagflow._errors import GraphError
-from dagflow._graph import Flow, Node, Task
+from dagflow._graph import Node, Task
 from dagflow._team.text import to_text
-from dagflow._team.tools import WORKER_ROLES
+from dagflow._team.tools import is_agent_or_group
 from dagflow.models import Message
-
-
-class Merger(Flow[Message]):
-    """One of our own aggregators."""
 
 
 def check_aggregate(aggregate: object) -> None:
@@ -31,8 +27,7 @@ def aggregated(
     if _asks_missing(aggregate):
         return aggregate(question, results, missing=notes)
     # A model can read a note among the results. A function would take it for one.
-    reads = (aggregate._spec.metadata or {}).get("role") in WORKER_ROLES
-    return aggregate(question, results | notes if reads else results)
+    return aggregate(question, results | notes if is_agent_or_group(aggregate) else results)
 
 
 def _asks_missing(aggregate: Task[Any]) -> bool:

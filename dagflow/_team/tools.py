@@ -141,7 +141,7 @@ def _marked(task: Task[Any]) -> Task[Any]:
 def _as_tool(owner: str, thing: Any) -> Tool:
     if isinstance(thing, Tool):
         return thing
-    if isinstance(thing, Task) and (thing._spec.metadata or {}).get("role") in WORKER_ROLES:
+    if isinstance(thing, Task) and is_agent_or_group(thing):
         return _worker_tool(thing)
     task = thing if isinstance(thing, Task) else Task(thing)
     parameters, bind = _signature(task)
@@ -161,7 +161,8 @@ def _as_tool(owner: str, thing: Any) -> Tool:
     return Tool(task.name, task.description, parameters, wire)
 
 
-WORKER_ROLES = ("agent", "team", "pattern")
+def is_agent_or_group(task: Task[Any]) -> bool:
+    return (task._spec.metadata or {}).get("role") in ("agent", "team", "pattern")
 
 
 def _worker_tool(worker: Task[Any]) -> Tool:

@@ -30,11 +30,10 @@ class _Total(NamedTuple):
 def details(snapshot: Snapshot, node: str) -> dict[str, Any]:
     if node not in snapshot.nodes:
         raise DagflowError(f"the run has no node {node!r}")
-    return all_details(snapshot, [node])[0]
+    return all_details(snapshot, Wiring(snapshot), [node])[0]
 
 
-def all_details(snapshot: Snapshot, nodes: Iterable[str]) -> list[dict[str, Any]]:
-    wiring = Wiring(snapshot)
+def all_details(snapshot: Snapshot, wiring: Wiring, nodes: Iterable[str]) -> list[dict[str, Any]]:
     # From the inside out, once: each round of a loop holds all the later ones.
     totals: dict[str, _Total] = {}
     for record in reversed(wiring.nodes.values()):

@@ -124,7 +124,7 @@ def report(snapshot: Snapshot, depth: int | None = None) -> str:
     drawn = (box["id"] for box in states[0]["boxes"])
     failed = (record.id for record in snapshot.nodes.values() if record.status == "failed")
     kept = islice(dict.fromkeys(chain(drawn, failed, snapshot.nodes)), _MOST_DETAILS)
-    data = {"states": states, "details": all_details(snapshot, kept)}
+    data = {"states": states, "details": all_details(snapshot, wiring, kept)}
     code = script("report.js")
     return asset("report.html").format(
         policy=policy(code),

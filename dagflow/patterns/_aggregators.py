@@ -10,9 +10,8 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from dagflow._errors import GraphError
-from dagflow._graph import Node, Task
+from dagflow._graph import Flow, Node, Task
 from dagflow._team import Agent, votes
-from dagflow._team.answers import Merger
 from dagflow._team.calls import Models
 from dagflow._team.conversation import Finished, Setup
 from dagflow._team.output import Output
@@ -30,7 +29,7 @@ Key = Callable[[Any], Any] | None
 _NUMBER = re.compile(r"(?<![\d.])-?(?:\d{1,3}(?:,\d{3})+(?!\d)|\d*\.?\d+)(?:\.\d+)?(?:e[-+]?\d+)?")
 
 
-class Judge(Merger):
+class Judge(Flow[Message]):
     """An aggregator that calls a model, through its `agent`."""
 
     def __init__(self, fn: Callable[..., Any], agent: Agent[Message]) -> None:
@@ -123,7 +122,7 @@ def average(*, key: Key = None, weights: Mapping[str, float] | None = None) -> T
     return Count(mean, "average", weights)
 
 
-class Count(Merger):
+class Count(Flow[Message]):
     """An aggregator that only counts. `names` are those that it has weights for."""
 
     def __init__(

@@ -13,7 +13,7 @@ from dagflow._team.arguments import History, messages_of
 from dagflow._team.conversation import Setup
 from dagflow._team.routing import Roster
 from dagflow._team.text import clip, labelled, to_text
-from dagflow._team.tools import WORKER_ROLES
+from dagflow._team.tools import is_agent_or_group
 from dagflow.models import Message
 from dagflow.patterns import _prompts
 
@@ -98,7 +98,7 @@ def _call(
         return worker(prompt, context, history=history, _setup=setup)
     if not history:
         return worker(prompt, context)
-    if isinstance(worker, Flow) and (worker._spec.metadata or {}).get("role") in WORKER_ROLES:
+    if isinstance(worker, Flow) and is_agent_or_group(worker):
         return worker(prompt, context, history=history)
     return worker(prompt, {**context, "history": list(history)})
 

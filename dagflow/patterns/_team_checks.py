@@ -11,10 +11,9 @@ import networkx as nx
 from dagflow._graph import Node, Task
 from dagflow._history.records import NodeRecord, Snapshot
 from dagflow._team import Agent, Plan, Team
-from dagflow._team.answers import Merger
 from dagflow._team.terms import terms
 from dagflow._team.text import clip
-from dagflow.patterns._aggregators import Judge
+from dagflow.patterns._aggregators import Count, Judge
 from dagflow.patterns._concern import Concern
 from dagflow.patterns._graph_checks import END, START, dominators
 from dagflow.patterns._handoffs import Desk
@@ -91,7 +90,7 @@ def _has_fallback(worker: Task[Any]) -> bool:
     if isinstance(agent, Agent) and len(agent._caller.models) > 1:
         return True
     # Counting calls nothing, and a group's own weak points are found when it is checked.
-    return isinstance(agent, Merger | Team | Pattern) or worker._spec.fallback is not None
+    return isinstance(agent, Count | Team | Pattern) or worker._spec.fallback is not None
 
 
 def _stages(group: Task[Any]) -> Iterator[tuple[str, list[Sequence[Task[Any]]]]]:

@@ -84,7 +84,8 @@ def settings_data(settings: Settings) -> dict[str, Any]:
     limit = min(settings.limit or MOST_IN_FLIGHT, MOST_IN_FLIGHT)
     capped = {"limit": limit, "max_nodes": min(settings.max_nodes, MOST_NODES)}
     kept = ("id", "title", "timeout", "budget", "fail_fast")
-    return {name: asdict(settings)[name] for name in kept} | capped
+    data = asdict(settings)
+    return {name: data[name] for name in kept} | capped
 
 
 def megabytes(size: int) -> str:
