@@ -107,10 +107,14 @@ class Task(Generic[T_co]):
             fallback = fallback.options(after=spec.after)
         return node.otherwise(fallback(*args, **kwargs))
 
-    def _check_call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    def _signature(self) -> inspect.Signature | None:
         try:
-            signature = inspect.signature(self._definition.fn)
+            return inspect.signature(self._definition.fn)
         except ValueError:  # Some built-in functions have none.
+            return None
+
+    def _check_call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        if (signature := self._signature()) is None:
             return
         try:
             signature.bind(*args, **kwargs)

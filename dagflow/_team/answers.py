@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 from typing import Any
 
 from dagflow._errors import GraphError
@@ -31,10 +30,8 @@ def aggregated(
 
 
 def _asks_missing(aggregate: Task[Any]) -> bool:
-    try:
-        return "missing" in inspect.signature(aggregate._definition.fn).parameters
-    except ValueError:  # Some built-in functions have no signature.
-        return False
+    signature = aggregate._signature()
+    return signature is not None and "missing" in signature.parameters
 
 
 def signed(name: str, answer: Any, partial: bool, missing: list[str]) -> Message:
