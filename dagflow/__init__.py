@@ -4,17 +4,19 @@ import importlib
 from typing import TYPE_CHECKING
 
 from dagflow._context import current
+from dagflow._engine.budget import Budget
+from dagflow._engine.simulation import simulate
 from dagflow._errors import DagflowError, GraphError, JournalError, Paused, PlanError, RunError
 from dagflow._graph import Node, Outcome, Retry, Task, approval, flow, from_networkx, settle, task
 from dagflow._history.records import Event
 from dagflow._journal.cache import clear_cache
-from dagflow._runtime.budget import Budget
-from dagflow._runtime.run import Run, arun, run
-from dagflow._runtime.simulation import simulate
+from dagflow._runs.run import Run, arun, run
 
 if TYPE_CHECKING:
+    from dagflow._agents import Agent
     from dagflow._history.envelope import Envelope
-    from dagflow._team import Agent, Plan, Step, Team
+    from dagflow._plans import Plan, Step
+    from dagflow._teams import Team
     from dagflow.models import Message
 
 __all__ = [
@@ -51,12 +53,12 @@ __all__ = [
 
 # These need pydantic, which takes longer to import than all the rest.
 _LAZY = {
-    "Agent": "_team",
+    "Agent": "_agents",
     "Envelope": "_history.envelope",
     "Message": "models",
-    "Plan": "_team",
-    "Step": "_team",
-    "Team": "_team",
+    "Plan": "_plans",
+    "Step": "_plans",
+    "Team": "_teams",
 }
 
 if not TYPE_CHECKING:  # Or a type checker would accept any misspelt name.

@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from collections.abc import Sequence
     from typing import Any
 
-    from dagflow._runtime.run import Run
+    from dagflow._runs.run import Run
 
 
 class Severity(IntEnum):

@@ -9,7 +9,7 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict
 
 from dagflow._graph import Task
-from dagflow._team import Team
+from dagflow._teams import Team
 from dagflow.models import FakeModel, Model
 from dagflow.models._spec import from_spec, is_local
 

@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any
 
 from dagflow._errors import GraphError
 from dagflow._graph import Node, Task
-from dagflow._runtime.run import sink_of
+from dagflow._graph.tasks import sink_of
 
 if TYPE_CHECKING:
     from dagflow._app.crew import Crew

@@ -8,13 +8,13 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
+from dagflow._agents.text import to_text
 from dagflow._errors import GraphError
 from dagflow._history.log import event_of
 from dagflow._history.records import Event, Failure
-from dagflow._journal.codec import showable
 from dagflow._journal.store import Listing
-from dagflow._runtime.run import Run
-from dagflow._team.text import to_text
+from dagflow._runs.run import Run
+from dagflow._values.codec import showable
 from dagflow.models import Message
 
 EXPORT_VERSION = 1

@@ -9,14 +9,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from dagflow import patterns, workers
+from dagflow._agents import Agent
+from dagflow._agents.calls import Models
 from dagflow._app import team_file as entries
 from dagflow._app.graph_file import load_module
 from dagflow._app.team_file import TeamFile, at, choose
 from dagflow._errors import GraphError
 from dagflow._graph import Task
-from dagflow._team import Agent, Team
-from dagflow._team.calls import Models
-from dagflow._team.validation import suggestion
+from dagflow._plans.validation import suggestion
+from dagflow._teams import Team
 from dagflow.models import FakeModel, LocalModel, Model, OpenAIModel
 from dagflow.models._spec import is_local
 from dagflow.workers._writer import writer

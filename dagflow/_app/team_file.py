@@ -15,10 +15,10 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, ValidationError
 
 from dagflow._errors import DagflowError, GraphError
-from dagflow._team.plan import MAX_SIZE
-from dagflow._team.routing import plain_name
-from dagflow._team.validation import suggestion
-from dagflow._team.yaml_text import from_yaml
+from dagflow._plans.plan import MAX_SIZE
+from dagflow._plans.validation import suggestion
+from dagflow._plans.yaml_text import from_yaml
+from dagflow._teams.routing import plain_name
 
 VERSION = "1"
 _MAX_WORKERS = 200

@@ -11,7 +11,7 @@ from dagflow._cli import options as flag
 from dagflow._cli.files import read_or_load
 from dagflow._cli.output import Exit, print_json, print_text, say
 from dagflow._errors import GraphError, PlanError, RunError
-from dagflow._journal.codec import showable
+from dagflow._values.codec import showable
 
 if TYPE_CHECKING:
     from dagflow._app.crew import Crew
@@ -117,7 +117,7 @@ def _review(
     reference: str, crew: Crew, journal: Path, limit: int | None, *, written: bool, json: bool
 ) -> None:
     from dagflow._app.job import as_team
-    from dagflow._team import Plan
+    from dagflow._plans import Plan
     from dagflow.patterns import review
 
     subject: Any
@@ -134,8 +134,8 @@ def _review(
 
 def _lists_workers(path: Path) -> bool:
     """Whether it is a team file. Any other, or a broken one, is left to the plan reader."""
-    from dagflow._team.plan import MAX_SIZE
-    from dagflow._team.yaml_text import from_yaml
+    from dagflow._plans.plan import MAX_SIZE
+    from dagflow._plans.yaml_text import from_yaml
 
     try:
         with path.open(encoding="utf-8-sig") as file:

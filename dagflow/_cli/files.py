@@ -11,10 +11,10 @@ from typer import Argument, Option
 from dagflow._cli import options as flag
 from dagflow._cli.output import print_json, print_text
 from dagflow._drawable import Drawable
+from dagflow._engine.simulation import simulate
 from dagflow._errors import GraphError
-from dagflow._journal.codec import showable
-from dagflow._runtime.run import Run
-from dagflow._runtime.simulation import simulate
+from dagflow._runs.run import Run
+from dagflow._values.codec import showable
 from dagflow._views.text import count, duration
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ def check(
 ) -> None:
     """Check a plan or graph, and predict how long it takes. No model is called."""
     from dagflow._app.job import as_team
-    from dagflow._team import Plan
+    from dagflow._plans import Plan
 
     subject = read(file)
     if isinstance(subject, Plan):
@@ -89,7 +89,7 @@ _FILES = (".py", ".json", ".yaml", ".yml")
 def read(reference: str) -> Drawable:
     from dagflow._app.graph_file import split
     from dagflow._app.job import Job
-    from dagflow._team import Plan
+    from dagflow._plans import Plan
 
     if split(reference)[0].suffix.lower() == ".py":
         return Job(graph=reference).build(offline=True)

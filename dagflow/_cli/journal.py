@@ -18,10 +18,10 @@ from dagflow._cli import options as flag
 from dagflow._cli.output import command_line, print_json, print_text, say, stdout
 from dagflow._errors import GraphError
 from dagflow._history.records import NodeRecord
-from dagflow._journal.codec import showable
 from dagflow._journal.store import Store
-from dagflow._runtime.run import Run
-from dagflow._runtime.session import ENDED
+from dagflow._runs.run import Run
+from dagflow._runs.session import ENDED
+from dagflow._values.codec import showable
 from dagflow._views.text import count, one_line
 from dagflow._views.wiring import short_id
 
@@ -101,7 +101,7 @@ def approve(
     cluster: flag.Cluster = None,
 ) -> None:
     """Let a waiting approval through."""
-    from dagflow._team import Plan
+    from dagflow._plans import Plan
 
     run = Run.load(place := flag.place_of(journal, cluster), id)
     node = node or report.only_waiting(run)

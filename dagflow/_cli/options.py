@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from dagflow._runtime.budget import Budget
+from dagflow._engine.budget import Budget
 
 if TYPE_CHECKING:
     from dagflow._app.crew import Crew

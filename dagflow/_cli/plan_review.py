@@ -12,8 +12,8 @@ from typing import Any
 from dagflow._app.job import PLAN_APPROVAL, Job, as_team
 from dagflow._cli.output import say
 from dagflow._errors import DagflowError
-from dagflow._runtime.run import Run
-from dagflow._team import Plan
+from dagflow._plans import Plan
+from dagflow._runs.run import Run
 
 
 def describe(plan: Plan) -> str:

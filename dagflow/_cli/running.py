@@ -11,7 +11,7 @@ from typer import Argument, Option
 from dagflow._cli import options as flag
 from dagflow._cli.output import Exit, command_line, print_json, print_text, say, stderr
 from dagflow._errors import DagflowError, GraphError, JournalError, OverBudget, Paused, RunError
-from dagflow._runtime.run import Run
+from dagflow._runs.run import Run
 
 if TYPE_CHECKING:
     from dagflow._app.job import Job
@@ -58,7 +58,7 @@ def run(
     """Take a goal, a plan or a graph to an answer."""
     from dagflow._app.graph_file import absolute
     from dagflow._app.job import Job
-    from dagflow._team import Plan
+    from dagflow._plans import Plan
 
     if goal is None and plan is None and graph is None:
         raise GraphError('give a goal, as in: dagflow run "Explain tides"; or --plan or --graph')

@@ -10,7 +10,7 @@ from types import MethodType
 from typing import Any, Generic, Protocol, Self, TypeVar, Unpack, overload
 
 from dagflow._errors import GraphError
-from dagflow._graph.node import Node
+from dagflow._graph.node import Node, as_node
 from dagflow._graph.spec import Definition, Options, Spec, check_count, with_options
 
 T = TypeVar("T")
@@ -137,6 +137,16 @@ class Flow(Task[T_co]):
     """A task that is pure: it gets finished values, and returns a value or more nodes."""
 
     _kind = "flow"
+
+
+def sink_of(graph: Any) -> Node[Any]:
+    if (sink := as_node(graph)) is not None:
+        return sink
+    if isinstance(graph, Task):
+        raise GraphError(f"{graph.name!r} is not a graph until it is called: {graph.name}(...)")
+    raise GraphError(
+        f"a run takes a node, as a call of a task or flow gives, not a {type(graph).__name__}"
+    )
 
 
 def _words(words: Iterable[str]) -> tuple[str, ...]:

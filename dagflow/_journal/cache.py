@@ -12,8 +12,8 @@ from typing import Any
 from dagflow._graph.spec import Definition
 from dagflow._graph.tasks import Task
 from dagflow._history.box import ABSENT
-from dagflow._journal.fingerprint import StrictFingerprint, captured
 from dagflow._journal.store import Store
+from dagflow._values.fingerprint import StrictFingerprint, captured
 
 _MOST_IN_MEMORY = 10_000
 

@@ -20,7 +20,8 @@ from dagflow._errors import JournalError
 from dagflow._history.box import ABSENT, Box
 from dagflow._history.fold import Entry
 from dagflow._history.records import RunStatus
-from dagflow._journal import codec, database
+from dagflow._journal import database
+from dagflow._values import codec
 
 if TYPE_CHECKING:
     from filelock import BaseFileLock

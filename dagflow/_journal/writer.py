@@ -14,8 +14,9 @@ from typing import Any, ClassVar
 
 from dagflow._errors import JournalError
 from dagflow._history.fold import RUN_STATUS, Entry
-from dagflow._journal import codec, database
+from dagflow._journal import database
 from dagflow._journal.store import SET_STATUS, SMALL, Store, Stored
+from dagflow._values import codec
 
 _LOOK_SECONDS = 0.1  # How often to look for requests: SQLite cannot tell of another's write.
 _TIMING = """

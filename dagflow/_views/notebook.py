@@ -14,7 +14,7 @@ from dagflow._views.still import mimebundle
 from dagflow._views.watch import Watch
 
 if TYPE_CHECKING:
-    from dagflow._runtime.run import Run
+    from dagflow._runs.run import Run
 
 
 def live(run: Run[Any]) -> dict[str, Any]:

@@ -21,7 +21,7 @@ from dagflow._views.text import count, duration, one_line, printable, spent
 from dagflow._views.wiring import role_of, short_id
 
 if TYPE_CHECKING:
-    from dagflow._runtime.run import Run
+    from dagflow._runs.run import Run
 
 STYLES = {
     "started": "blue",

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 from dagflow._history.records import FINISHED, Snapshot
 
 if TYPE_CHECKING:
-    from dagflow._runtime.run import Run
+    from dagflow._runs.run import Run
 
 _POLL = 0.1
 _REST = 30  # Times the CPU time of a drawing.

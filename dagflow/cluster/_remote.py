@@ -15,10 +15,10 @@ from urllib.parse import urlsplit
 import anyio
 import httpx2
 
+from dagflow._agents.text import sections_of, to_text
 from dagflow._context import current
 from dagflow._errors import DagflowError, GraphError, Rejected, Severity
 from dagflow._graph import Retry, Task
-from dagflow._team.text import sections_of, to_text
 from dagflow.models import Message
 
 _WAIT = 20  # Seconds that the service holds each request for the status.

@@ -7,13 +7,13 @@ from typing import Any, Literal, get_args
 
 from pydantic import BaseModel, Field, field_validator
 
+from dagflow._agents import Agent
+from dagflow._agents.calls import Models
+from dagflow._agents.conversation import Setup
+from dagflow._agents.output import bounded_output
 from dagflow._errors import GraphError
-from dagflow._runtime.run import run
-from dagflow._team import Agent
-from dagflow._team.calls import Models
-from dagflow._team.conversation import Setup
-from dagflow._team.output import bounded_output
-from dagflow._team.routing import plain_name
+from dagflow._runs.run import run
+from dagflow._teams.routing import plain_name
 from dagflow.patterns import _prompts
 
 Name = Literal["hierarchical", "parallel", "mesh"]

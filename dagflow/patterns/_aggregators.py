@@ -9,13 +9,14 @@ import unicodedata
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from dagflow._agents import Agent
+from dagflow._agents.calls import Models
+from dagflow._agents.conversation import Finished, Setup
+from dagflow._agents.output import Output
+from dagflow._agents.text import clip, to_text
 from dagflow._errors import GraphError
 from dagflow._graph import Flow, Node, Task
-from dagflow._team import Agent, votes
-from dagflow._team.calls import Models
-from dagflow._team.conversation import Finished, Setup
-from dagflow._team.output import Output
-from dagflow._team.text import clip, to_text
+from dagflow._teams import votes
 from dagflow.models import Message, ModelError
 from dagflow.models._json_text import last_value
 from dagflow.models._json_tools import closed_object

@@ -10,8 +10,8 @@ from typing import Any
 import networkx as nx
 
 from dagflow._drawable import Drawable
+from dagflow._engine.simulation import simulate
 from dagflow._history.records import NodeRecord, Snapshot
-from dagflow._runtime.simulation import simulate
 from dagflow.patterns._concern import Concern
 
 START, END = ("start",), ("end",)  # No id or name is a tuple.

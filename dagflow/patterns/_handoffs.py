@@ -6,17 +6,17 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Unpack
 
+from dagflow._agents import Agent
+from dagflow._agents.arguments import in_order
+from dagflow._agents.calls import State
+from dagflow._agents.conversation import Finished, Setup
+from dagflow._agents.text import clip, to_text
+from dagflow._agents.tools import Tool
 from dagflow._errors import GraphError
 from dagflow._graph import Flow, Node, Outcome, Task, approval
 from dagflow._graph.internal import tolerate
 from dagflow._graph.spec import check_count
-from dagflow._team import Agent
-from dagflow._team.arguments import in_order
-from dagflow._team.calls import State
-from dagflow._team.conversation import Finished, Setup
-from dagflow._team.routing import keyword_hits
-from dagflow._team.text import clip, to_text
-from dagflow._team.tools import Tool
+from dagflow._teams.routing import keyword_hits
 from dagflow.models import Message
 from dagflow.models._json_tools import closed_object
 from dagflow.patterns import _prompts

@@ -11,16 +11,16 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Unpack
 
+from dagflow._agents import Agent
+from dagflow._agents.calls import State
+from dagflow._agents.conversation import Finished, Setup, ToolResult
+from dagflow._agents.text import clip, to_text
+from dagflow._agents.tools import Tool, arguments_of
 from dagflow._errors import GraphError
 from dagflow._graph import Node, Outcome, Task
 from dagflow._graph.internal import tolerate
 from dagflow._graph.spec import check_count
-from dagflow._team import Agent
-from dagflow._team.calls import State
-from dagflow._team.conversation import Finished, Setup, ToolResult
-from dagflow._team.routing import Roster
-from dagflow._team.text import clip, to_text
-from dagflow._team.tools import Tool, arguments_of
+from dagflow._teams.routing import Roster
 from dagflow.models import Message, ToolCall
 from dagflow.models._json_tools import closed_object
 from dagflow.patterns import _prompts

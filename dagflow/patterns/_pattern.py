@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypedDict
 
+from dagflow._agents import Agent
+from dagflow._agents.arguments import History, messages_of
+from dagflow._agents.conversation import Setup
+from dagflow._agents.text import clip, labelled, to_text
+from dagflow._agents.tools import is_agent_or_group
 from dagflow._errors import GraphError
 from dagflow._graph import Flow, Node, Outcome, Task
-from dagflow._team import Agent
-from dagflow._team.answers import signed
-from dagflow._team.arguments import History, messages_of
-from dagflow._team.conversation import Setup
-from dagflow._team.routing import Roster
-from dagflow._team.text import clip, labelled, to_text
-from dagflow._team.tools import is_agent_or_group
+from dagflow._teams.answers import signed
+from dagflow._teams.routing import Roster
 from dagflow.models import Message
 from dagflow.patterns import _prompts
 

@@ -5,12 +5,14 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
+from dagflow._agents import Agent
+from dagflow._agents.calls import Models
 from dagflow._drawable import Drawable
 from dagflow._errors import GraphError
 from dagflow._graph import Node, Task
-from dagflow._runtime.run import run
-from dagflow._team import Agent, Plan, Team
-from dagflow._team.calls import Models
+from dagflow._plans import Plan
+from dagflow._runs.run import run
+from dagflow._teams import Team
 from dagflow.patterns import _graph_checks, _prompts, _team_checks
 from dagflow.patterns._concern import Concern
 

@@ -8,11 +8,13 @@ from typing import Any
 
 import networkx as nx
 
+from dagflow._agents import Agent
+from dagflow._agents.terms import terms
+from dagflow._agents.text import clip
 from dagflow._graph import Node, Task
 from dagflow._history.records import NodeRecord, Snapshot
-from dagflow._team import Agent, Plan, Team
-from dagflow._team.terms import terms
-from dagflow._team.text import clip
+from dagflow._plans import Plan
+from dagflow._teams import Team
 from dagflow.patterns._aggregators import Count, Judge
 from dagflow.patterns._concern import Concern
 from dagflow.patterns._graph_checks import END, START, dominators

@@ -11,10 +11,10 @@ import re
 from dataclasses import replace
 from typing import Any, Unpack
 
+from dagflow._agents import Agent
+from dagflow._agents.agent import end_with
+from dagflow._agents.calls import Models
 from dagflow._graph.spec import check_count, check_seconds
-from dagflow._team import Agent
-from dagflow._team.agent import end_with
-from dagflow._team.calls import Models
 from dagflow.models import Message
 from dagflow.models._messages import user
 from dagflow.workers import _prompts

@@ -14,17 +14,17 @@ from typing import Any, Unpack
 
 from pydantic import BaseModel, Field
 
+from dagflow._agents import Agent
+from dagflow._agents.agent import end_with
+from dagflow._agents.arguments import History
+from dagflow._agents.calls import Models
+from dagflow._agents.conversation import Conversation, Setup, ToolResult
+from dagflow._agents.output import Output, bounded_output
+from dagflow._agents.text import to_text
+from dagflow._agents.tools import Tool
 from dagflow._errors import GraphError
 from dagflow._graph import Node, Outcome, Task
 from dagflow._graph.internal import tolerate
-from dagflow._team import Agent
-from dagflow._team.agent import end_with
-from dagflow._team.arguments import History
-from dagflow._team.calls import Models
-from dagflow._team.conversation import Conversation, Setup, ToolResult
-from dagflow._team.output import Output, bounded_output
-from dagflow._team.text import to_text
-from dagflow._team.tools import Tool
 from dagflow.models import Message, ToolCall
 from dagflow.models._json_tools import closed_object
 from dagflow.workers import _prompts

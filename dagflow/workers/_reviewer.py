@@ -10,12 +10,12 @@ from typing import Any, Unpack
 
 from pydantic import BaseModel, Field
 
+from dagflow._agents import Agent
+from dagflow._agents.agent import end_with
+from dagflow._agents.calls import Models, State
+from dagflow._agents.conversation import Conversation
+from dagflow._agents.output import bounded_output
 from dagflow._graph import Node
-from dagflow._team import Agent
-from dagflow._team.agent import end_with
-from dagflow._team.calls import Models, State
-from dagflow._team.conversation import Conversation
-from dagflow._team.output import bounded_output
 from dagflow.workers import _prompts
 from dagflow.workers._fences import code_in, lines_of
 from dagflow.workers._lint import Linted, lint

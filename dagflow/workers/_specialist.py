@@ -8,13 +8,13 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel
 
+from dagflow._agents import Agent, prompts
+from dagflow._agents.agent import AgentOptions, end_with
+from dagflow._agents.arguments import History
+from dagflow._agents.calls import Models
+from dagflow._agents.conversation import Conversation, Setup
 from dagflow._graph import Task
-from dagflow._team import Agent, prompts
-from dagflow._team.agent import AgentOptions, end_with
-from dagflow._team.arguments import History
-from dagflow._team.calls import Models
-from dagflow._team.conversation import Conversation, Setup
-from dagflow._team.wiring import objection
+from dagflow._teams.wiring import objection
 from dagflow.models import Message
 
 T = TypeVar("T")

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Unpack
 
-from dagflow._team import Agent
-from dagflow._team.calls import Models
+from dagflow._agents import Agent
+from dagflow._agents.calls import Models
 from dagflow.models import Message
 from dagflow.workers import _prompts
 from dagflow.workers._specialist import Options, merged

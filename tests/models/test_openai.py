@@ -186,7 +186,7 @@ def test_a_typed_name_gives_the_right_model(monkeypatch):
 
 def test_heavy_packages_load_only_when_used():
     code = """
-import sys, dagflow._team, dagflow.models
+import sys, dagflow._teams, dagflow.models
 dagflow.models.OpenAIModel("m")
 print({"openai", "networkx", "genai_prices", "numpy", "yaml"} & set(sys.modules))"""
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

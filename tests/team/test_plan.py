@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dagflow._errors import PlanError
-from dagflow._team import Plan, Step
+from dagflow._plans import Plan, Step
 
 SAMPLES = Path(__file__).parents[1] / "samples"
 PLAN = '{"steps": [{"id": "a", "prompt": "x"}, {"id": "b", "prompt": "y", "needs": ["a"]}]}'

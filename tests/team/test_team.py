@@ -21,7 +21,7 @@ from dagflow import (
     run,
     task,
 )
-from dagflow._team import votes
+from dagflow._teams import votes
 from dagflow.models import FakeModel, OpenAIModel
 from tests.support.model_server import ModelServer, Reply, wants_plan
 from tests.support.teams import plan, step, team, worker

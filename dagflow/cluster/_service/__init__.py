@@ -9,11 +9,11 @@ import sys
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
+from dagflow._engine.budget import Budget
 from dagflow._errors import DagflowError, GraphError
 from dagflow._extras import require
 from dagflow._graph import Task
 from dagflow._graph.spec import check_count
-from dagflow._runtime.budget import Budget
 
 if TYPE_CHECKING:
     from dagflow.cluster import Temporal

@@ -19,8 +19,8 @@ from starlette.exceptions import HTTPException
 from dagflow._app.report import event_data, listing_data, only_waiting, result_of, status_of
 from dagflow._errors import DagflowError, JournalError
 from dagflow._history.records import Event
-from dagflow._runtime.run import Run
-from dagflow._runtime.session import ENDED
+from dagflow._runs.run import Run
+from dagflow._runs.session import ENDED
 from dagflow._views.files import run_dot
 from dagflow.cluster._service import page
 from dagflow.cluster._service.common import Depth, Json, Service

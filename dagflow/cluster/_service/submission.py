@@ -13,7 +13,7 @@ from dagflow._app.graph_file import instantiate
 from dagflow._app.job import Job
 from dagflow._errors import GraphError
 from dagflow._graph import Node, Task
-from dagflow._team import Plan
+from dagflow._plans import Plan
 from dagflow.models import Message
 
 

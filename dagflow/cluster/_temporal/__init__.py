@@ -13,15 +13,15 @@ from collections.abc import Coroutine
 from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from dagflow._engine.settings import Settings
 from dagflow._errors import GraphError
 from dagflow._extras import require
 from dagflow._graph.node import Node
 from dagflow._graph.spec import check_seconds
 from dagflow._history.records import RunStatus
 from dagflow._journal.store import Listing
-from dagflow._runtime.loops import Background
-from dagflow._runtime.session import Session
-from dagflow._runtime.settings import Settings
+from dagflow._local.loops import Background
+from dagflow._runs.session import Session
 from dagflow.cluster._temporal.protocol import VERSION, WORKFLOW, ClusterError
 
 if TYPE_CHECKING:

@@ -17,15 +17,16 @@ from temporalio.exceptions import ApplicationError
 from temporalio.service import RPCError, RPCStatusCode
 
 from dagflow._context import Attempt, running
+from dagflow._engine import faults
 from dagflow._errors import GraphError, OverBudget
 from dagflow._graph.spec import Definition
 from dagflow._history.box import ABSENT
 from dagflow._history.fold import usage_data
 from dagflow._history.signal import threadsafe
-from dagflow._journal import cache, codec
-from dagflow._runtime import faults
-from dagflow._runtime.loops import leave_backend
-from dagflow._runtime.threads import Threads
+from dagflow._journal import cache
+from dagflow._local.loops import leave_backend
+from dagflow._local.threads import Threads
+from dagflow._values import codec
 from dagflow.cluster._temporal import failures, protocol, wire
 from dagflow.cluster._temporal.names import Catalog
 

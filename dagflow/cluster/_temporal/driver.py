@@ -17,13 +17,13 @@ from typing import Any
 from temporalio import workflow
 from temporalio.common import RetryPolicy
 
+from dagflow._engine.budget import Budget, Ledger
+from dagflow._engine.execution import Execution
+from dagflow._engine.live_node import LiveNode
 from dagflow._errors import DagflowError, GraphError, Severity
 from dagflow._history.fold import usage_of
 from dagflow._history.records import NO_USAGE, Usage
-from dagflow._runtime.attempt import idempotency_key
-from dagflow._runtime.budget import Budget, Ledger
-from dagflow._runtime.execution import Execution
-from dagflow._runtime.live_node import LiveNode
+from dagflow._local.attempt import idempotency_key
 from dagflow.cluster._temporal import failures, names, protocol, wire
 from dagflow.cluster._temporal.transcript import Sent
 

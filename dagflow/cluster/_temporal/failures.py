@@ -5,8 +5,8 @@ from __future__ import annotations
 from contextlib import suppress
 from typing import Any
 
+from dagflow._engine.live_node import describe_error
 from dagflow._errors import severity_of
-from dagflow._runtime.live_node import describe_error
 from dagflow.cluster._temporal import names
 
 

@@ -15,7 +15,7 @@ from types import FunctionType
 
 from dagflow._errors import GraphError
 from dagflow._graph.spec import Definition
-from dagflow._journal.fingerprint import Fingerprint, captured
+from dagflow._values.fingerprint import Fingerprint, captured
 
 # The only modules that a name in a message can cause to be imported.
 VALUE_MODULES = frozenset({"datetime", "decimal", "fractions", "ipaddress", "pathlib", "uuid"})

@@ -12,9 +12,9 @@ import zlib
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Any
 
+from dagflow._engine.settings import Settings
 from dagflow._errors import JournalError
-from dagflow._journal.codec import dumps
-from dagflow._runtime.settings import Settings
+from dagflow._values.codec import dumps
 
 if TYPE_CHECKING:
     from temporalio.client import WorkflowHandle

@@ -29,16 +29,16 @@ from temporalio.common import QueryRejectCondition, WorkflowIDReusePolicy
 from temporalio.exceptions import ApplicationError, WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 
+from dagflow._engine.approvals import Decision
+from dagflow._engine.settings import Settings
 from dagflow._errors import GraphError, JournalError, OverBudget
 from dagflow._graph.node import Node
 from dagflow._history.box import ABSENT
 from dagflow._history.records import RunStatus
-from dagflow._journal.codec import showable
-from dagflow._runtime.approvals import Decision
-from dagflow._runtime.loops import Loop
-from dagflow._runtime.session import ENDED, Session
-from dagflow._runtime.settings import Settings
-from dagflow._runtime.watchers import Watchers
+from dagflow._local.loops import Loop
+from dagflow._runs.session import ENDED, Session
+from dagflow._runs.watchers import Watchers
+from dagflow._values.codec import showable
 from dagflow.cluster._temporal import parcels, protocol, wire
 from dagflow.cluster._temporal.protocol import ClusterError
 from dagflow.cluster._temporal.transcript import Sent, Transcript

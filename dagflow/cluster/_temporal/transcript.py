@@ -5,12 +5,12 @@ from __future__ import annotations
 import zlib
 from typing import Any
 
+from dagflow._engine.live_node import LiveNode
+from dagflow._engine.values import Values
 from dagflow._errors import GraphError
 from dagflow._history.box import ABSENT, Box
 from dagflow._history.fold import Entry
-from dagflow._journal import codec
-from dagflow._runtime.live_node import LiveNode
-from dagflow._runtime.values import Values
+from dagflow._values import codec
 from dagflow.cluster._temporal import names, wire
 from dagflow.cluster._temporal.protocol import CHUNK, SPEED, loads
 

@@ -21,7 +21,7 @@ from dagflow._graph.naming import reachable
 from dagflow._graph.node import Holder, Node
 from dagflow._graph.spec import Spec
 from dagflow._graph.tasks import Task
-from dagflow._journal import codec
+from dagflow._values import codec
 from dagflow.cluster._temporal import names
 
 _CONTAINERS: dict[str, Any] = {"tuple": tuple, "set": set, "frozenset": frozenset}

@@ -18,7 +18,7 @@ from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
 from dagflow._errors import GraphError
-from dagflow._runtime.threads import Threads
+from dagflow._local.threads import Threads
 from dagflow.cluster._temporal import parcels, protocol
 from dagflow.cluster._temporal.attempt import ClusterAttempt
 from dagflow.cluster._temporal.names import Catalog

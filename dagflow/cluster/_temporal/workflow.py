@@ -16,15 +16,15 @@ from typing import ClassVar
 from temporalio import workflow
 from temporalio.exceptions import ApplicationError
 
+from dagflow._engine import faults, replay
+from dagflow._engine.approvals import Decision
+from dagflow._engine.budget import Budget, Ledger
+from dagflow._engine.execution import Execution
+from dagflow._engine.settings import Settings
 from dagflow._errors import DagflowError
 from dagflow._history.box import ABSENT
 from dagflow._history.log import Log, standing
-from dagflow._runtime import faults, replay
-from dagflow._runtime.approvals import Decision
-from dagflow._runtime.budget import Budget, Ledger
-from dagflow._runtime.execution import Execution
-from dagflow._runtime.session import ENDED
-from dagflow._runtime.settings import Settings
+from dagflow._runs.session import ENDED
 from dagflow.cluster._temporal import parcels, protocol, wire
 from dagflow.cluster._temporal.driver import Driver
 from dagflow.cluster._temporal.names import Catalog

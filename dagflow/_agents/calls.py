@@ -1,0 +1,87 @@
+"""A model call as a node, with retries, fallback models and a cache."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import reduce
+from typing import Any
+
+from dagflow._agents.text import clip
+from dagflow._context import active
+from dagflow._errors import GraphError
+from dagflow._graph import Node, Retry, Task
+from dagflow.models import Message, Model, Request
+from dagflow.models._errors import ContextOverflow, TransientModelError
+from dagflow.models._messages import Data
+
+Models = Model | Sequence[Model]
+
+
+class Overflow(Data):
+    """In place of a reply: the prompt was too long. `context` is the limit, if known."""
+
+    context: int | None
+
+
+class State:
+    """The base of what a flow hands to its next round. Nodes inside it are not edges."""
+
+    __slots__ = ()
+
+    def __repr__(self) -> str:
+        return type(self).__name__
+
+
+class Caller:
+    """Builds the nodes that call one model, or each of several until one answers."""
+
+    def __init__(
+        self,
+        owner: str,
+        model: Models,
+        *,
+        retry: int | Retry = 2,
+        cache: bool = False,
+        hedge: bool | float = False,
+    ) -> None:
+        self.models: list[Model] = list(model) if isinstance(model, Sequence) else [model]
+        if not self.models or not all(isinstance(each, Model) for each in self.models):
+            raise GraphError(
+                f"{owner!r} needs a model such as OpenAIModel('gpt-4o-mini'), "
+                f"or a list of them, not {model!r}"
+            )
+        if not isinstance(retry, Retry):
+            retry = Retry(retry, on=(TransientModelError, TimeoutError))
+        self._tasks = [
+            _model_task(each, f"{owner}.model{n or ''}").options(
+                retry=retry, cache=cache, hedge=hedge
+            )
+            for n, each in enumerate(self.models)
+        ]
+
+    def __call__(
+        self, request: Request, *, shrinkable: bool = False, notice: dict[str, Any] | None = None
+    ) -> Node[Any]:
+        """The reply. A `shrinkable` request that is too long gives an `Overflow`, not an error."""
+        metadata = {"prompt": clip(request.prompt)}
+        nodes = [
+            task.options(metadata=metadata)(request, shrinkable, notice) for task in self._tasks
+        ]
+        return reduce(lambda rest, node: node.otherwise(rest), reversed(nodes))
+
+
+def _model_task(model: Model, key: str) -> Task[Any]:
+    async def call(
+        request: Request, shrinkable: bool, notice: dict[str, Any] | None
+    ) -> Message | Overflow:
+        try:
+            reply = await model(request)
+        except ContextOverflow as error:
+            if shrinkable:
+                return Overflow(context=error.context)
+            raise
+        if notice:
+            active().report("condensed", notice)
+        return reply
+
+    return Task(call, name="model", key=key, metadata={"role": "model", "model": model.name})

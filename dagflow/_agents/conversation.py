@@ -1,0 +1,132 @@
+"""One call of an agent, as data. Each turn makes a new `Conversation` from the last."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from dagflow._agents import prompts
+from dagflow._agents.calls import State
+from dagflow._agents.output import Output
+from dagflow._agents.text import Sections, complaint, render
+from dagflow._agents.tools import Tool, arguments_of, safe_name
+from dagflow.models import Message, Request, ToolCall
+from dagflow.models._messages import system, user
+
+
+@dataclass(frozen=True, slots=True)
+class ToolResult:
+    """A call that ran and succeeded. `call.name` is the tool's own name."""
+
+    call: ToolCall
+    value: Any
+
+
+@dataclass(frozen=True, slots=True)
+class Finished:
+    """How a call of an agent ended: with an `answer`, or `ended_by` a tool that ends the turn.
+
+    `messages` is the history, the prompt and all that followed, with no system message.
+    """
+
+    answer: Any
+    messages: tuple[Message, ...]
+    results: tuple[ToolResult, ...]
+    ended_by: ToolResult | None = None
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class Setup(State):
+    """What library code can add to one call: `agent(prompt, context, _setup=Setup(...))`.
+
+    `finish` runs in the agent's last flow, and what it returns is the call's value. `carried`
+    are the messages that followed the prompt while another agent had the conversation.
+    """
+
+    tools: Sequence[Tool] = ()
+    instructions: str = ""
+    output: Output | None = None
+    finish: Callable[[Finished], Any] | None = None
+    carried: tuple[Message, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Dispatch:
+    """One tool call's fate: refused with a `reply`, or wired to a node or plain `result`."""
+
+    call: ToolCall
+    tool: Tool | None = None
+    result: Any = None
+    reply: str = ""
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class Conversation(State):
+    setup: Setup  # With the agent's own tools, instructions and output merged in.
+    history: tuple[Message, ...]
+    inputs: Sections
+    prompt: str
+    turns_left: int
+    messages: tuple[Message, ...] = ()  # Since the prompt.
+    calls: tuple[ToolCall, ...] = ()  # Those that were run, under their tools' own names.
+    results: tuple[ToolResult, ...] = ()
+    pending: tuple[Dispatch, ...] = ()
+    repairs: int = 0
+    shrinks: int = 0
+
+    def then(self, *messages: Message, **changes: Any) -> Conversation:
+        return replace(self, messages=self.messages + messages, **changes)
+
+    def transcript(self) -> tuple[Message, ...]:
+        # Steps share inputs more often than prompts, so the inputs come first.
+        opening = f"{render(self.inputs)}\n\n{self.prompt}" if self.inputs else self.prompt
+        return (*self.history, user(opening), *self.messages)
+
+    def request(self) -> Request:
+        setup, output = self.setup, self.setup.output
+        # With no turn left to read a result, only an answer is of use.
+        tools = [t for t in setup.tools if t.offered(self.calls) and not self.repairs]
+        tools = [t for t in tools if t.listed and (self.turns_left > 1 or t.ends_turn)]
+        opening = (system(setup.instructions),) if setup.instructions else ()
+        return Request(
+            messages=opening + self.transcript(),
+            tools=tuple(tool.spec for tool in tools),
+            output=output.schema if output else None,
+            grammar=output.grammar if output else None,
+        )
+
+    def dispatch(self, reply: Message) -> Conversation:
+        """Wire the reply's tool calls. Each gets an id of its own, and later exactly one reply."""
+        pending: list[Dispatch] = []
+        ran = self.calls
+        for number, call in enumerate(reply.tool_calls):
+            if not call.id or any(call.id == earlier.call.id for earlier in pending):
+                position = len(self.history) + len(self.messages)
+                call = call.model_copy(update={"id": f"call_{position}_{number}"})
+            ended = any(earlier.tool and earlier.tool.ends_turn for earlier in pending)
+            pending.append(self._wire(call, ran, ended, cut_off=reply.partial))
+            if tool := pending[-1].tool:
+                ran += (call.model_copy(update={"name": tool.name}),)
+        sent = [p.call.model_copy(update={"name": safe_name(p.call.name or "?")}) for p in pending]
+        said = reply.model_copy(update={"tool_calls": tuple(sent)})
+        return self.then(said, calls=ran, pending=tuple(pending))
+
+    def _wire(
+        self, call: ToolCall, ran: Sequence[ToolCall], ended: bool, cut_off: bool
+    ) -> Dispatch:
+        tools = {safe_name(tool.name): tool for tool in self.setup.tools if tool.offered(ran)}
+        tool = tools.get(safe_name(call.name))
+        if tool is None:
+            listed = ", ".join(tools) or "none"
+            return Dispatch(call, reply=prompts.UNKNOWN_TOOL.format(name=call.name, tools=listed))
+        if ended and tool.ends_turn:
+            return Dispatch(call, reply=prompts.ALREADY_ENDED)
+        try:
+            if cut_off:
+                raise ValueError(prompts.CUT_OFF)
+            known = (ran, self.results) if tool.informed else ()
+            return Dispatch(call, tool, tool.wire(arguments_of(call), *known))
+        except ValueError as error:
+            text = prompts.BAD_ARGUMENTS.format(name=call.name, problems=complaint(error))
+            return Dispatch(call, reply=text)

@@ -1,0 +1,92 @@
+"""How values become text in a prompt."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from pydantic import BaseModel, RootModel, ValidationError
+from pydantic_core import to_jsonable_python
+
+from dagflow._agents import prompts
+from dagflow.models import Message
+
+Sections = dict[str, str]  # Text by where it came from.
+
+
+def to_text(value: Any) -> str:
+    """Text stays as it is. A class with its own `__str__` decides for itself. The rest is JSON."""
+    if isinstance(value, Message) and value.partial:
+        return prompts.INCOMPLETE.format(text=value.content)
+    if isinstance(value, list | tuple) and any(isinstance(item, Message) for item in value):
+        return "\n\n".join(map(_turn, value))
+    own: Any = type(value).__str__
+    if own is not object.__str__ and own is not BaseModel.__str__:
+        return str(value)
+    return json.dumps(to_data(value), ensure_ascii=False)
+
+
+def to_data(value: Any) -> Any:
+    """JSON data that is the same in every process, as a resume needs of a prompt."""
+    return _sets_sorted(value, to_jsonable_python(value, fallback=_described, bytes_mode="base64"))
+
+
+def _described(value: Any) -> str:
+    return re.sub(r" at 0x[0-9a-fA-F]+", "", str(value))
+
+
+def _sets_sorted(value: Any, data: Any) -> Any:
+    """`data` is `value` as JSON, in which sets can no longer be told from lists."""
+    if isinstance(value, RootModel):
+        return _sets_sorted(value.root, data)
+    if isinstance(data, list) and isinstance(value, Collection) and len(value) == len(data):
+        items = list(map(_sets_sorted, value, data))
+        return sorted(items, key=json.dumps) if isinstance(value, set | frozenset) else items
+    if not isinstance(data, dict):
+        return data
+    if isinstance(value, Mapping) and len(value) == len(data):
+        return dict(zip(data, map(_sets_sorted, value.values(), data.values()), strict=True))
+    fields = type(value).model_fields if isinstance(value, BaseModel) else {}
+    names = {field.serialization_alias: name for name, field in fields.items()}
+    return {
+        key: _sets_sorted(getattr(value, names.get(key) or key, None), item)
+        for key, item in data.items()
+    }
+
+
+def sections_of(context: Any) -> Sections:
+    return {str(label): to_text(value) for label, value in labelled(context).items()}
+
+
+def labelled(context: Any) -> dict[str, Any]:
+    if isinstance(context, Mapping):
+        return dict(context)
+    return {} if context is None else {"context": context}
+
+
+def render(sections: Sections) -> str:
+    return "\n\n".join(
+        prompts.INPUT.format(label=json.dumps(label, ensure_ascii=False), text=text)
+        for label, text in sections.items()
+    )
+
+
+def clip(text: str, most: int = 300) -> str:
+    return text if len(text) <= most else text[: most - 1] + "…"
+
+
+def complaint(error: ValueError) -> str:
+    """What was wrong, in words that help a model put it right."""
+    if not isinstance(error, ValidationError):
+        return str(error)
+    return "; ".join(
+        f"{'.'.join(map(str, detail['loc'])) or 'value'}: {detail['msg']}"
+        for detail in error.errors()[:20]
+    )
+
+
+def _turn(item: Any) -> str:
+    speaker = (item.name or item.role) if isinstance(item, Message) else "assistant"
+    return f"{speaker}: {to_text(item)}"

@@ -1,0 +1,1 @@
+"""The driver that runs tasks in this process, on an event loop and in threads."""

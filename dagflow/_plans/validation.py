@@ -1,0 +1,86 @@
+"""Checks that steps form a DAG, naming every problem at once."""
+
+from __future__ import annotations
+
+import difflib
+from collections import Counter
+from collections.abc import Collection, Sequence
+from typing import TYPE_CHECKING
+
+from dagflow._plans.plan import MAX_STEPS, Step
+
+if TYPE_CHECKING:
+    import networkx as nx
+
+_HINTED = 20  # Looking for a near name is slow, so only the first few problems get one.
+
+
+def suggestion(word: str, choices: Collection[str]) -> str:
+    if len(word) > 80:
+        return ""
+    near = difflib.get_close_matches(word, [c for c in choices if len(c) <= 80], n=1)
+    return f"; did you mean {near[0]!r}?" if near else ""
+
+
+def structure_problems(
+    steps: Sequence[Step], known: Collection[str] = (), max_steps: int = MAX_STEPS
+) -> list[str]:
+    """`known` are the ids of earlier steps, which these may need."""
+    if not steps and not known:
+        return ["the plan has no steps; give it at least one"]
+    problems = []
+    if len(steps) > max_steps:
+        problems.append(f"the plan has {len(steps)} steps; merge some, to {max_steps} or fewer")
+    counts = Counter(step.id for step in steps)
+    problems += (
+        f"{count} steps have the id {id!r}; give each its own"
+        for id, count in counts.items()
+        if count > 1
+    )
+    ids = {*counts, *known}
+    for step in steps:
+        for need in dict.fromkeys(step.needs):
+            if need not in ids:
+                hint = suggestion(need, ids - {step.id}) if len(problems) < _HINTED else ""
+                problems.append(f"step {step.id!r} needs {need!r}, which is not in the plan{hint}")
+    return problems + _cycles(steps)
+
+
+def ordered(steps: Sequence[Step]) -> list[Step]:
+    """The steps as listed, except that each comes after those that it needs."""
+    import networkx as nx
+
+    position = {step.id: number for number, step in enumerate(steps)}
+    ids = nx.lexicographical_topological_sort(_graph(steps), key=position.__getitem__)
+    return [steps[position[id]] for id in ids]
+
+
+def _graph(steps: Sequence[Step]) -> nx.DiGraph[str]:
+    import networkx as nx
+
+    graph: nx.DiGraph[str] = nx.DiGraph()
+    graph.add_nodes_from(step.id for step in steps)
+    graph.add_edges_from((need, s.id) for s in steps for need in s.needs if need in graph)
+    return graph
+
+
+def _cycles(steps: Sequence[Step]) -> list[str]:
+    import networkx as nx
+
+    graph = _graph(steps)
+    loops = list(nx.selfloop_edges(graph))
+    problems = [f"step {id!r} needs itself, which is a cycle; remove that" for id, _ in loops]
+    graph.remove_edges_from(loops)
+    # One cycle for each tangle, found in listed order so that the message is always the same.
+    tangles = (ids for ids in nx.strongly_connected_components(graph) if len(ids) > 1)
+    position = {id: number for number, id in enumerate(graph)}
+    for tangle in tangles:
+        path: dict[str, None] = {}
+        id = min(tangle, key=position.__getitem__)
+        while id not in path:
+            path[id] = None
+            id = next(after for after in graph.successors(id) if after in tangle)
+        cycle = [*list(path)[list(path).index(id) :], id]
+        shown = " -> ".join(map(repr, cycle))
+        problems.append(f"these steps form a cycle: {shown}; remove one of those needs")
+    return problems

@@ -1,0 +1,262 @@
+"""The user's handle on a run."""
+
+from __future__ import annotations
+
+import functools
+import os
+import uuid
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import contextmanager
+from types import TracebackType
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, Unpack, overload
+
+from dagflow._drawable import Drawable
+from dagflow._engine.approvals import Decision
+from dagflow._engine.settings import RunOptions, Settings
+from dagflow._errors import GraphError
+from dagflow._graph.node import Node
+from dagflow._graph.tasks import sink_of
+from dagflow._history.box import ABSENT
+from dagflow._history.fold import Fold
+from dagflow._history.log import event_of
+from dagflow._history.records import Event, NodeRecord, Progress, RunStatus, RunUsage, Snapshot
+from dagflow._journal.store import Store
+from dagflow._runs.local_session import LocalSession
+from dagflow._runs.outcome import outcome_of
+from dagflow._runs.runner import Runner
+from dagflow._runs.session import Cluster, Session
+from dagflow._runs.stored_session import StoredSession
+
+if TYPE_CHECKING:
+    from dagflow._history.envelope import Envelope
+    from dagflow._views import CriticalPath, Timeline
+
+T = TypeVar("T")
+T_co = TypeVar("T_co", covariant=True)
+_Nodes = list[Any] | tuple[Any, ...] | dict[Any, Any]
+
+
+class Run(Drawable, Generic[T_co]):
+    """One run of a graph: start it, watch it, answer its approvals, and take its result.
+
+    - `id`, `journal`: record the run in that SQLite file. The same id resumes it.
+    - `title`: what listings and pictures call it.
+    - `limit`: the most tasks at once. With none, plain functions share 64 threads.
+    - `timeout`: seconds until the run fails, counted afresh at each resume.
+    - `budget`: the most that its model calls may spend.
+    - `fail_fast`: cancel everything once the run can no longer succeed.
+    - `retry_failed`: reopen a run that failed or was cancelled.
+    - `reuse`, `redo`: start from another run's results, except those of these nodes.
+    - `keep_values`: if False, free each value once its consumers have ended.
+    - `max_nodes`: refuse a larger run.
+    - `on_event`, `on_done`: plain or async callbacks, given each `Event`, or the ended `Run`.
+    - `cluster`: run on a `Temporal` cluster.
+    """
+
+    @overload
+    def __init__(self, graph: Node[T_co], **options: Unpack[RunOptions]) -> None: ...
+    @overload
+    def __init__(self: Run[Any], graph: _Nodes, **options: Unpack[RunOptions]) -> None: ...
+    def __init__(self, graph: Any, **options: Unpack[RunOptions]) -> None:
+        if unknown := options.keys() - RunOptions.__optional_keys__:
+            known = ", ".join(sorted(RunOptions.__optional_keys__))
+            raise GraphError(f"a run has no option {min(unknown)!r}; the options are {known}")
+        self._graph = sink = sink_of(graph)
+        on_event, on_done = options.pop("on_event", None), options.pop("on_done", None)
+        cluster, redo = options.pop("cluster", None), options.pop("redo", ())
+        id = options.pop("id", None)
+        rest: dict[str, Any] = {**options, "redo": (redo,) if isinstance(redo, str) else (*redo,)}
+        settings = Settings(uuid.uuid4().hex[:12] if id is None else id, **rest)
+        session = cluster._session(sink, settings) if cluster else LocalSession(sink, settings)
+        self._session = session
+        self._runner = Runner(
+            session, on_event, functools.partial(on_done, self) if on_done else None
+        )
+
+    @classmethod
+    def load(cls, source: str | os.PathLike[str] | Cluster, id: str) -> Run[Any]:
+        """A run in a journal or on a cluster, with no user code: inspect, draw, approve, cancel.
+
+        Its values are plain JSON data. To go on with it, pass its graph and id to `Run`.
+        """
+        if not isinstance(source, str | os.PathLike):
+            return cls._of(source._load(id))
+        store = Store.at(source)
+        store.get(id)
+        return cls._of(StoredSession(id, store))
+
+    @classmethod
+    def _of(cls, session: Session) -> Run[Any]:
+        run: Run[Any] = cls.__new__(cls)
+        run._graph, run._session, run._runner = None, session, Runner(session, None, None)  # type: ignore[assignment]
+        session.refresh()
+        return run
+
+    # Running
+
+    def start(self) -> Self:
+        """Run in the background and return at once. After an approval, it goes on by itself."""
+        self._runner.start()
+        return self
+
+    def result(self) -> T_co:
+        """Start if need be, wait, and give the value. Raises `RunError` or `Paused`."""
+        self._runner.wait()
+        return outcome_of(self, self._session)  # type: ignore[no-any-return]
+
+    async def aresult(self) -> T_co:
+        """`result`, on the caller's event loop. Cancelling this leaves the run resumable."""
+        await self._runner.await_()
+        return outcome_of(self, self._session)  # type: ignore[no-any-return]
+
+    async def __aenter__(self) -> Self:
+        """Run on the caller's event loop. Leaving the block waits; an error interrupts."""
+        await self._runner.enter()
+        return self
+
+    async def __aexit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        await self._runner.leave(interrupt=error is not None)
+
+    def approve(self, node: str, *, value: Any = ABSENT) -> None:
+        """Let a waiting approval through, with `value` in place of its own if you pass one."""
+        self._decide(node, Decision(True, value))
+
+    def reject(self, node: str, reason: str = "") -> None:
+        """Fail a waiting approval. No retry or fallback follows."""
+        self._decide(node, Decision(False, reason=reason))
+
+    def cancel(self) -> None:
+        """Cancel every unfinished node. Finished values are kept."""
+        self._runner.act(self._session.cancel)
+
+    def _decide(self, node: str, decision: Decision) -> None:
+        waiting = [record.id for record in self.waiting]
+        if node not in waiting:
+            others = ", ".join(map(repr, waiting[:10])) or "none"
+            raise GraphError(f"{node!r} is not waiting for approval; those that are: {others}")
+        self._runner.act(lambda: self._session.decide(node, decision))
+
+    # Watching
+
+    @property
+    def id(self) -> str:
+        """Names the run in its journal."""
+        return self._session.id
+
+    @property
+    def status(self) -> RunStatus:
+        """`pending` (also once interrupted), `running`, `paused`, or how it ended."""
+        self._runner.refresh()
+        return self._session.status()
+
+    @property
+    def progress(self) -> Progress:
+        """How many nodes are in each state, with `done` and `total`."""
+        with self._folded() as fold:
+            return fold.progress
+
+    @property
+    def nodes(self) -> Mapping[str, NodeRecord]:
+        """Each node's record, by id. The mapping stays current; a record is of one moment."""
+        self._runner.refresh()
+        return self._session.log.records
+
+    @property
+    def waiting(self) -> list[NodeRecord]:
+        """The approvals that wait for an answer. The question is in `metadata["question"]`."""
+        with self._folded() as fold:
+            return [fold.record(id) for id in fold.waiting if id not in self._session.answered()]
+
+    @property
+    def usage(self) -> RunUsage:
+        """Model calls, tokens and cost: in all, `by_model` and `by_worker`."""
+        with self._folded() as fold:
+            return fold.usage
+
+    @property
+    def messages(self) -> list[Envelope]:
+        """What passed between agents, in order."""
+        from dagflow._history.envelope import envelopes
+
+        return envelopes(self._snapshot())
+
+    def events(self, *, after: int = 0) -> Iterator[Event]:
+        """Events past that `seq`, until the run ends or pauses. Starts a run that is new."""
+        return map(event_of, self._runner.entries(after))
+
+    async def aevents(self, *, after: int = 0) -> AsyncIterator[Event]:
+        """`events`, for async code."""
+        async for entry in self._runner.aentries(after):
+            yield event_of(entry)
+
+    def timeline(self) -> Timeline:
+        """A Gantt chart by worker. It shows itself in a notebook, and has `render(path)`."""
+        from dagflow._views import timeline
+
+        return timeline(self._snapshot())
+
+    def critical_path(self) -> CriticalPath:
+        """The nodes that set the run's length, and the time that they waited for slots."""
+        from dagflow._views import critical_path
+
+        return critical_path(self._snapshot())
+
+    def to_rows(self) -> list[dict[str, Any]]:
+        """One flat dict for each node, as `pandas.DataFrame` takes."""
+        from dagflow._views import rows
+
+        return rows(self._snapshot())
+
+    @contextmanager
+    def _folded(self) -> Iterator[Fold]:
+        self._runner.refresh()
+        with self._session.log.folded() as fold:
+            yield fold
+
+    @property
+    def _version(self) -> int:
+        self._runner.refresh()
+        return self._session.log.visible
+
+    def _snapshot(self) -> Snapshot:
+        status = self.status
+        with self._session.log.folded() as fold:
+            if fold.nodes or self._graph is None:
+                return fold.snapshot(status)
+        return self._graph._snapshot()
+
+    def _repr_mimebundle_(self, **_: Any) -> Any:
+        from dagflow._views import live
+
+        return live(self)
+
+    def _ipython_display_(self) -> None:
+        from dagflow._views import display_live
+
+        display_live(self)
+
+    def __repr__(self) -> str:
+        return f"<Run {self.id!r} {self.status} {self.progress}>"
+
+
+@overload
+def run(graph: Node[T], **options: Unpack[RunOptions]) -> T: ...
+@overload
+def run(graph: _Nodes, **options: Unpack[RunOptions]) -> Any: ...
+def run(graph: Any, **options: Unpack[RunOptions]) -> Any:
+    """Run a graph and give its value, also under a running event loop. Takes `Run`'s options."""
+    return Run(graph, **options).result()
+
+
+@overload
+async def arun(graph: Node[T], **options: Unpack[RunOptions]) -> T: ...
+@overload
+async def arun(graph: _Nodes, **options: Unpack[RunOptions]) -> Any: ...
+async def arun(graph: Any, **options: Unpack[RunOptions]) -> Any:
+    """`run`, on the caller's asyncio or trio loop."""
+    return await Run(graph, **options).aresult()

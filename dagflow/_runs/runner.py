@@ -1,0 +1,329 @@
+"""Decides which event loop drives a session and when, and lets others wait for it."""
+
+from __future__ import annotations
+
+import contextvars
+import functools
+import threading
+import time
+import weakref
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import AsyncExitStack, suppress
+from typing import TypeVar
+
+import anyio
+import anyio.to_thread
+
+from dagflow._errors import DagflowError, GraphError
+from dagflow._history.fold import Entry
+from dagflow._history.records import Event
+from dagflow._local.loops import background, open_loop
+from dagflow._runs.session import ENDED, Session
+from dagflow._runs.watchers import Watchers, in_callback
+
+T = TypeVar("T")
+_LOOK_SECONDS = 0.1  # Between looks at a run that another process may be changing.
+
+
+class Runner:
+    def __init__(
+        self,
+        session: Session,
+        on_event: Callable[[Event], object] | None,
+        on_done: Callable[[], object] | None,
+    ) -> None:
+        self._session = session
+        self._changed = session.log.changed
+        self._on_event, self._on_done = on_event, on_done
+        self._watchers: Watchers | None = None
+        self._driving = False
+        self._closed = False  # Driving, but with only callbacks left to do.
+        self._ended = False
+        self._answered_late = False  # An answer came while only callbacks were left.
+        self._thread: int | None = None
+        self._error: BaseException | None = None
+        self._home: Callable[[], None] | None = None  # Spawns `_drive`, once `start` has chosen.
+        self._stack = AsyncExitStack()
+
+    @property
+    def has_driven(self) -> bool:
+        return self._watchers is not None
+
+    # Starting
+
+    def _claim(self) -> bool:
+        """True if the caller must now have `_drive` run."""
+        session = self._session
+        with session.lock:
+            if self._driving or self._ended or not session.can_drive:
+                return False
+            self._error = None
+            if not session.open():
+                self._ended = True
+                return False
+            self._watchers = self._watchers or Watchers(session.id, session.log, self._on_event)
+            self._driving, self._closed = True, False
+            return True
+
+    async def _off_loop(self, call: Callable[[], T]) -> T:
+        if not self._session.blocks:
+            return call()
+        with anyio.CancelScope(shield=True):
+            result = await anyio.to_thread.run_sync(call)
+        return result
+
+    def _in_background(self) -> Callable[[], None]:
+        context = contextvars.copy_context()
+        return lambda: background.spawn(self._drive_quietly, context.copy())
+
+    def start(self) -> None:
+        self._home = self._home or self._in_background()
+        if self._claim():
+            self._home()
+
+    async def enter(self) -> None:
+        loop = await self._stack.enter_async_context(open_loop())
+        context = contextvars.copy_context()
+        tasks = []
+
+        def spawn() -> None:
+            tasks.append(loop.spawn(self._drive_quietly, context.copy()))
+
+        self._home = lambda: loop.post(spawn)
+        self._thread = loop.thread
+        try:
+            if await self._off_loop(self._claim):
+                spawn()
+        except BaseException:
+            await self.leave(interrupt=True)
+            raise
+
+    async def leave(self, *, interrupt: bool) -> None:
+        try:
+            if not interrupt:
+                await self._changed.await_(lambda: not self._driving)
+        finally:
+            self._home = None
+            self.interrupt()
+            with anyio.CancelScope(shield=True):
+                await self._changed.await_(lambda: not self._driving)
+            await self._stack.aclose()
+        if not interrupt:
+            self._raise_error()
+
+    # Driving
+
+    async def _drive_quietly(self) -> None:
+        with suppress(Exception, KeyboardInterrupt):  # Kept for whoever waits.
+            await self._drive()
+
+    async def _drive(self) -> None:
+        session, watchers = self._session, self._watchers
+        assert watchers is not None
+        self._thread = threading.get_ident()
+        try:
+            async with open_loop() as loop:
+                watchers.loop = loop
+                try:
+                    await session.drive(loop, watchers)
+                    while not await self._off_loop(self._close_unless_answered):
+                        await session.drive(loop, watchers)
+                finally:
+                    if not self._closed:
+                        await self._off_loop(self._close)
+                    await self._finish_watching(watchers)
+        except (Exception, KeyboardInterrupt) as error:
+            self._error = error
+            raise
+        finally:
+            self._stopped()
+
+    async def _finish_watching(self, watchers: Watchers) -> None:
+        context = contextvars.copy_context()
+        watchers.catch_up(context)
+        if self._ended and self._on_done is not None:
+            watchers.call(context, self._on_done)
+        await watchers.drain()
+
+    def _close_unless_answered(self) -> bool:
+        with self._session.lock:
+            if self._session.can_go_on:
+                return False
+            self._close()
+            return True
+
+    def _close(self) -> None:
+        with self._session.lock:
+            self._closed = True
+            self._session.close()
+            self._ended = self._session.log.status() in ENDED
+
+    def _stopped(self) -> None:
+        with self._session.lock:
+            self._driving = False
+            answered, self._answered_late = self._answered_late, False
+            if answered:
+                with suppress(DagflowError):  # Another process has taken the run.
+                    self._go_on()
+            elif self._home is not None and self._session.blocks and not self._ended:
+                watch = weakref.ref(self)
+                background.spawn(lambda: _wake_when_answered(watch), contextvars.Context())
+        self._changed.fire()
+
+    def _go_on(self) -> None:
+        if self._home is not None and self._claim():
+            self._home()
+
+    def act(self, action: Callable[[], None]) -> None:
+        """Answer or cancel. A run that was started goes on with it."""
+        session = self._session
+        with session.lock:
+            self.refresh()
+            idle = not self._driving or self._closed
+            action()
+            if not idle or not session.can_drive:
+                return
+            if self._driving:
+                self._answered_late = True
+            elif session.log.status() not in ENDED:
+                with suppress(DagflowError):
+                    self._go_on()
+            elif self._watchers is not None and not self._ended:
+                self._driving = self._closed = self._ended = True
+                background.spawn(self._call_back, contextvars.copy_context())
+
+    async def _call_back(self) -> None:
+        """Tell the callbacks of a run that was cancelled while nothing drove it."""
+        assert self._watchers is not None
+        try:
+            async with open_loop() as self._watchers.loop:
+                await self._finish_watching(self._watchers)
+        finally:
+            self._stopped()
+
+    def interrupt(self) -> None:
+        with self._session.lock:
+            if self._driving:
+                self._session.interrupt()
+
+    # Waiting
+
+    def refresh(self) -> None:
+        if not self._driving:
+            with self._session.lock:
+                self._session.refresh()
+
+    def _is_idle(self) -> bool:
+        return not self._driving or (self._closed and in_callback.get())
+
+    def _raise_error(self) -> None:
+        if self._error is not None:
+            raise self._error
+
+    def _check_may_block(self) -> None:
+        here = threading.get_ident()
+        if here == background.thread or (self._driving and here == self._thread):
+            raise GraphError(
+                "this call would block the event loop that must run the graph; "
+                "in async code, use arun, aresult or aevents"
+            )
+
+    def _runs_elsewhere(self) -> bool:
+        self.refresh()
+        return not self._driving and self._session.status() == "running"
+
+    def wait(self) -> None:
+        if self._ended and self._is_idle():
+            return self._raise_error()
+        self._check_may_block()
+        try:
+            if self._claim():
+                (self._home or self._in_background())()
+            self._changed.wait(self._is_idle)
+        except KeyboardInterrupt:
+            self.stop()
+            raise
+        while not self._session.can_drive and self._runs_elsewhere():
+            time.sleep(_LOOK_SECONDS)
+        self._raise_error()
+
+    def stop(self) -> None:
+        """Interrupt, and wait for the attempts to clean up."""
+        self.interrupt()
+        self._changed.wait(self._is_idle)
+
+    async def await_(self) -> None:
+        if await self._off_loop(self._claim):
+            if self._home is None:
+                return await self._drive()
+            self._home()
+        await self._changed.await_(self._is_idle)
+        while not self._session.can_drive and await self._off_loop(self._runs_elsewhere):
+            await anyio.sleep(_LOOK_SECONDS)
+        self._raise_error()
+
+    def _start_if_new(self) -> None:
+        self.refresh()
+        if not self._driving and not self._session.log.entries:
+            self.start()
+
+    def _has_news(self, seen: int) -> bool:
+        return self._session.log.visible > seen or self._is_idle()
+
+    def entries(self, after: int) -> Iterator[Entry]:
+        log = self._session.log
+        self._start_if_new()
+        position = log.position_after(after)
+        while True:
+            elsewhere, idle = self._runs_elsewhere(), self._is_idle()
+            fresh = log.entries[position : log.visible]
+            position += len(fresh)
+            yield from (entry for entry in fresh if entry[0] > after)
+            if not idle:
+                self._check_may_block()
+                self._changed.wait(functools.partial(self._has_news, position))
+            elif elsewhere:
+                time.sleep(_LOOK_SECONDS)
+            elif not fresh:
+                return
+
+    async def aentries(self, after: int) -> AsyncIterator[Entry]:
+        log = self._session.log
+        await self._off_loop(self._start_if_new)
+        position = log.position_after(after)
+        while True:
+            elsewhere = not self._driving and await self._off_loop(self._runs_elsewhere)
+            idle = self._is_idle()
+            fresh = log.entries[position : log.visible]
+            position += len(fresh)
+            for entry in fresh:
+                if entry[0] > after:
+                    yield entry
+            if not idle:
+                await self._changed.await_(functools.partial(self._has_news, position))
+            elif elsewhere:
+                await anyio.sleep(_LOOK_SECONDS)
+            elif not fresh:
+                return
+
+    def wake_if_answered(self) -> bool:
+        """Go on if another process has answered. True while it is worth looking again."""
+        with self._session.lock, suppress(DagflowError):
+            self.refresh()
+            session, paused = self._session, self._session.status() == "paused"
+            if self._driving or self._home is None or not (paused or session.goes_on_alone):
+                return False
+            if paused and not session.answered():
+                return True
+            self._go_on()
+        return False
+
+
+async def _wake_when_answered(watch: weakref.ref[Runner]) -> None:
+    """A paused run gives up its lock, so only this look notices an answer from elsewhere."""
+    while True:
+        await anyio.sleep(5 * _LOOK_SECONDS)
+        runner = watch()
+        if runner is None or not await anyio.to_thread.run_sync(runner.wake_if_answered):
+            return
+        del runner

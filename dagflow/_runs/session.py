@@ -1,0 +1,84 @@
+"""Where a run lives: in this process, in a journal alone, or on a cluster."""
+
+from __future__ import annotations
+
+import threading
+from typing import TYPE_CHECKING, Any, Protocol
+
+from dagflow._engine.approvals import Decision
+from dagflow._history.box import unbox
+from dagflow._history.log import Log
+from dagflow._history.records import RunStatus
+
+if TYPE_CHECKING:
+    from dagflow._engine.settings import Settings
+    from dagflow._graph.node import Node
+    from dagflow._local.loops import Loop
+    from dagflow._runs.watchers import Watchers
+
+ENDED = ("succeeded", "failed", "cancelled")
+
+
+class Session:
+    """`Run` calls `open`, `drive` and `close` in turn, and again after a pause.
+
+    All but `drive` may block, and are called from any thread with `lock` held.
+    """
+
+    blocks = True  # Whether `open` and `close` do IO.
+    can_drive = True
+    goes_on_alone = False  # Whether the run moves while no client drives it.
+
+    def __init__(self, id: str) -> None:
+        self.id = id
+        self.log = Log()
+        self.lock = threading.RLock()
+        self.launch: Any = None  # JSON to keep with the run, for building its graph again.
+        self.exception: BaseException | None = None  # The root cause, if it was raised here.
+
+    def open(self) -> bool:
+        """Get ready to drive. False, with nothing to close, if the run has already ended."""
+        raise NotImplementedError
+
+    async def drive(self, loop: Loop, watchers: Watchers) -> None:
+        """Add events to the log, and pass them to `watchers`, until the run ends or pauses."""
+        raise NotImplementedError
+
+    def close(self) -> None:
+        raise NotImplementedError
+
+    def interrupt(self) -> None:
+        """Make `drive` return soon, leaving the run resumable."""
+
+    @property
+    def can_go_on(self) -> bool:
+        """Whether an answer has come that `drive` has not acted on."""
+        return False
+
+    def refresh(self) -> None:
+        """While not driving: add to the log what has happened elsewhere."""
+
+    def decide(self, node: str, decision: Decision) -> None:
+        raise NotImplementedError
+
+    def cancel(self) -> None:
+        raise NotImplementedError
+
+    def answered(self) -> set[str]:
+        """Approvals whose answers wait for the run's next owner."""
+        return set()
+
+    def status(self) -> RunStatus:
+        return self.log.status()
+
+    def value(self) -> Any:
+        with self.log.folded() as fold:
+            return unbox(fold.nodes[fold.sink or ""]._value)
+
+
+class Cluster(Protocol):
+    """What `Run(cluster=)` takes."""
+
+    def _session(self, graph: Node[Any], settings: Settings) -> Session: ...
+
+    def _load(self, id: str) -> Session: ...

@@ -1,0 +1,127 @@
+"""Starts steps while the plan is still being written.
+
+One task streams the plan and publishes each step as its closing brace arrives. A loop of flows
+wires each published step, or parks it until all that it needs are wired, so a cycle never starts.
+At the end the whole reply is checked like any plan. If it is unusable, or the stream died, the
+steps that started are kept and the planner is asked for the rest.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from dagflow._agents.calls import State
+from dagflow._context import active
+from dagflow._errors import PlanError
+from dagflow._graph import Flow, Node, Outcome, Task
+from dagflow._graph.internal import part, starting, tolerate
+from dagflow._plans.plan import Plan, Step
+from dagflow._plans.reader import read, read_step
+from dagflow._teams.planner import Planner
+from dagflow._teams.wiring import Wirer, Work
+from dagflow.models import Message, Request
+from dagflow.models._json_text import loads, next_item, without_thinking
+from dagflow.models._model import listening, text_listener
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class _Stream(State):
+    writer: Node[Message]
+    work: Work
+    position: int = 0
+    parked: tuple[Step, ...] = ()
+
+
+class Streamer:
+    def __init__(
+        self,
+        team: str,
+        planner: Planner,
+        wirer: Wirer,
+        proceed: Callable[[Work, Any], Node[Message]],
+        plan_rest: Task[Plan],
+    ) -> None:
+        self._planner = planner
+        self._wirer = wirer
+        self._proceed = proceed
+        self._plan_rest = plan_rest
+        self._model = model = planner.agent._caller.models[0]
+        metadata = {"role": "planner", "model": model.name}
+        self._writer: Task[Message] = Task(
+            self._write, name="plan", key=f"{team}.stream", metadata=metadata
+        )
+        self._on_step: Flow[Message] = Flow(self._take, name="next", key=f"{team}.next")
+        self._on_end: Flow[Message] = Flow(self._seal, name="seal", key=f"{team}.seal")
+
+    def __call__(self, work: Work) -> Node[Message]:
+        writer = self._writer(self._planner.request(work.goal, work.context))
+        return self._on_step(_Stream(writer, work), part(writer, 0))
+
+    async def _write(self, request: Request) -> Message:
+        if active().published:  # After a crash. A second reply need not match the first.
+            return Message(partial=True)
+        with listening(text_listener, _Publisher(self._planner).feed):
+            return await self._model(request)
+
+    def _take(self, stream: _Stream, item: dict[str, Any] | None) -> Node[Message]:
+        if item is None:
+            return self._on_end(stream, tolerate([stream.writer]))
+        work, parked = stream.work, [*stream.parked, Step(**item)]
+        while ready := [step for step in parked if work.steps.keys() >= set(step.needs)]:
+            work = self._wirer.add(work, ready)
+            parked = [step for step in parked if step.id not in work.steps]
+        later = _Stream(stream.writer, work, stream.position + 1, tuple(parked))
+        started = [node for id, node in work.nodes.items() if id not in stream.work.nodes]
+        return starting(self._on_step(later, part(stream.writer, later.position)), started)
+
+    def _seal(self, stream: _Stream, outcomes: list[Outcome[Message]]) -> Node[Message]:
+        work, reply = stream.work, outcomes[0].value
+        try:
+            if reply is None or reply.partial:
+                raise PlanError("it broke off before its end")
+            rest = self._planner.accept(read(reply.content), work.goal, work.steps)
+            if len(work.steps) + len(rest.steps) > self._planner.max_steps:
+                raise PlanError(f"it has more than {self._planner.max_steps} steps in all")
+        except PlanError as error:
+            trouble = error.problems if work.steps or reply else []
+            return self._proceed(work, self._plan_rest(work, {}, trouble))
+        return self._proceed(work, rest)
+
+
+class _Publisher:
+    """Publishes each finished step of a growing reply, up to the first that is wrong."""
+
+    def __init__(self, planner: Planner) -> None:
+        self._planner = planner
+        self._text = ""  # What follows the last published step.
+        self._ids: set[str] = set()
+        self._stopped = False
+
+    def feed(self, piece: str) -> None:
+        self._text += piece
+        if self._stopped or "}" not in piece:
+            return
+        text = self._text if self._ids else without_thinking(self._text)
+        while item := next_item(text, first=not self._ids):
+            span, text = item
+            self._text = text
+            step = self._read(span)
+            if step is None:
+                self._stopped = True
+                return
+            self._ids.add(step.id)
+            active().publish(step.model_dump(exclude_defaults=True))
+
+    def _read(self, span: str) -> Step | None:
+        roster = self._planner.roster
+        problems: list[str] = []
+        try:
+            step = read_step(loads(span), f"step{len(self._ids)}", problems)
+        except ValueError:
+            return None
+        full = len(self._ids) == self._planner.max_steps
+        if problems or full or step.id in self._ids or roster.problems([step]):
+            return None
+        return roster.tidy(step)

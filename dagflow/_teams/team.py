@@ -1,0 +1,186 @@
+"""A supervisor that only plans and merges: goal -> plan -> steps -> aggregation."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from typing import Any
+
+from pydantic import ValidationError
+
+from dagflow._agents.arguments import History, messages_of
+from dagflow._agents.calls import Models
+from dagflow._agents.text import complaint, labelled, to_data, to_text
+from dagflow._errors import GraphError, PlanError
+from dagflow._graph import Flow, Node, Outcome, Retry, Task
+from dagflow._graph.internal import tolerate
+from dagflow._graph.spec import check_count, check_seconds
+from dagflow._plans.plan import MAX_STEPS, Plan
+from dagflow._plans.reader import read
+from dagflow._plans.validation import ordered, structure_problems
+from dagflow._teams.aggregation import Aggregator, sort_out
+from dagflow._teams.answers import check_aggregate
+from dagflow._teams.planner import Planner
+from dagflow._teams.routing import Roster
+from dagflow._teams.streaming import Streamer
+from dagflow._teams.wiring import Memory, Wirer, Work
+from dagflow.models import Message
+
+_PLANNED_STEPS = 20
+
+
+class Team(Flow[Message]):
+    """Workers under a supervisor. `team(goal)` plans, runs the steps and merges their results.
+
+    A worker is any task called as `(prompt, context)`, so also an `Agent` or another `Team`.
+    `model` plans and merges, unless `planner` or `aggregator` names another model for that job.
+    `aggregate` is a task that merges instead, as in `parallel`. `memory` decides what a step
+    sees. `replans` is how often the unfinished part may be planned again. `stream=True` starts
+    steps while the plan is being written. `timeout` is the seconds for each task in a step, and
+    `retry` is for the supervisor's model calls.
+    """
+
+    def __init__(
+        self,
+        workers: Iterable[Task[Any]],
+        *,
+        model: Models | None = None,
+        planner: Models | None = None,
+        aggregator: Models | None = None,
+        aggregate: Task[Any] | None = None,
+        name: str = "team",
+        description: str | None = None,
+        skills: Iterable[str] | None = None,
+        keywords: Iterable[str] = (),
+        limit: int | None = None,
+        memory: Memory = "messages",
+        replans: int = 0,
+        stream: bool = False,
+        max_steps: int | None = None,
+        timeout: float | None = 300,
+        retry: int | Retry = 2,
+    ) -> None:
+        self._roster = roster = Roster(workers)
+        self.workers = roster.workers
+        members = ", ".join(worker.name for worker in roster.workers)
+        super().__init__(
+            self._start,
+            name=name,
+            description=f"A team of {members}." if description is None else description,
+            skills=roster.skills if skills is None else skills,
+            keywords=keywords,
+            limit=limit,
+            metadata={"role": "team"},
+            key=f"{name}.team",
+        )
+        if isinstance(aggregator, Task) or (aggregator is not None and aggregate is not None):
+            raise GraphError(f"team {name!r} merges by aggregator=MODEL or by aggregate=TASK")
+        if aggregate is not None:
+            check_aggregate(aggregate)
+        planner, writer = planner or model, aggregate or aggregator or model
+        if planner is None or writer is None:
+            raise GraphError(
+                f"team {name!r} needs model=, or planner= with aggregator= or aggregate="
+            )
+        check_count("replans", replans, least=0)
+        if max_steps is not None:
+            check_count("max_steps", max_steps)
+        if timeout is not None:
+            check_seconds("timeout", timeout)
+        self._replans = replans
+        self._max_steps = min(max_steps or MAX_STEPS, MAX_STEPS)
+        self._planner = Planner(name, planner, roster, max_steps or _PLANNED_STEPS, retry)
+        self._wirer = Wirer(name, roster, memory, timeout, may_block=replans > 0)
+        self._aggregator = Aggregator(name, writer, retry, may_block=replans > 0)
+        self._planning: Flow[Plan] = Flow(
+            self._plan, name="plan", key=f"{name}.plan", metadata=_PLANNER, check=self.check
+        )
+        self._replanning = self._flow(self._plan_rest, "replan").options(metadata=_PLANNER)
+        self._executing = self._flow(self._execute, "execute").options(
+            name=name, metadata={"role": "team"}
+        )
+        self._on_plan = self._flow(self._add_steps, "steps")
+        self._on_outcomes = self._flow(self._review, "review")
+        self._on_replan = self._flow(self._revise, "revise")
+        self._streamer = None
+        if stream:
+            self._streamer = Streamer(
+                name, self._planner, self._wirer, self._on_plan, self._replanning
+            )
+
+    def plan(self, goal: str | Node[str], context: Any = None) -> Node[Plan]:
+        """A node whose value is a `Plan` that this team can run."""
+        return self._planning(goal, context)
+
+    def execute(self, plan: Plan | Node[Plan], context: Any = None) -> Node[Message]:
+        """A node that checks the plan, runs its steps and merges their results."""
+        return self._executing(plan, context)
+
+    def check(self, plan: Plan) -> Plan:
+        """Raise `PlanError` unless this team can run the plan. Gives a copy with tidied names."""
+        plan, problems = _reread(plan)
+        problems += structure_problems(plan.steps, (), self._max_steps)
+        if problems := problems + self._roster.problems(plan.steps):
+            raise PlanError(problems)
+        return Plan(goal=plan.goal, steps=[self._roster.tidy(step) for step in plan.steps])
+
+    def _flow(self, fn: Callable[..., Any], name: str) -> Flow[Any]:
+        return Flow(fn, name=name, key=f"{self.name}.{name}")
+
+    def _start(
+        self, goal: Any, context: Any = None, *, history: History | None = None
+    ) -> Node[Message]:
+        given = labelled(context)
+        if history:
+            given["history"] = list(messages_of(history))
+        work = Work(to_text(goal), given, self._replans)
+        if self._streamer:
+            return self._streamer(work)
+        return self._on_plan(work, self.plan(work.goal, given))
+
+    def _plan(self, goal: Any, context: Any) -> Node[Plan]:
+        return self._planner(to_text(goal), context)
+
+    def _plan_rest(self, work: Work, results: dict[str, Any], trouble: list[str]) -> Node[Plan]:
+        return self._planner(work.goal, work.beside(results), work.steps, trouble)
+
+    def _execute(self, plan: Plan, context: Any) -> Node[Message]:
+        plan = self.check(plan)
+        return self._add_steps(Work(plan.goal, labelled(context), self._replans), plan)
+
+    def _add_steps(self, work: Work, plan: Plan) -> Node[Message]:
+        work = self._wirer.add(work, ordered(plan.steps))
+        if not work.replans:
+            return self._aggregator(work)
+        return self._on_outcomes(work, tolerate(work.nodes.values()))
+
+    def _review(self, work: Work, outcomes: list[Outcome[Any]]) -> Node[Message]:
+        """Once nothing more can run, plan again if a required step has no result."""
+        results, reasons = sort_out(work, outcomes, may_block=True)
+        if all(work.steps[id].optional for id in reasons):
+            return self._aggregator(work)
+        trouble = [f"{id}: {work.steps[id].prompt} ({why})" for id, why in reasons.items()]
+        goal = work.goal or "\n".join(step.prompt for step in work.steps.values())
+        rest = self._replanning(replace(work.only(results), goal=goal), results, trouble)
+        return self._on_replan(work, list(results), tolerate([rest]))
+
+    def _revise(self, work: Work, done: list[str], outcomes: list[Outcome[Plan]]) -> Node[Message]:
+        plan = outcomes[0].value
+        if plan is None or not plan.steps:  # No better plan: answer with what there is.
+            return self._aggregator(work)
+        return self._add_steps(replace(work.only(set(done)), replans=work.replans - 1), plan)
+
+
+_PLANNER = {"role": "planner"}
+
+
+def _reread(plan: Any) -> tuple[Plan, list[str]]:
+    """A plan may have been edited in place, or have come as text or JSON from an approval."""
+    if not isinstance(plan, Plan):
+        reading = read(plan if isinstance(plan, str) else json.dumps(to_data(plan)))
+        return reading.plan, reading.problems
+    try:
+        return Plan.model_validate(plan.model_dump(warnings=False)), []
+    except ValidationError as error:
+        raise PlanError(f"the plan is malformed: {complaint(error)}") from None

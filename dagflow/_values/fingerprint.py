@@ -1,0 +1,151 @@
+"""Digests of Python values that are the same in every process."""
+
+from __future__ import annotations
+
+import enum
+import functools
+import hashlib
+import types
+import uuid
+from collections.abc import Callable
+from typing import Any
+
+from dagflow._graph.node import Holder, Node
+from dagflow._graph.tasks import Task
+from dagflow._values.codec import fields_of
+
+_SCALARS = frozenset({str, float, bool, bytes, type(None), complex, type(...)})
+_PROCESS = uuid.uuid4().hex
+
+
+class Fingerprint:
+    """For noticing that a graph has changed. It errs towards "same".
+
+    An object that is not compared by value, such as a client, counts only by its type.
+    """
+
+    def __init__(self, id_of: Callable[[Node[Any]], str] = repr) -> None:
+        self._id_of = id_of
+        self._open: set[int] = set()
+
+    def digest(self, value: Any, size: int = 8) -> str:
+        try:
+            text = self.text(value)
+        except RecursionError:
+            text = self._opaque(value)
+        return hashlib.blake2b(text.encode(errors="surrogatepass"), digest_size=size).hexdigest()
+
+    def text(self, value: Any) -> str:
+        kind = type(value)
+        if kind is str:
+            return f"{len(value)}'{value}"
+        if kind is int:
+            return hex(value)
+        if kind in _SCALARS:
+            return repr(value)
+        if kind is Node:
+            return f"<{self._id_of(value)}>"
+        if id(value) in self._open:
+            return "..."
+        self._open.add(id(value))
+        try:
+            return f"{kind.__qualname__}({self._inside(value)})"
+        finally:
+            self._open.discard(id(value))
+
+    def _inside(self, value: Any) -> str:
+        kind = type(value)
+        if kind is tuple or kind is list:
+            return ",".join(map(self.text, value))
+        if kind is dict:
+            return ",".join([f"{self.text(k)}:{self.text(v)}" for k, v in value.items()])
+        if kind is Holder:
+            return self.text(value.rebuild(value.items))
+        if isinstance(value, set | frozenset):
+            return ",".join(sorted(map(self.text, value)))
+        if isinstance(value, enum.Enum):
+            return self.text(value.value)
+        if isinstance(value, type):
+            return value.__qualname__
+        if (fields := fields_of(value)) is not None:
+            return self.text(fields)
+        return self._object(value)
+
+    def _object(self, value: Any) -> str:
+        if isinstance(value, Task):
+            return value.name
+        if isinstance(value, types.FunctionType | types.MethodType):
+            return value.__qualname__
+        by_value = any("__eq__" in vars(base) for base in type(value).__mro__[:-1])
+        return self._state(value) if by_value else ""
+
+    def _state(self, value: Any) -> str:
+        """What `copy` would use to rebuild the value."""
+        try:
+            parts = value.__reduce_ex__(4)
+            if isinstance(parts, str):
+                return parts
+            return self.text([*parts[1:3], *(list(items or ()) for items in parts[3:5])])
+        except Exception:  # Locks, sockets and the like.
+            return self._opaque(value)
+
+    def _opaque(self, value: Any) -> str:
+        return ""
+
+
+class StrictFingerprint(Fingerprint):
+    """For cache keys. It errs towards "different".
+
+    Functions count by their code and all that it captures, and an object whose state cannot be
+    read is equal only to itself, in this process.
+    """
+
+    def __init__(self, module: str | None) -> None:
+        super().__init__()
+        self._module = module  # Helpers in the task's own module count by their code.
+        self.opaque: list[Any] = []
+
+    def _inside(self, value: Any) -> str:
+        if isinstance(value, type):
+            own = value.__module__ == self._module
+            methods = [m for m in vars(value).values() if own and type(m) is types.FunctionType]
+            codes = self.text([method.__code__ for method in methods])
+            return f"{value.__module__}.{value.__qualname__}{codes}"
+        if (identity := getattr(type(value), "_identity", None)) is not None:
+            return self.text(identity(value) if callable(identity) else value._identity)
+        return super()._inside(value)
+
+    def _object(self, value: Any) -> str:
+        if isinstance(value, types.ModuleType):
+            return value.__name__
+        if isinstance(value, types.CodeType):
+            return self.text([value.co_code, value.co_consts, value.co_names, value.co_varnames])
+        if isinstance(value, Task):
+            return self.text(value._definition.fn)
+        if isinstance(value, types.FunctionType):
+            own = value.__module__ == self._module
+            return self.text([value.__module__, value.__code__, captured(value, with_globals=own)])
+        if isinstance(value, types.MethodType):
+            return self.text([value.__func__, value.__self__])
+        if isinstance(value, functools.partial):
+            return self.text([value.func, value.args, value.keywords])
+        return self.text(type(value)) + self._state(value)
+
+    def _opaque(self, value: Any) -> str:
+        self.opaque.append(value)  # Kept alive by the caller, so that its id is not used again.
+        return f"{_PROCESS}:{id(value)}"
+
+
+def captured(fn: types.FunctionType, *, with_globals: bool) -> dict[str, Any]:
+    """What a function reads besides its arguments: defaults, closure and globals."""
+    found: dict[str, Any] = {"<defaults>": (fn.__defaults__, fn.__kwdefaults__)}
+    codes = [fn.__code__] if with_globals else []
+    for code in codes:
+        codes += [const for const in code.co_consts if isinstance(const, types.CodeType)]
+        found |= {name: fn.__globals__[name] for name in code.co_names if name in fn.__globals__}
+    for name, cell in zip(fn.__code__.co_freevars, fn.__closure__ or (), strict=True):
+        try:
+            found[name] = cell.cell_contents
+        except ValueError:  # Not assigned yet.
+            continue
+    return found
