@@ -71,10 +71,9 @@ def test_a_version_1_run_resumes_and_repeats_no_recorded_call(name, tmp_path):
     assert again.calls == []
 
 
-# The coder's last request holds how long pytest took.
-@pytest.mark.parametrize("name", [name for name in RECORDED if name != "coder"])
+@pytest.mark.parametrize("name", RECORDED)
 def test_a_version_1_recording_replays(name):
     live = Run(PROGRAMS[name](Stage()))
     replayed = Run(PROGRAMS[name](Replaying(SAMPLES / "agents-recording-v1.jsonl")))
-    assert replayed.result() == live.result()
+    assert str(replayed.result()) == str(live.result())
     assert replayed.usage.calls == live.usage.calls

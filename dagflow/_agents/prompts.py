@@ -7,6 +7,9 @@ INPUT = "<input from={label}>\n{text}\n</input>"
 INCOMPLETE = "{text}\n(This result is incomplete.)"
 MISSING = "(missing: step {id!r} gave no result)"
 FAILED = "(missing: step {id!r} gave no result. {reason})"
+STEP_FAILED = "It failed: {error}"
+STEP_SKIPPED = "It did not run, because a step that it needs gave no result."
+STEP_OBJECTS = "It reports that the plan cannot work: {reason}"
 
 REPAIR = "That reply cannot be used:\n{problems}\nReply again in full, with that put right."
 CUT_OFF = "it was cut off at the length limit, so write a shorter one"
@@ -38,6 +41,8 @@ each prompt stands alone: the objective, the boundaries, and what to return.
 - Write the prompts in the language of the goal.
 Reply with JSON alone, shaped like the examples."""
 PLAN_REQUEST = "Workers:\n{workers}\n\nUse at most {max_steps} steps.\nGoal: {goal}"
+SKILLS = " (skills: {skills})"
+TEAM = "A team of {members}."
 # Small models copy the examples' shape. These leave workers unused, so that theirs do too.
 EXAMPLE_WORKERS = """\
 - scout (skills: search): Finds facts.
@@ -67,8 +72,11 @@ These steps are kept, and new steps may need them:
 The rest of the earlier plan cannot be used:
 {trouble}
 Plan only the work that remains, with new ids."""
+NONE_KEPT = "(none)"
+BROKE_OFF = "it broke off before its end"
 
 BLOCKED = "REPLAN:"
+NOTE_LABEL = "(note)"
 MAY_BLOCK = (
     "If you find that this step cannot be done as asked, begin your reply with "
     "{marker} and give the reason."

@@ -23,11 +23,11 @@ def sort_out(
     results, reasons = {}, {}
     for id, outcome in zip(work.nodes, outcomes, strict=True):
         if outcome.status == "failed":
-            reasons[id] = f"It failed: {clip(str(outcome.error))}"
+            reasons[id] = prompts.STEP_FAILED.format(error=clip(str(outcome.error)))
         elif not outcome.ok:
-            reasons[id] = "It did not run, because a step that it needs gave no result."
+            reasons[id] = prompts.STEP_SKIPPED
         elif may_block and (reason := objection(outcome.value)) is not None:
-            reasons[id] = f"It reports that the plan cannot work: {reason}"
+            reasons[id] = prompts.STEP_OBJECTS.format(reason=reason)
         else:
             results[id] = outcome.value
     return results, reasons

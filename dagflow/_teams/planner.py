@@ -47,7 +47,8 @@ class Planner:
         if trouble:
             prompt = prompts.REPLAN.format(
                 request=prompt,
-                kept="\n".join(f"- {s.id}: {s.prompt}" for s in (kept or {}).values()) or "(none)",
+                kept="\n".join(f"- {s.id}: {s.prompt}" for s in (kept or {}).values())
+                or prompts.NONE_KEPT,
                 trouble="\n".join(f"- {line}" for line in trouble),
             )
         return self.agent(

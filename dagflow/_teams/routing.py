@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from dagflow._agents import prompts
 from dagflow._agents.arguments import in_order
 from dagflow._agents.text import clip
 from dagflow._errors import GraphError
@@ -49,7 +50,7 @@ class Roster:
     def describe(self) -> str:
         return "\n".join(
             f"- {worker.name}"
-            + (f" (skills: {', '.join(worker.skills)})" if worker.skills else "")
+            + (prompts.SKILLS.format(skills=", ".join(worker.skills)) if worker.skills else "")
             + (f": {clip(' '.join(worker.description.split()))}" if worker.description else "")
             for worker in self.workers
         )

@@ -12,6 +12,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from dagflow._agents import prompts
 from dagflow._agents.calls import State
 from dagflow._context import active
 from dagflow._errors import PlanError
@@ -80,7 +81,7 @@ class Streamer:
         work, reply = stream.work, outcomes[0].value
         try:
             if reply is None or reply.partial:
-                raise PlanError("it broke off before its end")
+                raise PlanError(prompts.BROKE_OFF)
             rest = self._planner.accept(read(reply.content), work.goal, work.steps)
             if len(work.steps) + len(rest.steps) > self._planner.max_steps:
                 raise PlanError(f"it has more than {self._planner.max_steps} steps in all")

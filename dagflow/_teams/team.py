@@ -9,6 +9,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from dagflow._agents import prompts
 from dagflow._agents.arguments import History, messages_of
 from dagflow._agents.calls import Models
 from dagflow._agents.text import complaint, labelled, to_data, to_text
@@ -67,7 +68,9 @@ class Team(Flow[Message]):
         super().__init__(
             self._start,
             name=name,
-            description=f"A team of {members}." if description is None else description,
+            description=prompts.TEAM.format(members=members)
+            if description is None
+            else description,
             skills=roster.skills if skills is None else skills,
             keywords=keywords,
             limit=limit,

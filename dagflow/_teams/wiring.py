@@ -104,7 +104,10 @@ class Wirer:
         def to(candidates: Candidates) -> Node[Any]:
             inputs = dict(context)
             if self.may_block and all(isinstance(worker, Agent) for worker, _ in candidates):
-                inputs = {"(note)": prompts.MAY_BLOCK.format(marker=prompts.BLOCKED), **inputs}
+                inputs = {
+                    prompts.NOTE_LABEL: prompts.MAY_BLOCK.format(marker=prompts.BLOCKED),
+                    **inputs,
+                }
             backed = {"backed": True} if len(candidates) > 1 else {}  # For a review of the run.
             return step_node(
                 candidates,

@@ -2,6 +2,10 @@
 
 The file is JSON Lines: a header with the version, then one call to a line. Replies are found by
 their request, so the order in which calls finish does not matter.
+
+A `prompts` line holds the library's prompt templates as they were for the calls below it, so that
+a later release can tell its own words from the user's. Version 1 has no such line, and its
+templates are kept in `_recorded_v1.json`.
 """
 
 from __future__ import annotations
@@ -9,23 +13,30 @@ from __future__ import annotations
 import difflib
 import json
 import threading
-from collections import Counter, defaultdict
+from collections import Counter
+from itertools import pairwise
 from os import PathLike
 from pathlib import Path
 
-from pydantic import Field, ValidationError
+from pydantic import Field, TypeAdapter, ValidationError
 
 from dagflow._errors import GraphError
 from dagflow.models._errors import ContextOverflow, ModelError
 from dagflow.models._messages import Data, Message, Request
 from dagflow.models._model import Meter, Model, listening, meter_listener, stream_text
+from dagflow.models._wording import Comparison, Templates, current_templates
 
-VERSION = 1
+VERSION = 2
+_VERSION_1_TEMPLATES = Path(__file__).with_name("_recorded_v1.json")
 
 
 class _Header(Data):
     dagflow_recording: int
     model: str
+
+
+class _Prompts(Data):
+    prompts: Templates
 
 
 class _Call(Data):
@@ -36,10 +47,29 @@ class _Call(Data):
     output_tokens: int = Field(default=0, ge=0, lt=2**53)
 
 
+_LINE: TypeAdapter[_Call | _Prompts] = TypeAdapter(_Call | _Prompts)
+
+
+class _Section:
+    """The calls that were recorded with one set of templates, as today's requests find them."""
+
+    def __init__(self, calls: list[_Call], recorded_with: Templates, today: Templates) -> None:
+        self.comparison, exact = Comparison(recorded_with, today), Comparison(recorded_with)
+        self.calls: dict[str, dict[str, list[_Call]]] = {}
+        for call in calls:
+            alike = self.calls.setdefault(self.comparison.key(call.request), {})
+            alike.setdefault(exact.key(call.request), []).append(call)
+
+    def find(self, request: Request, exact_key: str) -> list[_Call]:
+        """A change of templates can give several requests one key. The nearest is then meant."""
+        alike, asked = self.calls.get(self.comparison.key(request)), _word_pairs(exact_key)
+        return alike[min(alike, key=lambda key: len(_word_pairs(key) ^ asked))] if alike else []
+
+
 class Recorded(Model):
     """Replays the calls in the file at `path`. With `model`, records those that it lacks.
 
-    Only requests, replies and token counts are stored: no key, header or address.
+    A change to dagflow's own prompts is no miss. No key, header or address is stored.
     """
 
     def __init__(self, path: str | PathLike[str], model: Model | None = None) -> None:
@@ -47,7 +77,9 @@ class Recorded(Model):
             raise GraphError("Recorded takes a path, then the model to record, if there is one")
         self._path = Path(path)
         self._model = model
-        self._calls: defaultdict[str, list[_Call]] = defaultdict(list)
+        self._calls: list[tuple[Templates, list[_Call]]] = []
+        self._indexed: tuple[Templates, list[_Section]] = ({}, [])
+        self._last_templates: Templates | None = None  # Those of the last call that this wrote.
         self._played: Counter[str] = Counter()
         self._lock = threading.Lock()
         self._line_is_open = False  # An editor may save the file with no final newline.
@@ -63,15 +95,18 @@ class Recorded(Model):
         return f"{super()._identity} {self._path.resolve()}"
 
     async def __call__(self, request: Request) -> Message:
-        key = _key(request)
+        templates = current_templates()
+        key = Comparison(templates).key(request)
         with self._lock:
+            sections = self._index(templates)
+            calls = [call for section in sections for call in section.find(request, key)]
             # Equal requests, such as a vote's, get their own replies in turn.
-            calls, turn = self._calls.get(key, []), self._played[key]
+            turn = self._played[key]
             self._played[key] += 1
         if self._model and turn >= len(calls):
             return await self._record(self._model, request)
         if not calls:
-            raise ModelError(self._explain_miss(request))
+            raise ModelError(self._explain_miss(request, sections))
         call = calls[turn % len(calls)]
         if call.reply is None:
             raise ContextOverflow(f"the prompt is too long for {self.name}", call.context)
@@ -81,6 +116,13 @@ class Recorded(Model):
             if call.reply.content:
                 stream_text(call.reply.content)
             return meter.checked(call.reply)
+
+    def _index(self, templates: Templates) -> list[_Section]:
+        """The keys depend on today's templates, which a program may replace at any time."""
+        if self._indexed[0] != templates:
+            sections = [_Section(calls, old, templates) for old, calls in self._calls if calls]
+            self._indexed = (templates, sections)
+        return self._indexed[1]
 
     async def _record(self, model: Model, request: Request) -> Message:
         meters: list[Meter] = []
@@ -102,13 +144,23 @@ class Recorded(Model):
 
     def _append(self, line: Data) -> None:
         text = line.model_dump_json(exclude_defaults=True) + "\n"
+        templates = current_templates() if isinstance(line, _Call) else None
         try:
             self._path.parent.mkdir(parents=True, exist_ok=True)
             with self._lock, self._path.open("a", encoding="utf-8") as file:
+                if templates is not None and templates != self._last_templates:
+                    text = self._prompts_line(templates) + text
                 file.write("\n" + text if self._line_is_open else text)
-                self._line_is_open = False
+                self._line_is_open, self._last_templates = False, templates
         except OSError as error:
             raise ModelError(f"cannot write the recording {self._path}: {error.strerror}") from None
+
+    def _prompts_line(self, templates: Templates) -> str:
+        """Nothing if the file is up to date, which another `Recorded` may have seen to."""
+        line = _Prompts(prompts=templates).model_dump_json()
+        lines = self._path.read_text(encoding="utf-8", errors="replace").split("\n")
+        last = next((each for each in reversed(lines) if each.startswith('{"prompts"')), None)
+        return "" if last == line else f"{line}\n"
 
     def _read(self) -> str:
         try:
@@ -124,31 +176,39 @@ class Recorded(Model):
             version, name = int(header["dagflow_recording"]), str(header["model"])
         except (ValueError, LookupError, TypeError, OverflowError, RecursionError):
             raise ModelError(f"{self._path} is not a dagflow recording") from None
-        if version != VERSION:
+        if not 1 <= version <= VERSION:
             raise ModelError(f"{self._path} is a version {version} recording; upgrade dagflow")
+        oldest = json.loads(_VERSION_1_TEMPLATES.read_bytes()) if version == 1 else {}
+        self._calls = [(oldest, [])]
         for number, line in lines[1:]:
             try:
-                call = _Call.model_validate_json(line)
+                entry = _LINE.validate_json(line)
             except ValidationError:
                 raise ModelError(f"line {number} of {self._path} is damaged; delete it") from None
-            self._calls[_key(call.request)].append(call)
+            if isinstance(entry, _Call):
+                self._calls[-1][1].append(entry)
+            else:
+                self._calls.append((entry.prompts, []))
         return name
 
-    def _explain_miss(self, request: Request) -> str:
+    def _explain_miss(self, request: Request, sections: list[_Section]) -> str:
         miss = f"{self._path} has no reply to this request; record it with Recorded(path, model)"
-        asked = _lines(request)
-        recorded = [_lines(calls[0].request) for calls in self._calls.values()]
-        if not recorded:
+        pairs = []
+        for section in sections:
+            asked = section.comparison.key(request)
+            pairs += [(key, asked) for key in section.calls]
+        if not pairs:
             return miss
-        nearest = min(recorded, key=lambda lines: len(set(lines) ^ set(asked)))
-        diff = difflib.unified_diff(nearest, asked, "recorded", "asked", n=1, lineterm="")
+        nearest = min(pairs, key=lambda pair: len(_word_pairs(pair[0]) ^ _word_pairs(pair[1])))
+        before, after = map(_lines, nearest)
+        diff = difflib.unified_diff(before, after, "recorded", "asked", n=1, lineterm="")
         return "\n".join([f"{miss}. It differs from the nearest one:", *list(diff)[:40]])
 
 
-def _key(request: Request) -> str:
-    return json.dumps(request.model_dump(exclude_defaults=True), sort_keys=True)
+def _word_pairs(key: str) -> set[tuple[str, str]]:
+    return set(pairwise(key.replace("\\n", " ").split(" ")))
 
 
-def _lines(request: Request) -> list[str]:
-    text = request.model_dump_json(exclude_defaults=True, indent=1)
+def _lines(key: str) -> list[str]:
+    text = json.dumps(json.loads(key), ensure_ascii=False, indent=1)
     return text.replace("\\n", "\n").split("\n")

@@ -70,9 +70,7 @@ def best_of(model: Models, *, criteria: str | None = None, name: str = "best_of"
 
 
 def _verdict(names: list[str]) -> Output:
-    shape = (
-        f'Reply with JSON alone: {{"reason": "...", "winner": "..."}}. Winner is one of {names}.'
-    )
+    shape = _prompts.PICK.format(names=names)
 
     def parse(text: str) -> tuple[str, str]:
         value = last_value(text)

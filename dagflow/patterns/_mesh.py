@@ -154,7 +154,7 @@ class _Visit(State):
     def _send(
         self, peer: Task[Any], question: str, known: Knowledge, broadcast: bool = False
     ) -> Node[Any]:
-        context = self.job.context | ({"knowledge base": _listed(known)} if known else {})
+        context = self.job.context | ({_prompts.KNOWLEDGE_LABEL: _listed(known)} if known else {})
         setup = replace(self, peer=peer, depth=self.depth + 1, known=known).setup()
         marks: dict[str, Any] = {"broadcast": broadcast, "question": clip(question)}
         return send(self.peer.name, peer, question, context, setup=setup, **marks)

@@ -41,7 +41,7 @@ class Pattern(Flow[Message]):
         super().__init__(
             self._start,
             name=name,
-            description=profile.get("description") or f"A group ({kind}) of {names}.",
+            description=profile.get("description") or _prompts.GROUP.format(kind=kind, names=names),
             skills=profile.get("skills") or roster.skills,
             keywords=profile.get("keywords", ()),
             limit=profile.get("limit"),

@@ -1,5 +1,6 @@
 """The prompts of the patterns and the advisor. Assign to a name here to replace it."""
 
+GROUP = "A group ({kind}) of {names}."
 ABSENT = "(missing: {name} gave no answer. {error})"
 
 SYNTHESIZE = """\
@@ -10,6 +11,7 @@ Several agents answered one question independently. Write, in the language of th
 Name the agent behind each point in square brackets, and say whose answer is missing. Add no \
 facts of your own."""
 BEST_OF = "Several agents answered one question. Pick the best answer, judged by: {criteria}."
+PICK = 'Reply with JSON alone: {{"reason": "...", "winner": "..."}}. Winner is one of {names}.'
 CRITERIA = "correctness first, then completeness and clarity"
 QUESTION = "The question was: {question}"
 
@@ -25,6 +27,7 @@ ASK_PEER = "Ask one peer a question, and wait for the answer."
 BROADCAST = "Put one question or message to all the peers, and wait for their answers."
 SHARE = "Add a fact to the shared knowledge base."
 SHARED = "Shared."
+KNOWLEDGE_LABEL = "knowledge base"
 ENTRY = "- [{author}] {topic}: {text}"
 LEARNT = "{answer}\n\nNew in the knowledge base:\n{entries}"
 

@@ -59,7 +59,7 @@ class Coder(Specialist[Code]):
         own = Options(
             name="coder",
             instructions=_prompts.CODER,
-            description="Writes, debugs and refactors code, with tests.",
+            description=_prompts.CODER_DESCRIPTION,
             skills=["code"],
             keywords=_KEYWORDS.split(),
             limit=2,

@@ -73,12 +73,11 @@ class Researcher(Specialist[Research]):
     def __init__(
         self, model: Models, folder: Folder | None, web: Web | None, options: Options
     ) -> None:
+        sources = (_prompts.FROM_DOCS if folder else "") + (_prompts.FROM_WEB if web else "")
         own = Options(
             name="researcher",
             instructions=_prompts.RESEARCHER,
-            description="Finds, weighs and summarises facts"
-            + (", from the user's documents" if folder else "")
-            + (", from the web." if web else "."),
+            description=_prompts.RESEARCHER_DESCRIPTION.format(sources=sources),
             skills=["search", "analyze"],
             keywords=_KEYWORDS.split(),
             limit=3,

@@ -78,7 +78,7 @@ class Reviewer(Specialist[CodeReview]):
         own = Options(
             name="reviewer",
             instructions=_prompts.REVIEWER,
-            description="Finds the faults in code or text that it is given, and scores it.",
+            description=_prompts.REVIEWER_DESCRIPTION,
             skills=["review"],
             keywords=_KEYWORDS.split(),
             limit=4,
@@ -101,7 +101,10 @@ class Reviewer(Specialist[CodeReview]):
     def _read_linted(self, talk: Assignment, linted: Linted) -> Node[Any]:
         listing: _Listing = replace(talk.progress, linted=linted)
         numbers: dict[Any, int] = {place: n for n, place in enumerate(listing.places, 1)}
-        issues = "\n".join(f"line {numbers[i.where, i.line]}: {i.message}" for i in linted.issues)
+        issues = "\n".join(
+            _prompts.LINT_ISSUE.format(line=numbers[i.where, i.line], message=i.message)
+            for i in linted.issues
+        )
         told = {"(ruff)": _prompts.LINTED.format(issues=issues)} if issues else {}
         return self._ask(replace(talk, inputs=talk.inputs | told, progress=listing))
 

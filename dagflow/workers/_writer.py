@@ -17,7 +17,7 @@ def writer(model: Models, **options: Unpack[Options]) -> Agent[Message]:
     own = Options(
         name="writer",
         instructions=_prompts.WRITER,
-        description="Writes and edits prose.",
+        description=_prompts.WRITER_DESCRIPTION,
         skills=["write"],
         keywords=_KEYWORDS.split(),
     )

@@ -2,7 +2,7 @@
 
     python -m tests.samples.freeze_v1 FOLDER
 
-It is kept as a record, and as a model for the next format's samples. No test runs it.
+It is kept as a record, and as a model for the next format's samples.
 """
 
 import json
