@@ -47,6 +47,7 @@ with support["ModelServer"](script) as server:
         "workers: [{name: a, instructions: Answer., tools: [files]}]\n"
     )
     needs = {
+        "anthropic": ("run", "Go.", "--model", "anthropic:m", "--base-url", server.url),
         "local": ("run", "Go.", "--model", "local"),
         "workers": ("run", "Go.", *model, "--allow-code"),
         "mcp": ("run", "Go.", *model, "--team", "team.yaml"),

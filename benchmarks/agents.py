@@ -29,7 +29,7 @@ async def steps() -> list[float]:
     with subprocess.Popen([sys.executable, "-c", _SERVE], **pipes) as server:
         url = server.stdout.readline().strip()
         client = AsyncOpenAI(base_url=url, api_key="unused", max_retries=0)
-        model = OpenAIModel("gpt-4o-mini", base_url=url, api_key="unused")
+        model = OpenAIModel("gpt-6-luna", base_url=url, api_key="unused")
         agent = Agent("scout", "Find facts.", model=model)
 
         async def bare(prompt: str) -> str:
@@ -37,7 +37,7 @@ async def steps() -> list[float]:
                 {"role": "system", "content": "Find facts."},
                 {"role": "user", "content": prompt},
             ]
-            reply = await client.chat.completions.create(model="gpt-4o-mini", messages=messages)
+            reply = await client.chat.completions.create(model="gpt-6-luna", messages=messages)
             return reply.choices[0].message.content
 
         async def cpu(start_all: object) -> float:

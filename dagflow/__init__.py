@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from dagflow._plans import Plan, Step
     from dagflow._teams import Team
     from dagflow.models import Message
+    from dagflow.models._file import File
 
 __all__ = [
     "Agent",
@@ -25,6 +26,7 @@ __all__ = [
     "DagflowError",
     "Envelope",
     "Event",
+    "File",
     "GraphError",
     "JournalError",
     "Message",
@@ -55,6 +57,7 @@ __all__ = [
 _LAZY = {
     "Agent": "_agents",
     "Envelope": "_history.envelope",
+    "File": "models._file",
     "Message": "models",
     "Plan": "_plans",
     "Step": "_plans",

@@ -56,10 +56,8 @@ class Attempt:
         """
         return None
 
-    def spend(
-        self, ticket: object, model: str, input_tokens: int, output_tokens: int, cost: float | None
-    ) -> None:
-        """Record one call, failed or not, and release its reservation. Unknown cost is None."""
+    def spend(self, ticket: object, usage: dict[str, Any] | None) -> None:
+        """Release a reservation. `usage` is the call's `usage` event, or None for no call."""
 
     @contextmanager
     def queueing(self) -> Iterator[None]:

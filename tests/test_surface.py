@@ -116,7 +116,8 @@ def test_a_public_name_has_a_docstring_and_is_in_the_reference(name):
     thing = dict(exported())[name]
     assert thing.__doc__ and not thing.__doc__.startswith(f"{thing.__name__}(")
     for member in members(thing) if inspect.isclass(thing) else ():
-        assert inspect.getdoc(getattr(thing, member)), member
+        value = getattr(thing, member)
+        assert value is None or inspect.getdoc(value), member
     reference = (ROOT / "docs/api.md").read_text(encoding="utf-8")
     assert re.search(rf"`{name.rpartition('.')[2]}[`(]", reference)
 

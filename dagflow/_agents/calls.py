@@ -11,8 +11,9 @@ from dagflow._context import active
 from dagflow._errors import GraphError
 from dagflow._graph import Node, Retry, Task
 from dagflow.models import Message, Model, Request
-from dagflow.models._errors import ContextOverflow, TransientModelError
+from dagflow.models._errors import ContextOverflow, is_transient
 from dagflow.models._messages import Data
+from dagflow.models._names import SUGGESTED
 
 Models = Model | Sequence[Model]
 
@@ -47,11 +48,11 @@ class Caller:
         self.models: list[Model] = list(model) if isinstance(model, Sequence) else [model]
         if not self.models or not all(isinstance(each, Model) for each in self.models):
             raise GraphError(
-                f"{owner!r} needs a model such as OpenAIModel('gpt-4o-mini'), "
+                f"{owner!r} needs a model such as OpenAIModel({SUGGESTED!r}), "
                 f"or a list of them, not {model!r}"
             )
         if not isinstance(retry, Retry):
-            retry = Retry(retry, on=(TransientModelError, TimeoutError))
+            retry = Retry(retry, on=is_transient)
         self._tasks = [
             _model_task(each, f"{owner}.model{n or ''}").options(
                 retry=retry, cache=cache, hedge=hedge

@@ -61,7 +61,7 @@ def answer_of(value: Any) -> str:
 
 def _as_message(value: Any) -> Message | None:
     """A loaded run has its message as plain data."""
-    if isinstance(value, dict) and value.keys() == Message.model_fields.keys():
+    if isinstance(value, dict) and value.keys() >= Message().model_dump().keys():
         try:
             return Message.model_validate(value)
         except ValidationError:

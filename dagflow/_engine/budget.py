@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import threading
+import math
 from dataclasses import dataclass
 
 from dagflow._errors import GraphError, OverBudget
 from dagflow._graph.spec import check_count
+from dagflow._history.line import Line
 from dagflow._history.records import NO_USAGE, Usage
-from dagflow._history.signal import Signal
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,8 +38,7 @@ class Ledger:
         self.budget = budget or Budget()
         self._spent = Usage(spent.calls, spent.input_tokens, spent.output_tokens, spent.cost or 0.0)
         self._reserved = NO_USAGE
-        self._lock = threading.Lock()
-        self._freed = Signal()
+        self._line = Line()
 
     @property
     def caps_output(self) -> bool:
@@ -58,32 +57,25 @@ class Ledger:
         return self._shortfall(self._spent + self._reserved, wanted) is None
 
     def try_reserve(self, tokens: int, cost: float | None) -> Usage | None:
-        ticket = _ticket(tokens, cost)
-        with self._lock:
-            if not self.fits(tokens, cost):
-                return None
-            self._reserved += ticket
-            return ticket
+        with self._line.lock:
+            return _ticket(tokens, cost) if self._take(tokens, cost) else None
 
     async def reserve(self, tokens: int, cost: float | None) -> Usage:
-        tickets: list[Usage] = []
-
-        def granted() -> bool:
-            if not tickets and (ticket := self.try_reserve(tokens, cost)) is not None:
-                tickets.append(ticket)
-            return bool(tickets)
-
-        await self._freed.await_(granted)
-        return tickets[0]
+        await self._line.wait(lambda: 0 if self._take(tokens, cost) else math.inf)
+        return _ticket(tokens, cost)
 
     def settle(self, ticket: object, used: Usage) -> None:
-        with self._lock:
+        with self._line.changing():
             self._spent += Usage(used.calls, used.input_tokens, used.output_tokens, used.cost or 0)
             if isinstance(ticket, Usage):
                 self._reserved += Usage(-1, -ticket.tokens, 0, -(ticket.cost or 0))
             if not self._reserved.calls:
                 self._reserved = NO_USAGE  # Rounding must not leave a reservation behind.
-        self._freed.fire()
+
+    def _take(self, tokens: int, cost: float | None) -> bool:
+        if fits := self.fits(tokens, cost):
+            self._reserved += _ticket(tokens, cost)
+        return fits
 
     def _shortfall(self, used: Usage, wanted: Usage) -> str | None:
         for name, unit in (("calls", "calls"), ("tokens", "tokens"), ("cost", "dollars")):

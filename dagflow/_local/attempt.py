@@ -13,7 +13,8 @@ from typing import TYPE_CHECKING, Any
 
 from dagflow._context import Attempt, running
 from dagflow._engine.live_node import LiveNode
-from dagflow._history.fold import usage_data, usage_of
+from dagflow._history.fold import usage_of
+from dagflow._history.records import NO_USAGE
 from dagflow._local.loops import Handle, leave_backend
 from dagflow._values.codec import showable
 
@@ -146,12 +147,10 @@ class LocalAttempt(Attempt):
         with self.queueing():
             return await self._driver.ledger.reserve(tokens, cost)
 
-    def spend(
-        self, ticket: object, model: str, input_tokens: int, output_tokens: int, cost: float | None
-    ) -> None:
-        data = usage_data(model, input_tokens, output_tokens, cost)
-        self.report("usage", data)
-        self._driver.ledger.settle(ticket, usage_of(data))
+    def spend(self, ticket: object, usage: dict[str, Any] | None) -> None:
+        if usage:
+            self.report("usage", usage)
+        self._driver.ledger.settle(ticket, usage_of(usage) if usage else NO_USAGE)
 
     @contextmanager
     def queueing(self) -> Iterator[None]:

@@ -24,7 +24,7 @@ from dagflow._teams.planner import Planner
 from dagflow._teams.wiring import Wirer, Work
 from dagflow.models import Message, Request
 from dagflow.models._json_text import loads, next_item, without_thinking
-from dagflow.models._model import listening, text_listener
+from dagflow.models._meter import listening, text_listener
 
 
 @dataclass(frozen=True, slots=True, repr=False)

@@ -25,6 +25,12 @@ _OPERATIONS = {  # For each role: the operation, and the attribute that names it
     "team": ("invoke_workflow", "gen_ai.workflow.name"),
     "pattern": ("invoke_workflow", "gen_ai.workflow.name"),
 }
+_COUNTS = {
+    "input_tokens": "gen_ai.usage.input_tokens",
+    "output_tokens": "gen_ai.usage.output_tokens",
+    "cache_read_tokens": "gen_ai.usage.cache_read.input_tokens",
+    "cache_write_tokens": "gen_ai.usage.cache_creation.input_tokens",
+}
 
 
 def observer(run_id: str) -> Observer | None:
@@ -120,11 +126,8 @@ class Observer:
             subject = str(record.metadata.get("model", name)) if role == "model" else name
             name = f"{operation} {subject}"
             attributes |= {"gen_ai.operation.name": operation, key: subject}
-        if role == "model":
-            # The conventions name the protocol here, which any compatible server shares.
-            attributes["gen_ai.provider.name"] = str(record.metadata.get("provider", "openai"))
         if self._capture and (prompt := record.metadata.get("prompt")):
-            attributes["gen_ai.input.messages"] = _messages("user", prompt)
+            attributes["gen_ai.input.messages"] = _messages("user", [_text(prompt)])
         parent = self._spans.get(record.parent) or self._run_span(event)
         self._spans[record.id] = self._tracer.start_span(
             name,
@@ -143,7 +146,7 @@ class Observer:
             self._mark_failed(span, event.data.get("error") or {})
         elif self._capture and event.kind == "succeeded":
             if record.metadata.get("role") == "model":
-                span.set_attribute("gen_ai.output.messages", _messages("assistant", record.value))
+                span.set_attribute("gen_ai.output.messages", _reply(record.value))
             elif record.metadata.get("role") == "tool":
                 span.set_attribute("gen_ai.tool.call.result", str(record.value))
         span.end(_nanoseconds(event))
@@ -157,10 +160,14 @@ class Observer:
     def _usage(self, event: Event, record: NodeRecord) -> dict[str, Any]:
         """This attempt's totals, since one attempt may call its model more than once."""
         so_far = getattr(self._spans[record.id], "attributes", None) or {}
-        totals: dict[str, Any] = {"gen_ai.response.model": event.data["model"]}
-        for side in ("input_tokens", "output_tokens"):
-            key = f"gen_ai.usage.{side}"
-            totals[key] = so_far.get(key, 0) + event.data[side]
+        data = event.data
+        totals: dict[str, Any] = {
+            "gen_ai.provider.name": data.get("provider", "_OTHER"),
+            "gen_ai.response.model": data.get("response_model", data["model"]),
+        }
+        for count, key in _COUNTS.items():
+            if count in data:
+                totals[key] = so_far.get(key, 0) + data[count]
         return totals
 
 
@@ -168,6 +175,19 @@ def _nanoseconds(event: Event) -> int:
     return int(event.time * 1e9)
 
 
-def _messages(role: str, content: object) -> str:
-    message = {"role": role, "parts": [{"type": "text", "content": str(content)}]}
-    return json.dumps([message], ensure_ascii=False)
+def _text(content: object) -> dict[str, Any]:
+    return {"type": "text", "content": str(content)}
+
+
+def _reply(reply: Any) -> str:
+    calls = [
+        {"type": "tool_call", "id": call.id, "name": call.name, "arguments": call.arguments}
+        for call in getattr(reply, "tool_calls", ())
+    ]
+    finish = "length" if getattr(reply, "partial", False) else "tool_call" if calls else "stop"
+    text = [_text(reply)] if str(reply) or not calls else []
+    return _messages("assistant", text + calls, finish_reason=finish)
+
+
+def _messages(role: str, parts: list[dict[str, Any]], **more: str) -> str:
+    return json.dumps([{"role": role, "parts": parts, **more}], ensure_ascii=False)

@@ -1,14 +1,17 @@
 """Language models: one async call from a `Request` to a `Message`."""
 
-from dagflow.models._errors import ModelError
+from dagflow.models._anthropic import AnthropicModel
+from dagflow.models._errors import ContextOverflow, ModelError
 from dagflow.models._fake import FakeModel
 from dagflow.models._local import LocalModel
-from dagflow.models._messages import Message, Request, ToolCall
+from dagflow.models._messages import Message, Request, ToolCall, Usage
 from dagflow.models._model import Model
 from dagflow.models._openai import OpenAIModel
 from dagflow.models._recorded import Recorded
 
 __all__ = [
+    "AnthropicModel",
+    "ContextOverflow",
     "FakeModel",
     "LocalModel",
     "Message",
@@ -18,4 +21,5 @@ __all__ = [
     "Recorded",
     "Request",
     "ToolCall",
+    "Usage",
 ]

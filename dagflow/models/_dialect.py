@@ -1,34 +1,62 @@
-"""Writes a request in the form that one model on one server takes, and learns that form."""
+"""The form of request that one model on one server takes, learnt from its refusals."""
 
 from __future__ import annotations
 
 import json
 import re
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from dagflow.models import _prompts
+from dagflow.models._complaints import Complaint
 from dagflow.models._json_tools import without_native_tools
-from dagflow.models._messages import Message, Request, instructed
+from dagflow.models._messages import Request, instructed
 
-_FORMAT = re.compile(r"response_format|json_schema|json_object|json mode|schema|grammar", re.I)
-_NO_TOOLS = re.compile(
-    r"not support (tools|function)|(tools?|function calling).{0,20}(not supported|unsupported)"
-    r"|enable-auto-tool-choice|--jinja",
+Format = Literal["json_schema", "json_object", "prompt"]
+
+# Reasoning counts towards a reply's cap, so a cap that dagflow chooses has to leave room for it.
+FIRST_CAP = 32_768
+_SMALLEST_CAP = 1024
+_SCHEMAS_REMEMBERED = 200
+_OPTIONAL = {  # The fields that a request can do without, and the words that refuse each.
+    "temperature": re.compile("temperature"),
+    "stream_options": re.compile("stream_options"),
+    "include": re.compile(r"['\"`]include['\"`]|Encrypted content is not supported"),
+}
+_FORMAT = re.compile(
+    r"response_format|json_schema|json_object|json mode|schema|grammar|(text|output)\w*\.format"
+    r"|output.format",
     re.I,
 )
+_NO_TOOLS = re.compile(
+    r"not support (tools|function)|(tools?|function calling).{0,20}(not supported|unsupported)"
+    r"|enable-auto-tool-choice|--jinja|no endpoints found that support tool",
+    re.I,
+)
+_USE_RESPONSES = re.compile(r"v1/responses|not a chat model", re.I)
+_USE_STREAM = re.compile(r"non-streaming|only supports? stream|stream=false", re.I)
+_WANTS_REASONING = re.compile(
+    r"missing.{0,3}reasoning_content|reasoning_content.{0,40}(must|miss)", re.I
+)
+_CAP_NAMED = re.compile(r"max_(completion_|output_|new_)?tokens|output tokens|in the completion")
+_CAP_TOO_HIGH = re.compile(r"too large|maximum|at most|exceed|range|less than|<=", re.I)
 
 
 @dataclass(frozen=True, slots=True)
 class Dialect:
     """Starts with every feature. Each change gives one up, so learning always ends."""
 
-    output: Literal["json_schema", "json_object", "prompt"] = "json_schema"
+    responses: bool = False
     cap_field: str = "max_tokens"
-    temperature: bool = True
-    stream_usage: bool = True
+    most_tokens: int | None = None  # A cap on the reply that is known to be low enough.
+    dropped: frozenset[str] = frozenset()
+    must_stream: bool = False
     native_tools: bool = True
+    wants_reasoning: bool = False  # On every turn of the assistant's, even if it is empty.
     llama_cpp: bool = False
+    # By schema, since a server that refuses one may well take another.
+    formats: Mapping[str, Format] = field(default_factory=dict)
 
     def adapt(self, request: Request) -> Request:
         if not self.native_tools:
@@ -37,83 +65,43 @@ class Dialect:
         if request.output and not any("JSON" in message.content for message in request.messages):
             shape = _prompts.OUTPUT.format(schema=json.dumps(request.output, ensure_ascii=False))
             request = request.model_copy(update={"messages": instructed(request.messages, shape)})
+        if self.most_tokens and self.most_tokens < (request.max_tokens or 0):
+            request = request.model_copy(update={"max_tokens": self.most_tokens})
         return request
 
-    def body(self, request: Request, temperature: float | None, stream: bool) -> dict[str, Any]:
-        body: dict[str, Any] = {"messages": [_wire(message) for message in request.messages]}
-        if request.tools:
-            # A forced format would stop many servers from calling tools at all.
-            body["tools"] = [
-                {"type": "function", "function": tool.model_dump()} for tool in request.tools
-            ]
-        elif request.output and self.output == "json_schema":
-            schema = request.grammar if request.grammar and self.llama_cpp else request.output
-            spec = {"name": "reply", "schema": schema, "strict": _is_strict(schema)}
-            body["response_format"] = {"type": "json_schema", "json_schema": spec}
-        elif request.output and self.output == "json_object":
-            body["response_format"] = {"type": "json_object"}
-        if request.max_tokens:
-            body[self.cap_field] = request.max_tokens
-        if temperature is not None and self.temperature:
-            body["temperature"] = temperature
-        if stream:
-            body["stream"] = True
-            if self.stream_usage:
-                body["stream_options"] = {"include_usage": True}
-        return body
+    def format_of(self, request: Request) -> Format:
+        return self.formats.get(json.dumps(request.output), "json_schema")
 
-    def after_refusal(self, body: dict[str, Any], complaint: str) -> Dialect | None:
-        """The next form to try, if the complaint is about a feature that `body` used."""
-        if "max_tokens" in body and "max_completion_tokens" in complaint:
-            return replace(self, cap_field="max_completion_tokens")
-        if "temperature" in body and "temperature" in complaint:
-            return replace(self, temperature=False)
-        if "stream_options" in body and "stream_options" in complaint:
-            return replace(self, stream_usage=False)
-        if "tools" in body and _NO_TOOLS.search(complaint):
-            return replace(self, native_tools=False)
-        if "response_format" in body and _FORMAT.search(complaint):
-            used = body["response_format"]["type"]
-            return replace(self, output="json_object" if used == "json_schema" else "prompt")
-        return None
+    def lesson(
+        self, request: Request, body: dict[str, Any], format: Format, complaint: Complaint
+    ) -> dict[str, Any]:
+        """The fields to change, if the complaint is about a feature that `body` used."""
+        said = complaint.detail
+        if _USE_RESPONSES.search(said) and "input" not in body:
+            return {"responses": True}
+        if "max_tokens" in body and "max_completion_tokens" in said and not _is_about_cap(said):
+            return {"cap_field": "max_completion_tokens"}
+        for name, refusal in _OPTIONAL.items():
+            if name in body and refusal.search(said):
+                return {"dropped": self.dropped | {name}}
+        if "stream" not in body and _USE_STREAM.search(said):
+            return {"must_stream": True}
+        if _WANTS_REASONING.search(said):
+            return {"wants_reasoning": True}
+        if "tools" in body and _NO_TOOLS.search(said):
+            return {"native_tools": False}
+        if format != "prompt" and _FORMAT.search(said):
+            lesser = "json_object" if format == "json_schema" else "prompt"
+            recent = dict([*self.formats.items()][-_SCHEMAS_REMEMBERED:])
+            return {"formats": recent | {json.dumps(request.output): lesser}}
+        return {}
 
 
-def _wire(message: Message) -> dict[str, Any]:
-    # `name` is left out: servers restrict its characters, or refuse it.
-    wire: dict[str, Any] = {**message.extra, "role": message.role, "content": message.content}
-    if message.tool_call_id is not None:
-        wire["tool_call_id"] = message.tool_call_id
-    if message.tool_calls:
-        wire["content"] = message.content or None
-        wire["tool_calls"] = [
-            {
-                **call.extra,
-                "id": call.id,
-                "type": "function",
-                "function": {"name": call.name, "arguments": _parseable(call.arguments)},
-            }
-            for call in message.tool_calls
-        ]
-    return wire
+def lower_cap(cap: int, complaint: Complaint) -> int | None:
+    """The cap to try next, if the complaint is that this one is too high."""
+    too_high = cap > _SMALLEST_CAP and _is_about_cap(complaint.detail)
+    return max(cap // 2, _SMALLEST_CAP) if too_high else None
 
 
-def _parseable(arguments: str) -> str:
-    """Servers parse earlier calls to fill their template, and refuse the model's own bad JSON."""
-    try:
-        return arguments if isinstance(json.loads(arguments), dict) else "{}"
-    except (ValueError, RecursionError):
-        return "{}"
-
-
-def _is_strict(schema: Any) -> bool:
-    """Whether every object is closed and has all its properties required."""
-    if isinstance(schema, list):
-        return all(map(_is_strict, schema))
-    if not isinstance(schema, dict):
-        return True
-    if schema.get("type") == "object" and (
-        schema.get("additionalProperties") is not False
-        or set(schema.get("required", ())) != set(schema.get("properties", ()))
-    ):
-        return False
-    return all(map(_is_strict, schema.values()))
+def _is_about_cap(said: str) -> bool:
+    return bool(_CAP_NAMED.search(said) and _CAP_TOO_HIGH.search(said))

@@ -13,7 +13,7 @@ from pydantic_core import to_jsonable_python
 from dagflow._errors import GraphError
 from dagflow.models._errors import ModelError
 from dagflow.models._messages import Message, Request, ToolCall
-from dagflow.models._model import Model, stream_text
+from dagflow.models._model import Model
 
 
 class FakeModel(Model):
@@ -32,7 +32,9 @@ class FakeModel(Model):
         max_tokens: int | None = None,
         prices: tuple[float, float] | None = (0.0, 0.0),
     ) -> None:
-        super().__init__(name, context=context, max_tokens=max_tokens, prices=prices)
+        super().__init__(
+            name, context=context, max_tokens=max_tokens, prices=prices, media_types=["*/*"]
+        )
         if not (callable(replies) or isinstance(replies, Sequence)):
             raise GraphError(f"a script is a list of replies or a function, not {replies!r}")
         self._script = [replies] if isinstance(replies, str) else replies
@@ -59,7 +61,7 @@ class FakeModel(Model):
             )
         message = _as_message(reply)
         if message.content:
-            stream_text(message.content)
+            self.stream_text(message.content)
         return message
 
 

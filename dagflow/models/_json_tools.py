@@ -28,7 +28,8 @@ def without_native_tools(request: Request) -> Request:
         return request
     messages = _as_plain_turns(request.messages)
     if request.messages[-1].role == "tool":
-        messages = (*messages[:-1], user(f"{messages[-1].content}\n\n{_prompts.AFTER_TOOLS}"))
+        last = messages[-1]
+        messages = (*messages[:-1], user(f"{last.content}\n\n{_prompts.AFTER_TOOLS}", last.files))
     listing = "\n".join(
         f"- {tool.name}: {tool.description} Arguments: {_dump(tool.parameters)}"
         for tool in request.tools
@@ -81,9 +82,11 @@ def _as_plain_turns(messages: tuple[Message, ...]) -> tuple[Message, ...]:
             turns.append(Message(content="\n".join(lines)))
         elif message.role == "tool":
             text = _prompts.TOOL_RESULT.format(name=message.name, result=message.content)
+            files = message.files
             if turns and turns[-1].role == "user":  # Some templates insist that roles alternate.
-                text = f"{turns.pop().content}\n\n{text}"
-            turns.append(user(text))
+                earlier = turns.pop()
+                text, files = f"{earlier.content}\n\n{text}", earlier.files + files
+            turns.append(user(text, files))
         else:
             turns.append(message)
     return tuple(turns)

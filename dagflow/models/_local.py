@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import atexit
+import math
 import os
 import secrets
 import threading
-from dataclasses import dataclass
+from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -16,17 +17,23 @@ import anyio.to_thread
 from dagflow._context import active
 from dagflow._extras import require
 from dagflow._graph.spec import check_count, check_seconds
+from dagflow._history.line import Line
+from dagflow.models._dialect import Dialect
+from dagflow.models._endpoint import Endpoint
 from dagflow.models._errors import ModelError
+from dagflow.models._http import EFFORTS
 from dagflow.models._messages import Message, Request
 from dagflow.models._model import Model
 from dagflow.models._openai import OpenAIModel
-from dagflow.models._options import check_counts, check_temperature
+from dagflow.models._options import check_choice, check_counts, check_temperature, json_body
+from dagflow.models._tokens import most_input
 from dagflow.models._weights import find_gguf
 
 # Apache-2.0, multilingual, trained for tools, and 2.5 GB at four bits: it fits a laptop.
 DEFAULT = "Qwen/Qwen3-4B-GGUF"
 _SLOTS = 4
 _MAX_TOKENS = 1024
+_PROMPT_ADDITIONS = 200  # Tokens that a chat template, or the wording of JSON tools, may add.
 # A tiny model repeats itself until it is stopped, so it gets a penalty and a shorter reply. The
 # penalty would keep a better model from quoting code. A quote mark ends a match, to spare JSON.
 _TINY_BYTES = 500_000_000
@@ -34,10 +41,31 @@ _TINY_MAX_TOKENS = 512
 _NO_LOOPS = {"dry_multiplier": 0.8, "dry_allowed_length": 8, "dry_sequence_breakers": ['"']}
 
 
-@dataclass(frozen=True, slots=True)
 class _Server:
-    handle: Any
-    key: str
+    """A running llama.cpp. Its slots share one context, which takes most of its memory."""
+
+    def __init__(self, path: Path, context: int, threads: int) -> None:
+        self.key = secrets.token_urlsafe(32)
+        self._handle = _serve(path, context, threads, self.key)
+        self.url = f"{self._handle.listening_address}/v1"
+        self.endpoint = Endpoint.at(self.url)
+        self._context, self._taken = context, 0
+        self._line = Line()
+
+    async def enter(self, tokens: int) -> None:
+        """Wait for room in the context. A call that may need all of it goes alone."""
+
+        def take() -> float:
+            if self._taken and self._taken + tokens > self._context:
+                return math.inf
+            self._taken += tokens
+            return 0
+
+        await self._line.wait(take)
+
+    def leave(self, tokens: int) -> None:
+        with self._line.changing():
+            self._taken -= tokens
 
 
 _lock = threading.Lock()
@@ -50,8 +78,11 @@ class LocalModel(Model):
 
     `source` is a Hugging Face repository (`owner/name`, or `owner/name:Q8_0` to pick a file), a
     GGUF file, or a folder. It is served on loopback only, behind a random key. Needs the `local`
-    extra. `max_tokens` is 1,024 by default, or 512 for a file under 500 MB.
+    extra. `max_tokens` is 1,024 by default, or 512 for a file under 500 MB. Any `reasoning` but
+    `none` lets a model think first, which is slow on a CPU.
     """
+
+    _first_cap = _MAX_TOKENS
 
     def __init__(
         self,
@@ -63,6 +94,8 @@ class LocalModel(Model):
         threads: int | None = None,
         timeout: float = 900,
         stream: bool = False,
+        reasoning: str | None = None,
+        extra_body: Mapping[str, Any] | None = None,
     ) -> None:
         name = os.fspath(source) if isinstance(source, PathLike) else source
         super().__init__(name, context=context, max_tokens=max_tokens, prices=(0.0, 0.0))
@@ -70,36 +103,49 @@ class LocalModel(Model):
         check_counts(threads=threads)
         check_temperature(temperature)
         check_seconds("timeout", timeout)
+        check_choice("reasoning", reasoning, EFFORTS)
         self._context = context
         self._temperature = temperature
         # llama.cpp's threads spin, so they slow down badly once they share a core.
         self._threads = threads or max(1, (os.cpu_count() or 2) // 2)
         self._timeout = timeout
         self._stream = stream
-        self._client: OpenAIModel | None = None
+        self._thinks = reasoning not in (None, "none")
+        self._extra_body = json_body(extra_body)
+        self._started: tuple[_Server, OpenAIModel] | None = None
 
     @property
     def _identity(self) -> str:
-        return f"{super()._identity} {self._temperature}"
+        more = [self._thinks, self._extra_body] if self._thinks or self._extra_body else ""
+        return f"{super()._identity} {self._temperature}{more}"
 
-    async def __call__(self, request: Request) -> Message:
-        if self._client is None:
-            with active().queueing():
-                self._client = await anyio.to_thread.run_sync(self._start, abandon_on_cancel=True)
-        return await self._client(request)
+    async def complete(self, request: Request) -> Message:
+        """Start the model if it is not running, and pass the request to it."""
+        with active().queueing():
+            if self._started is None:
+                self._started = await anyio.to_thread.run_sync(self._start, abandon_on_cancel=True)
+            server, client = self._started
+            # The ceiling, since running out of room would fail every call that is under way.
+            need = most_input(request) + _PROMPT_ADDITIONS + (client.max_tokens or 0)
+            await server.enter(need)
+        try:
+            return await client(request)
+        finally:
+            server.leave(need)
 
-    def _start(self) -> OpenAIModel:
+    def _start(self) -> tuple[_Server, OpenAIModel]:
         require("xllamacpp", "local")  # Before a long download.
         with _lock:
             path = find_gguf(self.name)
             settings = (path, self._context, self._threads)
             if settings not in _servers:
-                _servers[settings] = _serve(*settings)
+                _servers[settings] = _Server(*settings)
             server = _servers[settings]
         tiny = path.stat().st_size < _TINY_BYTES
-        client = OpenAIModel(
+        server.endpoint.dialects.setdefault(self.name, Dialect(llama_cpp=True))
+        return server, OpenAIModel(
             self.name,
-            base_url=f"{server.handle.listening_address}/v1",
+            base_url=server.url,
             api_key=server.key,
             temperature=self._temperature,
             max_tokens=self.max_tokens or (_TINY_MAX_TOKENS if tiny else _MAX_TOKENS),
@@ -109,17 +155,15 @@ class LocalModel(Model):
             stream=self._stream,
             concurrency=_SLOTS,
             extra_body={
-                "chat_template_kwargs": {"enable_thinking": False},  # Too slow on a CPU.
+                "chat_template_kwargs": {"enable_thinking": self._thinks},
                 **(_NO_LOOPS if tiny else {}),
+                **self._extra_body,
             },
         )
-        client._learn(llama_cpp=True)
-        return client
 
 
-def _serve(path: Path, context: int, threads: int) -> _Server:
+def _serve(path: Path, context: int, threads: int, key: str) -> Any:
     llama = require("xllamacpp", "local")
-    key = secrets.token_urlsafe(32)
     params = llama.CommonParams()
     params.model.path = str(path)
     params.hostnames = ["127.0.0.1"]
@@ -128,12 +172,13 @@ def _serve(path: Path, context: int, threads: int) -> _Server:
     params.cors_origins = "localhost"
     params.ui = params.endpoint_slots = False
     params.n_parallel = _SLOTS
-    params.n_ctx = context * _SLOTS  # The slots divide it.
+    params.n_ctx = context
+    params.kv_unified = True
     params.cache_ram_mib = 0
     params.cpuparams.n_threads = params.cpuparams_batch.n_threads = threads
     params.verbosity = 0
     try:
-        return _Server(llama.Server(params), key)
+        return llama.Server(params)
     except RuntimeError as error:
         raise ModelError(
             f"llama.cpp cannot load {path} ({error}); check that the file is whole, "

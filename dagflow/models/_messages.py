@@ -3,9 +3,14 @@
 from __future__ import annotations
 
 import json
+import operator
+from collections.abc import Iterator
+from itertools import chain
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, field_validator
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, field_validator
+
+from dagflow.models._file import File
 
 
 class Data(BaseModel):
@@ -26,13 +31,32 @@ class ToolCall(Data):
         return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
+class Usage(Data):
+    """What one call used, as a `Model` reports it with its reply or its error.
+
+    `input_tokens` includes those that were read from or written to the provider's cache, and
+    `output_tokens` includes reasoning. `cost`, in US dollars, takes the place of the price that
+    the tokens would give. `model` is the exact version that answered, for traces.
+    """
+
+    input_tokens: NonNegativeInt = 0
+    output_tokens: NonNegativeInt = 0
+    cache_read_tokens: NonNegativeInt = 0
+    cache_write_tokens: NonNegativeInt = 0
+    cost: float | None = Field(default=None, ge=0, allow_inf_nan=False)
+    model: str | None = None
+
+
 class Message(Data):
     """One turn of a conversation, and the answer of an agent or team. `str()` gives its text.
 
     `name` is who wrote it. `partial` means that the text was cut off or that required work is
     absent, and `missing` names the steps with no result. `details` is JSON data on how the
-    answer was reached, such as the count of a vote.
+    answer was reached, such as the count of a vote. `files` go to the model with the text.
+    `usage` is for a `Model` to fill in; it moves to the run's count before anyone sees the reply.
     """
+
+    __slots__ = ("_size",)  # Remembered by `_tokens`. A slot is not compared, copied or stored.
 
     content: str = ""
     role: Literal["system", "user", "assistant", "tool"] = "assistant"
@@ -43,6 +67,9 @@ class Message(Data):
     missing: list[str] = []
     details: dict[str, Any] = {}
     extra: dict[str, Any] = {}  # Fields that the server wants back.
+    # These are left out when empty, so that other messages are stored as they always were.
+    files: tuple[File, ...] = Field(default=(), exclude_if=operator.not_)
+    usage: Usage | None = Field(default=None, exclude_if=operator.not_)
 
     def __str__(self) -> str:
         return self.content
@@ -79,8 +106,12 @@ def system(text: str) -> Message:
     return Message(role="system", content=text)
 
 
-def user(text: str) -> Message:
-    return Message(role="user", content=text)
+def user(text: str, files: tuple[File, ...] = ()) -> Message:
+    return Message(role="user", content=text, files=files)
+
+
+def files_of(request: Request) -> Iterator[File]:
+    return chain.from_iterable(map(operator.attrgetter("files"), request.messages))
 
 
 def instructed(messages: tuple[Message, ...], text: str) -> tuple[Message, ...]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from dagflow._errors import GraphError
@@ -23,6 +23,11 @@ def check_texts(**options: str | None) -> None:
             raise GraphError(f"{option} must be text, not {type(value).__name__}")
 
 
+def check_choice(option: str, value: object, choices: Sequence[str]) -> None:
+    if value is not None and value not in choices:
+        raise GraphError(f"{option} must be one of {', '.join(choices)}, not {value!r}")
+
+
 def check_temperature(value: float | None) -> None:
     if value is not None and not _is_number(value):
         raise GraphError(f"temperature must be a number, not {value!r}")
@@ -31,11 +36,12 @@ def check_temperature(value: float | None) -> None:
 def check_prices(prices: object) -> None:
     if prices is not None and not (
         isinstance(prices, tuple | list)
-        and len(prices) == 2
+        and len(prices) in (2, 4)
         and all(_is_number(price) and price >= 0 for price in prices)
     ):
         raise GraphError(
-            f"prices must be two numbers, 0 or more, for a million tokens in and out: {prices!r}"
+            "prices must be two numbers, 0 or more, for a million tokens in and out, or four, "
+            f"with those for cache reads and writes: {prices!r}"
         )
 
 

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-import re
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 from urllib.parse import urlsplit
 
-# Closed models cost their list price behind a proxy too. Open ones cost what their host asks.
-_CLOSED = re.compile(r"gpt-(?!oss)|o\d|claude-|gemini-")
+from dagflow.models._messages import Usage
+from dagflow.models._names import is_closed
+
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 
@@ -18,7 +19,8 @@ def listing(model: str, base_url: str) -> Any:
     lookups: list[dict[str, Any]] = []
     if urlsplit(base_url).hostname not in _LOOPBACK:
         lookups.append({"provider_api_url": base_url})
-    if _CLOSED.match(model):
+    # Closed models cost their list price behind a proxy too. Open ones cost what their host asks.
+    if is_closed(model):
         lookups.append({})
     for lookup in lookups:
         import genai_prices
@@ -30,13 +32,19 @@ def listing(model: str, base_url: str) -> Any:
     return None
 
 
-def list_price(
-    model: str, base_url: str, input_tokens: int, output_tokens: int, cached: int
-) -> float | None:
+def list_price(model: str, base_url: str, used: Usage) -> float | None:
     entry = listing(model, base_url)
     if entry is None:
         return None
-    from genai_prices import Usage
+    import genai_prices
 
-    usage = Usage(input_tokens=input_tokens, output_tokens=output_tokens, cache_read_tokens=cached)
-    return float(entry.model.calc_price(usage, entry.provider).total_price)
+    counts = genai_prices.Usage(**used.model_dump(exclude={"cost", "model"}))
+    return float(entry.model.calc_price(counts, entry.provider).total_price)
+
+
+def own_price(prices: Sequence[float], used: Usage) -> float:
+    """With only two prices, cached tokens cost what other input does."""
+    read, written = used.cache_read_tokens, used.cache_write_tokens
+    counts = (max(0, used.input_tokens - read - written), used.output_tokens, read, written)
+    each = (*prices, prices[0], prices[0])
+    return sum(count * price for count, price in zip(counts, each, strict=False)) / 1e6

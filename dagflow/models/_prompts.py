@@ -14,3 +14,5 @@ Once a tool's result gives you what you need, or if no tool helps, reply:
 AFTER_TOOLS = 'If that is enough, reply with {"answer": ...}. Do not repeat a call.'
 
 TOOL_RESULT = "The tool {name} returned:\n{result}"
+
+TOOL_FILES = "These are the files that the tools returned."

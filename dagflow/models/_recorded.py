@@ -22,8 +22,10 @@ from pydantic import Field, TypeAdapter, ValidationError
 
 from dagflow._errors import GraphError
 from dagflow.models._errors import ContextOverflow, ModelError
-from dagflow.models._messages import Data, Message, Request
-from dagflow.models._model import Meter, Model, listening, meter_listener, stream_text
+from dagflow.models._fake import FakeModel
+from dagflow.models._messages import Data, Message, Request, Usage
+from dagflow.models._meter import Meter, listening, meter_listener
+from dagflow.models._model import Model
 from dagflow.models._wording import Comparison, Templates, current_templates
 
 VERSION = 2
@@ -110,12 +112,9 @@ class Recorded(Model):
         call = calls[turn % len(calls)]
         if call.reply is None:
             raise ContextOverflow(f"the prompt is too long for {self.name}", call.context)
-        capped = request.model_copy(update={"max_tokens": call.output_tokens or 1})
-        with await Meter.reserve(self, capped) as meter:
-            meter.input_tokens, meter.output_tokens = call.input_tokens, call.output_tokens
-            if call.reply.content:
-                stream_text(call.reply.content)
-            return meter.checked(call.reply)
+        used = Usage(input_tokens=call.input_tokens, output_tokens=call.output_tokens)
+        playback = FakeModel([call.reply.model_copy(update={"usage": used})], name=self.name)
+        return await playback(request.model_copy(update={"max_tokens": call.output_tokens or 1}))
 
     def _index(self, templates: Templates) -> list[_Section]:
         """The keys depend on today's templates, which a program may replace at any time."""
@@ -136,8 +135,8 @@ class Recorded(Model):
             _Call(
                 request=request,
                 reply=reply,
-                input_tokens=sum(meter.input_tokens for meter in meters),
-                output_tokens=sum(meter.output_tokens for meter in meters),
+                input_tokens=sum(meter.usage.input_tokens for meter in meters if meter.usage),
+                output_tokens=sum(meter.usage.output_tokens for meter in meters if meter.usage),
             )
         )
         return reply

@@ -13,6 +13,8 @@ from dagflow.models._errors import ModelError
 _REPOSITORY = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?::(.+))?")
 _PREFERRED = ("q4_k_m", "q4_0", "q5_k_m", "q8_0")
 _SHARD = re.compile(r"-\d{5}-of-(\d{5})\.\w+$")
+# Repositories also hold vision adapters, calibration data and small draft models.
+_NOT_A_MODEL = re.compile(r"mmproj|imatrix[^/-]*$|(^|/)(mtp|eagle3|dflash|dspark)-[^/]*$", re.I)
 _TO_CONVERT = {"config.json", "tokenizer.json", "tokenizer_config.json"}
 
 
@@ -33,9 +35,13 @@ def find_gguf(source: str) -> Path:
 
 def pick(names: list[str], wanted: str | None) -> list[str]:
     """The GGUF file to use, with its other shards if it is split."""
-    files = sorted(n for n in names if n.endswith(".gguf") and "mmproj" not in n)
-    for mark in [wanted.lower()] if wanted else [*_PREFERRED, ""]:
-        if first := next((name for name in files if mark in name.lower()), None):
+    files = sorted(n for n in names if n.endswith(".gguf") and not _NOT_A_MODEL.search(n))
+    # Tags match whole, so that F16 is not BF16. Failing that, Q4 stands for Q4_K_M.
+    tags = [wanted] if wanted else _PREFERRED
+    marks = [rf"(?<![a-z0-9]){re.escape(tag)}(?![a-z0-9_])" for tag in tags]
+    marks.append(rf"(?<![a-z0-9]){re.escape(wanted or '')}")
+    for mark in marks:
+        if first := next((name for name in files if re.search(mark, name, re.I)), None):
             return [name for name in files if _SHARD.sub("", name) == _SHARD.sub("", first)]
     if wanted:
         raise ModelError(

@@ -10,6 +10,7 @@ The planner's examples, the library's own schemas and its feedback on a reply ar
 
 from __future__ import annotations
 
+import hashlib
 import importlib
 import json
 import re
@@ -145,6 +146,9 @@ class Comparison:
         for template, field in self._derived:
             text = template.without(field, text)
         fields = message.model_dump(include=_MESSAGE_FIELDS, exclude_defaults=True)
+        if message.files:  # By digest, to keep the diff of a miss readable.
+            contents = (file.url or file.base64 for file in message.files)
+            fields["files"] = [hashlib.sha256(each.encode()).hexdigest() for each in contents]
         return fields | {"content": self._text(text)}
 
     def _tool(self, tool: ToolSpec) -> dict[str, Any]:

@@ -4,7 +4,7 @@ import pytest
 
 from dagflow import Agent, DagflowError, Run, RunError, task
 from dagflow.models import Message, Model, OpenAIModel, Request
-from dagflow.models._model import stream_text
+from dagflow.models._meter import stream_text
 from tests.fuzz.fuzzing import campaign, spoil_data, spoil_text
 from tests.support.model_server import ModelServer, Raw, Reply
 from tests.support.teams import team, worker

@@ -14,11 +14,10 @@ def admitted(monkeypatch):
     """The virtual times at which calls of these sizes get in."""
     monkeypatch.setattr(_limiter, "monotonic", trio.current_time)
 
-    def play(sizes, *, limits=(None, None, None), pause=0, used=None):
+    def play(sizes, *, limits=(None, None, None), used=None):
         async def main():
             limiter, times = Limiter(), []
             limiter.tighten(*limits)
-            limiter.pause(pause)
 
             async def call(size):
                 admission = await limiter.acquire(size)
@@ -51,10 +50,6 @@ def test_tokens_a_minute_are_capped_and_a_huge_call_goes_alone(admitted):
 
 def test_tokens_that_were_not_used_are_given_back(admitted):
     assert admitted([600] * 3, limits=(None, None, 1000), used=10) == [0, 1, 2]
-
-
-def test_a_pause_holds_everyone(admitted):
-    assert admitted([1] * 3, pause=7) == [7, 7, 7]
 
 
 @pytest.mark.anyio

@@ -119,7 +119,7 @@ def test_the_real_model_calls_a_tool_and_plans_behind_a_key():
     team = Team([agent], model=model, max_steps=2)
     assert team.check(run(team.plan("比较三种排序算法的性能"))).steps
 
-    url = model._client._endpoint.url
+    url = model._started[0].url
     assert url.startswith("http://127.0.0.1:")
     with pytest.raises(urllib.error.HTTPError, match="401"):
         urllib.request.urlopen(f"{url}/chat/completions", data=b"{}")

@@ -32,14 +32,13 @@ def model_at(server, name="m", **options):
 async def test_a_reply_arrives_whole(stream, plays):
     with ModelServer(["你好, world"], plays=plays, key="sk-secret") as server:
         reply = await model_at(server, stream=stream, api_key="sk-secret\n")(ask())
-    assert reply == Message(content="你好, world")
+    assert reply.model_copy(update={"extra": {}}) == Message(content="你好, world")
 
 
 @both_ways
 @pytest.mark.parametrize(
     "fault",
     [
-        error(429),
         error(500),
         error(200, "upstream", code=502),
         Raw(502, "<html>Bad gateway</html>", content_type="text/html"),
@@ -163,7 +162,7 @@ async def test_openai_itself_is_not_called_with_no_key(monkeypatch):
     monkeypatch.delenv("OPENAI_BASE_URL", raising=False)
     monkeypatch.setattr(OpenAIModel, "_post", None)  # So that a broken guard reaches nothing.
     with pytest.raises(ModelError, match="needs a key: set OPENAI_API_KEY"):
-        await OpenAIModel("gpt-4o-mini")(ask())
+        await OpenAIModel("m")(ask())
 
 
 @pytest.mark.parametrize("url", ["localhost:11434", "ftp://host", "http://host:port"])

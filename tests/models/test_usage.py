@@ -39,9 +39,9 @@ def test_parallel_nodes_on_one_client_each_count_their_own_tokens():
     assert done.usage.cost == pytest.approx(3 * 140e-6)
 
 
-@pytest.mark.parametrize(("name", "cost"), [("gpt-4o-mini", 0.75), ("my-own", None)])
+@pytest.mark.parametrize(("name", "cost"), [("gpt-6-luna", 0.06), ("my-own", None)])
 def test_cost_is_the_list_price_or_unknown(name, cost):
-    with ModelServer([Reply("ok", usage=(10**6, 10**6))]) as server:
+    with ModelServer([Reply("ok", usage=(10**5, 10**5))]) as server:
         assert finished(agent_at(server, name)("Hi.")).usage.cost == cost
 
 
@@ -126,7 +126,6 @@ def test_two_runs_share_one_limiter_and_a_429_holds_them_all():
 
 
 FAULTS = [
-    error(429, retry_after=0),
     error(500),
     error(200, code=502),
     Raw(200, ""),

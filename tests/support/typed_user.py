@@ -64,7 +64,7 @@ async def graphs() -> None:
 
 
 def teams() -> None:
-    model = OpenAIModel("gpt-4o-mini")
+    model = OpenAIModel("gpt-6-luna")
     plain = Agent("plain", model=model)
     team = Team([plain, coder(model), remote("http://localhost:8000")], model=model)
     assert_type(run(plain("Hello")), Message)

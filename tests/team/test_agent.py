@@ -344,7 +344,7 @@ def test_wrong_set_up_is_refused_at_once():
     def needs_a_lock(lock: threading.Event): ...
 
     with pytest.raises(GraphError, match="needs a model such as"):
-        Agent("a", model="gpt-4o-mini")
+        Agent("a", model="gpt-6-luna")
     with pytest.raises(GraphError, match="two tools called 'add'"):
         Agent("a", model=FakeModel([]), tools=[counter()[0], counter()[0]])
     with pytest.raises(GraphError, match="types that JSON can hold"):

@@ -9,7 +9,7 @@ from dagflow import Agent, Retry, Run, approval, current, flow, settle, task
 from dagflow._views.terminal import follow
 from dagflow._views.text import printable
 from dagflow.models import FakeModel
-from dagflow.models._model import stream_text
+from dagflow.models._meter import stream_text
 from tests.views.runs import finish, login_team
 from tests.views.snapshots import NASTY
 

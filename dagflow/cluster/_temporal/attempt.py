@@ -21,7 +21,6 @@ from dagflow._engine import faults
 from dagflow._errors import GraphError, OverBudget
 from dagflow._graph.spec import Definition
 from dagflow._history.box import ABSENT
-from dagflow._history.fold import usage_data
 from dagflow._history.signal import threadsafe
 from dagflow._journal import cache
 from dagflow._local.loops import leave_backend
@@ -191,10 +190,9 @@ class ClusterAttempt(Attempt):
                 await asyncio.sleep(wait * random.SystemRandom().uniform(1, 2))
                 wait = min(wait * 2, 2)
 
-    def spend(
-        self, ticket: object, model: str, input_tokens: int, output_tokens: int, cost: float | None
-    ) -> None:
-        self._note("usage", usage_data(model, input_tokens, output_tokens, cost), ticket)
+    def spend(self, ticket: object, usage: dict[str, Any] | None) -> None:
+        if usage or ticket:
+            self._note("usage", usage, ticket)
 
     @contextmanager
     def queueing(self) -> Iterator[None]:

@@ -213,8 +213,10 @@ class Driver:
             self.heard_from.add(flight.queue)
         for kind, data, ticket in notes:
             if kind == "usage":
-                self.execution.emit(kind, live, data)
-                self.ledger.settle(flight and flight.tickets.pop(ticket, None), usage_of(data))
+                if data:  # Or else a reservation is given back unused.
+                    self.execution.emit(kind, live, data)
+                used = usage_of(data) if data else NO_USAGE
+                self.ledger.settle(flight and flight.tickets.pop(ticket, None), used)
             elif flight is None or live.over:
                 continue
             elif kind == "published":
