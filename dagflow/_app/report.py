@@ -18,6 +18,20 @@ from dagflow._values.codec import showable
 from dagflow.models import Message
 
 EXPORT_VERSION = 1
+# Every stored message has these. It may lack any field that was added after them.
+_FIRST_MESSAGE_FIELDS = frozenset(
+    {
+        "content",
+        "role",
+        "name",
+        "tool_calls",
+        "tool_call_id",
+        "partial",
+        "missing",
+        "details",
+        "extra",
+    }
+)
 
 
 def status_of(run: Run[Any]) -> dict[str, Any]:
@@ -61,7 +75,7 @@ def answer_of(value: Any) -> str:
 
 def _as_message(value: Any) -> Message | None:
     """A loaded run has its message as plain data."""
-    if isinstance(value, dict) and value.keys() >= Message().model_dump().keys():
+    if isinstance(value, dict) and value.keys() >= _FIRST_MESSAGE_FIELDS:
         try:
             return Message.model_validate(value)
         except ValidationError:

@@ -1,41 +1,37 @@
 """Values as bytes: one letter that says how to read them, then JSON.
 
 `j`  plain JSON, which needs no annotation
-`t`  JSON of the annotated type, written and read by pydantic
+`t`  JSON of the annotated type, written and read by pydantic. A second line may hold a patch
+     with what that JSON leaves out (see `exact`)
 `s`  only for show: the value is computed again on resume
 """
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 import inspect
 import json
-import math
 import typing
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from dagflow._errors import JournalError
+from dagflow._values.plain import SCALARS, dumps, fields_of, is_plain, showable
 
 if TYPE_CHECKING:
     from pydantic import TypeAdapter
 
-SCALARS = frozenset({str, int, float, bool, type(None)})
-_to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
-
-
-def dumps(value: Any) -> bytes:
-    return _to_json(value).encode(errors="surrogatepass")
-
-
-def is_plain(value: Any) -> bool:
-    kind = type(value)
-    if kind is list:
-        return all(map(is_plain, value))
-    if kind is dict:
-        return {str}.issuperset(map(type, value)) and all(map(is_plain, value.values()))
-    return kind in SCALARS
+__all__ = [
+    "SCALARS",
+    "adapter",
+    "decode",
+    "dumps",
+    "encode",
+    "fields_of",
+    "is_plain",
+    "return_hint",
+    "showable",
+]
 
 
 def return_hint(fn: Callable[..., Any]) -> Any:
@@ -89,86 +85,42 @@ def encode(value: Any, hint: Callable[[], Any], owner: str) -> tuple[bytes, Any]
     try:
         if is_plain(value):
             return b"j" + dumps(value), value
-        typed = adapter(hint())
+        exact, typed = _exact(), adapter(hint())
         text = typed.dump_json((value,), warnings=False, round_trip=True, by_alias=True)
         (decoded,) = typed.validate_json(text)
-        change = _change(value, decoded)
+        if patch := exact.patch_for(value, decoded):
+            return b"t%b\n%b" % (text[1:-1], dumps(patch)), exact.patched(decoded, patch)
+        return b"t" + text[1:-1], decoded
     except Exception as error:  # Serializers and validators are the user's code.
-        change = f"{type(error).__name__}: {str(error).partition(chr(10))[0]}"
-    if change:
+        change = str(error).partition("\n")[0]
+        if not isinstance(error, _exact().Inexact):
+            change = f"{type(error).__name__}: {change}"
         raise JournalError(
             f"the journal cannot store the {type(value).__name__} from {owner!r} exactly "
             f"({change}). Annotate the return type with the exact types, such as "
             "`-> tuple[int, str]` or `-> list[Hit]` for a dataclass or pydantic model that is "
             "defined at the top of a module, or return plain JSON data"
-        )
-    return b"t" + text[1:-1], decoded
+        ) from None
+
+
+@functools.cache
+def _exact() -> Any:
+    """Imported on first use, as it needs pydantic and a run of plain data does not."""
+    from dagflow._values import exact
+
+    return exact
 
 
 def decode(blob: bytes, hint: Callable[[], Any] | None, owner: str) -> Any:
     """With no `hint`, a typed value comes back as plain JSON data."""
+    text, _, patch = blob[1:].partition(b"\n")
     try:
         if hint is None or not blob.startswith(b"t"):
-            return json.loads(blob[1:].decode(errors="surrogatepass"))
-        return adapter(hint()).validate_json(b"[" + blob[1:] + b"]")[0]
-    except (ValueError, RecursionError) as error:
+            return json.loads(text.decode(errors="surrogatepass"))
+        (value,) = adapter(hint()).validate_json(b"[%b]" % text)
+        return _exact().patched(value, json.loads(patch)) if patch else value
+    except (ValueError, LookupError, TypeError, RecursionError) as error:
         raise JournalError(
             f"the recorded value of {owner!r} no longer fits its return annotation; "
             f"restore the annotation, or start a run with a new id ({error})"
         ) from None
-
-
-def showable(value: Any) -> Any:
-    """Strict JSON that shows `value`, however much is lost."""
-    try:
-        return _showable(value)
-    except Exception:  # Showing a value must never fail the run.
-        return f"<{type(value).__name__}>"
-
-
-def _showable(value: Any) -> Any:
-    if type(value) is float and not math.isfinite(value):
-        return str(value)
-    if type(value) in SCALARS:
-        return value
-    if isinstance(value, dict):
-        return {str(key): _showable(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_showable(item) for item in value]
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return {f.name: showable(getattr(value, f.name)) for f in dataclasses.fields(value)}
-    from pydantic_core import to_jsonable_python
-
-    # Not `repr`: that of a client object may hold its key.
-    return to_jsonable_python(
-        value,
-        bytes_mode="base64",
-        inf_nan_mode="strings",
-        fallback=lambda v: f"<{type(v).__name__}>",
-    )
-
-
-def fields_of(value: Any) -> dict[str, Any] | None:
-    """The state of a dataclass or pydantic model."""
-    if hasattr(type(value), "__pydantic_fields__") and hasattr(value, "__pydantic_extra__"):
-        declared = {name: getattr(value, name, None) for name in type(value).__pydantic_fields__}
-        return declared | (value.__pydantic_extra__ or {}) | (value.__pydantic_private__ or {})
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return {f.name: getattr(value, f.name, None) for f in dataclasses.fields(value)}
-    return None
-
-
-def _change(before: Any, after: Any) -> str | None:
-    """How `after` differs. Equality is too weak: `True == 1`, and a str enum equals its text."""
-    name = type(before).__name__
-    if type(before) is not type(after):
-        widened = type(before) is int and type(after) is float and before == after
-        return None if widened else f"a {name} would come back as a {type(after).__name__}"
-    if (fields := fields_of(before)) is not None:
-        return _change(fields, fields_of(after))
-    if isinstance(before, dict):
-        return _change([*before.items()], [*after.items()])
-    if isinstance(before, list | tuple) and len(before) == len(after):
-        return next(filter(None, map(_change, before, after)), None)
-    same = before == after or (before != before and after != after)
-    return None if same else f"a {name} would come back changed"

@@ -7,7 +7,7 @@ from typing import Any
 
 from dagflow._engine.live_node import describe_error
 from dagflow._errors import severity_of
-from dagflow.cluster._temporal import names
+from dagflow._values.type_names import find_type, type_name
 
 
 def encode(error: BaseException, node: str) -> dict[str, Any]:
@@ -21,7 +21,7 @@ def encode(error: BaseException, node: str) -> dict[str, Any]:
     return {
         "error": described,
         "severity": int(severity_of(error)),
-        "types": [names.type_name(kind) for kind in type(error).__mro__],
+        "types": [type_name(kind) for kind in type(error).__mro__],
         "args": error.args if all(map(travels, error.args)) else [described["message"]],
         "attributes": {name: value for name, value in vars(error).items() if travels(value)},
     }
@@ -30,7 +30,7 @@ def encode(error: BaseException, node: str) -> dict[str, Any]:
 def likeness(failure: dict[str, Any]) -> BaseException:
     """An error of the nearest type that this process knows, made without calling its code."""
     error: BaseException = Exception()
-    for kind in filter(None, map(names.find_type, failure["types"])):
+    for kind in filter(None, map(find_type, failure["types"])):
         if issubclass(kind, BaseException):
             built_in = next(base for base in kind.__mro__ if base.__module__ == "builtins")
             with suppress(TypeError):  # A group, or an extension's type, needs more to be made.

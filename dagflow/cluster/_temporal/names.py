@@ -1,4 +1,4 @@
-"""How a client and a worker name the same task or type, each in its own process.
+"""How a client and a worker name the same task, each in its own process.
 
 A module goes by the last part of its name, so a file is the same whether it was run as a script,
 imported, or given to `--graph`.
@@ -6,56 +6,17 @@ imported, or given to `--graph`.
 
 from __future__ import annotations
 
-import functools
 import gc
-import importlib
-import sys
-from pathlib import Path
 from types import FunctionType
 
 from dagflow._errors import GraphError
 from dagflow._graph.spec import Definition
 from dagflow._values.fingerprint import Fingerprint, captured
-
-# The only modules that a name in a message can cause to be imported.
-VALUE_MODULES = frozenset({"datetime", "decimal", "fractions", "ipaddress", "pathlib", "uuid"})
-
-
-def _short(module: str) -> str:
-    if module == "__main__":
-        return Path(getattr(sys.modules[module], "__file__", module)).stem
-    return module.rpartition(".")[2].removeprefix("dagflow_file_")
-
-
-def type_name(kind: type) -> str:
-    module = kind.__module__
-    own = module == "__main__" or module.startswith("dagflow_file_")
-    return f"{_short(module) if own else module}:{kind.__qualname__}"
-
-
-def find_type(name: str) -> type | None:
-    module, _, path = name.partition(":")
-    if module.partition(".")[0] in VALUE_MODULES:
-        importlib.import_module(module.partition(".")[0])
-    return _type_in(module, path) or next(
-        filter(None, (_type_in(other, path) for other in _aliases(module, len(sys.modules)))), None
-    )
-
-
-@functools.lru_cache(maxsize=256)
-def _aliases(module: str, _modules_loaded: int) -> list[str]:
-    return [other for other in list(sys.modules) if _short(other) == _short(module)]
-
-
-def _type_in(module: str, path: str) -> type | None:
-    found: object = sys.modules.get(module)
-    for part in path.split("."):
-        found = getattr(found, "__dict__", {}).get(part)
-    return found if isinstance(found, type) else None
+from dagflow._values.type_names import short_name
 
 
 def task_name(definition: Definition) -> str:
-    return f"{_short(definition.home)}:{definition.key.removeprefix(definition.home + '.')}"
+    return f"{short_name(definition.home)}:{definition.key.removeprefix(definition.home + '.')}"
 
 
 def worker_kind(definition: Definition) -> str | None:

@@ -1,40 +1,24 @@
-"""Values and graphs as JSON that names its own types, so that any worker can rebuild them.
+"""Values and graphs on their way between a client and a worker.
 
-Plain JSON stands for itself, and anything else is `{"$": tag, "v": contents}`. Reading builds only
-containers, dataclasses, pydantic models, enums and a few standard types, and calls no function
-that a message names.
+Values are tagged JSON (`_values/tagged.py`). This adds the tags for nodes and tasks.
 """
 
 from __future__ import annotations
 
-import base64
 import copy
-import dataclasses
-import enum
-import json
 from typing import Any
 
-from pydantic import BaseModel
-
-from dagflow._errors import GraphError, JournalError
+from dagflow._errors import GraphError
 from dagflow._graph.naming import reachable
 from dagflow._graph.node import Holder, Node
 from dagflow._graph.spec import Spec
 from dagflow._graph.tasks import Task
-from dagflow._values import codec
+from dagflow._values.tagged import Reader, Writer, untagged
+from dagflow._values.tagged import Unsendable as Unsendable
 from dagflow.cluster._temporal import names
 
-_CONTAINERS: dict[str, Any] = {"tuple": tuple, "set": set, "frozenset": frozenset}
 _OPTIONS = ("name", "retry", "timeout", "priority", "estimate", "metadata", "cache", "fallback")
 _SETTLE_OPTIONS = ("need", "early", "strict")
-
-
-class Unsendable(GraphError):
-    def __init__(self, what: str) -> None:
-        super().__init__(
-            f"{what} cannot travel to or from a worker. Use plain data, or a dataclass or pydantic "
-            "model that is defined at the top of a file; keep clients and keys inside the task"
-        )
 
 
 def encode(value: Any, positions: dict[Node[Any], int] | None = None) -> Any:
@@ -50,13 +34,7 @@ def decode(data: Any, catalog: names.Catalog | None = None) -> Any:
 
 def plain(data: Any) -> Any:
     """For a reader with none of the user's types."""
-    if isinstance(data, list):
-        return [plain(item) for item in data]
-    if not isinstance(data, dict):
-        return data
-    if data.get("$") == "dict":
-        return {str(plain(key)): plain(item) for key, item in data["v"]}
-    return plain(data["v"]) if "$" in data else {key: plain(item) for key, item in data.items()}
+    return untagged(data)
 
 
 def encode_graph(sink: Node[Any]) -> list[Any]:
@@ -79,64 +57,18 @@ def decode_graph(rows: list[Any], catalog: names.Catalog) -> Node[Any]:
     return reader.nodes[-1]
 
 
-class _Writer:
+class _Writer(Writer):
     def __init__(self, positions: dict[Node[Any], int]) -> None:
         self._positions = positions
 
-    def write(self, value: Any) -> Any:
-        kind = type(value)
-        if kind in codec.SCALARS:
-            return value
-        if kind is list:
-            return [self.write(item) for item in value]
-        if kind is dict and "$" not in value and {str}.issuperset(map(type, value)):
-            return {key: self.write(item) for key, item in value.items()}
-        if kind is Holder:
+    def tagged(self, value: Any) -> Any:
+        if type(value) is Holder:
             return self.write(value.rebuild(value.items))
-        if isinstance(value, BaseModel):
-            return self._model(value)
-        tag, contents = self._tagged(value)
-        return {"$": tag, "v": contents}
-
-    def _tagged(self, value: Any) -> tuple[str, Any]:
-        kind = type(value)
-        if kind is dict:
-            return "dict", [[self.write(key), self.write(item)] for key, item in value.items()]
-        if kind is tuple:
-            return "tuple", self.write([*value])
-        if kind in (set, frozenset):
-            return kind.__name__, sorted(self.write([*value]), key=json.dumps)
-        if kind is bytes:
-            return "bytes", base64.b64encode(value).decode()
-        if kind is Node and value in self._positions:
-            return "node", self._positions[value]
+        if type(value) is Node and value in self._positions:
+            return {"$": "node", "v": self._positions[value]}
         if isinstance(value, Task):
-            return "task", self.spec(value._spec)
-        if isinstance(value, type) and issubclass(value, BaseException):
-            return "error", _name(value)
-        if isinstance(value, enum.Enum):
-            return _name(kind), self.write(value.value)
-        if isinstance(value, tuple) and hasattr(kind, "_fields"):
-            return _name(kind), self.write([*value])
-        if (fields := codec.fields_of(value)) is not None:
-            return _name(kind), self.write(fields)
-        if kind.__module__.partition(".")[0] in names.VALUE_MODULES:
-            try:
-                return _name(kind), json.loads(codec.encode(value, lambda: kind, "")[0][1:])
-            except JournalError:
-                pass
-        raise Unsendable(f"a {kind.__name__}")
-
-    def _model(self, model: BaseModel) -> dict[str, Any]:
-        kind = type(model)
-        fields = dict(model.__pydantic_extra__ or {})
-        fields |= {name: getattr(model, name) for name in kind.model_fields}
-        if model.__pydantic_private__ and (
-            model.__pydantic_private__ != kind.model_construct(**fields).__pydantic_private__
-        ):
-            raise Unsendable(f"a {kind.__name__} with private attributes")
-        unset = sorted(fields.keys() - model.model_fields_set)
-        return {"$": _name(kind), "v": self.write(fields), **({"unset": unset} if unset else {})}
+            return {"$": "task", "v": self.spec(value._spec)}
+        return super().tagged(value)
 
     def spec(self, spec: Spec) -> dict[str, Any]:
         """Only what differs from the declaration, which a worker has and which may hold code."""
@@ -153,60 +85,21 @@ class _Writer:
         return found_by | {"options": self.write(options)}
 
 
-def _name(kind: type) -> str:
-    name = names.type_name(kind)
-    if names.find_type(name) is None:
-        raise Unsendable(f"a {kind.__name__}, whose class has no name in its module,")
-    return name
-
-
-class _Reader:
+class _Reader(Reader):
     def __init__(self, catalog: names.Catalog | None) -> None:
         self.nodes: list[Node[Any]] = []
         self._catalog = catalog
 
-    def read(self, data: Any) -> Any:
-        if type(data) is list:
-            return [self.read(item) for item in data]
-        if type(data) is not dict:
-            return data
-        if "$" not in data:
-            return {key: self.read(item) for key, item in data.items()}
-        tag, contents = data["$"], data["v"]
-        if tag in _CONTAINERS:
-            return _CONTAINERS[tag](self.read(contents))
-        if tag == "dict":
-            return dict(self.read(contents))
-        if tag == "bytes":
-            return base64.b64decode(contents)
-        if tag == "node":
-            return self.nodes[contents]
-        if tag == "task":
-            spec = self.spec(contents)
-            assert spec.definition is not None
-            task = copy.copy(spec.definition.task)
-            task._spec = spec
-            return task
-        if tag == "error" and issubclass(kind := _type(contents), BaseException):
-            return kind
-        return self._object(_type(tag), contents, data.get("unset", ()))
-
-    def _object(self, kind: Any, contents: Any, unset: list[str]) -> Any:
-        if issubclass(kind, BaseModel):
-            fields = self.read(contents)
-            return kind.model_construct(fields.keys() - unset, **fields)
-        if issubclass(kind, enum.Enum):
-            return kind(self.read(contents))
-        if issubclass(kind, tuple) and hasattr(kind, "_fields"):
-            return tuple.__new__(kind, self.read(contents))
-        if dataclasses.is_dataclass(kind):
-            value: Any = object.__new__(kind)  # type: ignore[arg-type]
-            for name, item in self.read(contents).items():
-                object.__setattr__(value, name, item)
-            return value
-        if kind.__module__.partition(".")[0] in names.VALUE_MODULES:
-            return codec.decode(b"t" + codec.dumps(contents), lambda: kind, kind.__name__)
-        raise Unsendable(f"a {kind.__name__}")
+    def tagged(self, data: dict[str, Any]) -> Any:
+        if data["$"] == "node":
+            return self.nodes[data["v"]]
+        if data["$"] != "task":
+            return super().tagged(data)
+        spec = self.spec(data["v"])
+        assert spec.definition is not None
+        task = copy.copy(spec.definition.task)
+        task._spec = spec
+        return task
 
     def spec(self, data: dict[str, Any]) -> Spec:
         options = self.read(data["options"])
@@ -222,9 +115,3 @@ class _Reader:
                 "workers from the same file"
             )
         return definition.task._spec._replace(**options)
-
-
-def _type(name: str) -> type:
-    if (kind := names.find_type(name)) is None:
-        raise GraphError(f"the type {name!r} is unknown here; import it at the top of the file")
-    return kind

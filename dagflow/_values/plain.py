@@ -1,0 +1,67 @@
+"""Plain JSON data: how to recognise it, write it, and show any other value as it."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import math
+from collections.abc import Iterator
+from typing import Any
+
+SCALARS = frozenset({str, int, float, bool, type(None)})
+_to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
+
+
+def dumps(value: Any) -> bytes:
+    return _to_json(value).encode(errors="surrogatepass")
+
+
+def is_plain(value: Any) -> bool:
+    kind = type(value)
+    if kind is list:
+        return all(map(is_plain, value))
+    if kind is dict:
+        return {str}.issuperset(map(type, value)) and all(map(is_plain, value.values()))
+    return kind in SCALARS
+
+
+def showable(value: Any) -> Any:
+    """Strict JSON that shows `value`, however much is lost."""
+    try:
+        return _showable(value)
+    except Exception:  # Showing a value must never fail the run.
+        return f"<{type(value).__name__}>"
+
+
+def _showable(value: Any) -> Any:
+    if type(value) is float and not math.isfinite(value):
+        return str(value)
+    if type(value) in SCALARS:
+        return value
+    if isinstance(value, dict):
+        return {str(key): _showable(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_showable(item) for item in value]
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return {f.name: showable(getattr(value, f.name)) for f in dataclasses.fields(value)}
+    if isinstance(value, Iterator):  # Showing its items would use them up.
+        return f"<{type(value).__name__}>"
+    from pydantic_core import to_jsonable_python
+
+    # Not `repr`: that of a client object may hold its key.
+    return to_jsonable_python(
+        value,
+        bytes_mode="base64",
+        inf_nan_mode="strings",
+        fallback=lambda v: f"<{type(v).__name__}>",
+    )
+
+
+def fields_of(value: Any) -> dict[str, Any] | None:
+    """The state of a dataclass or pydantic model."""
+    if hasattr(type(value), "__pydantic_fields__") and hasattr(value, "__pydantic_extra__"):
+        declared = {name: getattr(value, name, None) for name in type(value).__pydantic_fields__}
+        return declared | (value.__pydantic_extra__ or {}) | (value.__pydantic_private__ or {})
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return {f.name: getattr(value, f.name, None) for f in dataclasses.fields(value)}
+    return None
