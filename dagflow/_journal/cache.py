@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextvars
 import inspect
 import os
 import threading
@@ -12,8 +13,10 @@ from typing import Any
 from dagflow._graph.spec import Definition
 from dagflow._graph.tasks import Task
 from dagflow._history.box import ABSENT
+from dagflow._journal import ambient
 from dagflow._journal.store import Store
-from dagflow._values.fingerprint import StrictFingerprint, captured
+from dagflow._journal.strict_fingerprint import StrictFingerprint
+from dagflow._values.fingerprint import captured
 
 _MOST_IN_MEMORY = 10_000
 
@@ -31,15 +34,26 @@ class _Identity:
         self.last_seen: dict[str, str] = {}
         self.running = 0
         self.opaque: dict[int, Any] = {}
+        self.thread_locals: dict[int, threading.local] = {}
 
 
 _identities: weakref.WeakKeyDictionary[Definition, _Identity] = weakref.WeakKeyDictionary()
 
 
 class CachedCall:
-    """One call's `key`. Call `close` when the call is over, however it ends."""
+    """One call's `key`. Call `close` when the call is over, however it ends.
 
-    def __init__(self, definition: Definition, args: list[Any], kwargs: dict[str, Any]) -> None:
+    `context` is the one that the task will run in. Make this on the event loop's thread, whose
+    thread-local data an async task sees.
+    """
+
+    def __init__(
+        self,
+        definition: Definition,
+        args: list[Any],
+        kwargs: dict[str, Any],
+        context: contextvars.Context,
+    ) -> None:
         self._fn = fn = definition.fn
         self._identity = identity = _identities.setdefault(definition, _Identity())
         self._printer = StrictFingerprint(getattr(fn, "__module__", None))
@@ -47,15 +61,28 @@ class CachedCall:
             seen = self._variables()
             identity.inputs |= {k: v for k, v in seen.items() if v != identity.last_seen.get(k)}
             identity.last_seen = seen
+            identity.thread_locals = dict(self._printer.thread_locals)
         code = [fn.__code__, repr(fn.__annotations__)] if inspect.isfunction(fn) else None
         inputs = sorted(identity.inputs.items())
-        self.key = self._digest([definition.key, code, inputs, args, sorted(kwargs.items())])
+        call = self._digest([definition.key, code, inputs, args, sorted(kwargs.items())])
+        self.key = self._digest([call, self._ambient(context)])
         identity.running += 1
 
     def close(self) -> None:
         self._identity.running -= 1
         if not self._identity.running:
             self._identity.last_seen = self._variables()
+
+    def _ambient(self, context: contextvars.Context) -> list[Any]:
+        """Unlike a captured variable, this is read afresh even while other calls are running."""
+        variables = sorted(map(self._digest, ambient.context_values(context)))
+        reached = self._identity.thread_locals | self._printer.thread_locals
+        of_modules = sorted(ambient.thread_locals().items(), key=lambda pair: pair[0])
+        return [
+            variables,
+            [vars(local) for local in reached.values()],
+            [(place, vars(local)) for place, local in of_modules if vars(local)],
+        ]
 
     def _digest(self, value: Any) -> str:
         digest = self._printer.digest(value, size=20)

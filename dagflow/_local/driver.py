@@ -336,7 +336,7 @@ class Driver:
     ) -> bool:
         live, values, store = attempt.live, self.execution.values, self._session.store
         assert live.spec.definition is not None
-        attempt.cached = cache.CachedCall(live.spec.definition, args, kwargs)
+        attempt.cached = cache.CachedCall(live.spec.definition, args, kwargs, self.context)
         if live.id in self._session.redone:
             return False
         if store is None:

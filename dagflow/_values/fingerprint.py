@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import enum
-import functools
 import hashlib
 import types
-import uuid
 from collections.abc import Callable
 from typing import Any
 
@@ -15,7 +13,6 @@ from dagflow._graph.tasks import Task
 from dagflow._values.codec import fields_of
 
 _SCALARS = frozenset({str, float, bool, bytes, type(None), complex, type(...)})
-_PROCESS = uuid.uuid4().hex
 
 
 class Fingerprint:
@@ -91,49 +88,6 @@ class Fingerprint:
 
     def _opaque(self, value: Any) -> str:
         return ""
-
-
-class StrictFingerprint(Fingerprint):
-    """For cache keys. It errs towards "different".
-
-    Functions count by their code and all that it captures, and an object whose state cannot be
-    read is equal only to itself, in this process.
-    """
-
-    def __init__(self, module: str | None) -> None:
-        super().__init__()
-        self._module = module  # Helpers in the task's own module count by their code.
-        self.opaque: list[Any] = []
-
-    def _inside(self, value: Any) -> str:
-        if isinstance(value, type):
-            own = value.__module__ == self._module
-            methods = [m for m in vars(value).values() if own and type(m) is types.FunctionType]
-            codes = self.text([method.__code__ for method in methods])
-            return f"{value.__module__}.{value.__qualname__}{codes}"
-        if (identity := getattr(type(value), "_identity", None)) is not None:
-            return self.text(identity(value) if callable(identity) else value._identity)
-        return super()._inside(value)
-
-    def _object(self, value: Any) -> str:
-        if isinstance(value, types.ModuleType):
-            return value.__name__
-        if isinstance(value, types.CodeType):
-            return self.text([value.co_code, value.co_consts, value.co_names, value.co_varnames])
-        if isinstance(value, Task):
-            return self.text(value._definition.fn)
-        if isinstance(value, types.FunctionType):
-            own = value.__module__ == self._module
-            return self.text([value.__module__, value.__code__, captured(value, with_globals=own)])
-        if isinstance(value, types.MethodType):
-            return self.text([value.__func__, value.__self__])
-        if isinstance(value, functools.partial):
-            return self.text([value.func, value.args, value.keywords])
-        return self.text(type(value)) + self._state(value)
-
-    def _opaque(self, value: Any) -> str:
-        self.opaque.append(value)  # Kept alive by the caller, so that its id is not used again.
-        return f"{_PROCESS}:{id(value)}"
 
 
 def captured(fn: types.FunctionType, *, with_globals: bool) -> dict[str, Any]:

@@ -96,7 +96,7 @@ class ClusterAttempt(Attempt):
         args, kwargs = wire.decode(self._order["call"], self._catalog)
         if not self._order["cache"]:
             return await self._call(definition, args, kwargs), False
-        call = cache.CachedCall(definition, args, kwargs)
+        call = cache.CachedCall(definition, args, kwargs, contextvars.copy_context())
         try:
             if (value := cache.memory.get(call.key)) is not ABSENT:
                 return value, True
