@@ -64,8 +64,13 @@ class _Section:
 
     def find(self, request: Request, exact_key: str) -> list[_Call]:
         """A change of templates can give several requests one key. The nearest is then meant."""
-        alike, asked = self.calls.get(self.comparison.key(request)), _word_pairs(exact_key)
-        return alike[min(alike, key=lambda key: len(_word_pairs(key) ^ asked))] if alike else []
+        if not (alike := self.calls.get(self.comparison.key(request))):
+            return []
+        if exact_key in alike:
+            return alike[exact_key]
+        asked = _word_pairs(exact_key)
+        calls = alike[min(alike, key=lambda key: len(_word_pairs(key) ^ asked))]
+        return calls if any(map(self.comparison.is_reworded, (request, calls[0].request))) else []
 
 
 class Recorded(Model):
@@ -108,7 +113,7 @@ class Recorded(Model):
         if self._model and turn >= len(calls):
             return await self._record(self._model, request)
         if not calls:
-            raise ModelError(self._explain_miss(request, sections))
+            raise ModelError(self._explain_miss(request, key, sections))
         call = calls[turn % len(calls)]
         if call.reply is None:
             raise ContextOverflow(f"the prompt is too long for {self.name}", call.context)
@@ -190,12 +195,15 @@ class Recorded(Model):
                 self._calls.append((entry.prompts, []))
         return name
 
-    def _explain_miss(self, request: Request, sections: list[_Section]) -> str:
+    def _explain_miss(self, request: Request, exact_key: str, sections: list[_Section]) -> str:
         miss = f"{self._path} has no reply to this request; record it with Recorded(path, model)"
         pairs = []
         for section in sections:
-            asked = section.comparison.key(request)
-            pairs += [(key, asked) for key in section.calls]
+            if section.comparison.is_reworded(request):  # Show only what the user changed.
+                asked = section.comparison.key(request)
+                pairs += [(key, asked) for key in section.calls]
+            else:
+                pairs += [(key, exact_key) for alike in section.calls.values() for key in alike]
         if not pairs:
             return miss
         nearest = min(pairs, key=lambda pair: len(_word_pairs(pair[0]) ^ _word_pairs(pair[1])))

@@ -2,8 +2,8 @@
 
 A recorded request and a new one may come from releases whose templates differ. So both lose the
 fixed phrases of each template that differs, in its old wording and its new one, and what is left
-is compared. Treating both alike means that a user's text may safely resemble a template. Where no
-template differs, texts are compared exactly.
+is compared. Treating both alike means that a user's text may safely resemble a template. Requests
+that use no such template must be equal as they are.
 
 The planner's examples, the library's own schemas and its feedback on a reply are never compared.
 """
@@ -129,6 +129,11 @@ class Comparison:
             "max_tokens": request.max_tokens,
         }
         return json.dumps(compared, sort_keys=True)
+
+    def is_reworded(self, request: Request) -> bool:
+        """Whether it uses any template that has changed."""
+        texts = [*(m.content for m in request.messages), *(t.description for t in request.tools)]
+        return any(t.is_in(text) for versions in self._changed for t in versions for text in texts)
 
     def _without_examples(self, request: Request) -> list[Message]:
         examples = {

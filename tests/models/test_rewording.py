@@ -160,6 +160,14 @@ def test_a_change_to_what_the_user_wrote_is_a_miss(name, edit, reworded, tmp_pat
     assert misses(edited)
 
 
+def test_a_request_that_uses_no_changed_template_is_matched_exactly(monkeypatch):
+    reword_prompts(monkeypatch)
+    agent = Agent("a", "Be brief.", model=Recorded(SAMPLES / "recording-v1.jsonl"))
+    assert str(run(agent("What is the capital of France?"))) == "Paris."
+    with pytest.raises(RunError, match=r"(?s)has no reply.*capital  of"):
+        run(agent("What is the capital  of France?"))
+
+
 def test_an_old_recording_grows_under_new_prompts_and_replays_whole(tmp_path, monkeypatch):
     path = shutil.copy(SAMPLES / "agents-recording-v1.jsonl", tmp_path)
     reword_prompts(monkeypatch)
