@@ -7,7 +7,7 @@ from temporalio import workflow
 from temporalio.client import Client, WorkflowHistory
 from temporalio.worker import Worker
 
-from dagflow import Message, Plan, Run
+from dagflow import JournalError, Message, Plan, Run
 from dagflow.cluster import Temporal
 from dagflow.workers import Research
 from tests.samples import cluster_v1
@@ -21,10 +21,10 @@ class StandIn:
         return workflow.memo_value("result", type_hint=bytes)
 
 
-async def restore(address):
+async def restore(address, sample, id):
     """Temporal cannot import a history, so a stand-in starts and ends as the frozen run did."""
-    text = (ROOT / "tests/samples/cluster-history-v1.json").read_text()
-    events = WorkflowHistory.from_json("tide", text).events
+    text = (ROOT / "tests/samples" / sample).read_text()
+    events = WorkflowHistory.from_json(id, text).events
     client = await Client.connect(address)
     decode = client.data_converter.decode
     started = events[0].workflow_execution_started_event_attributes
@@ -36,13 +36,14 @@ async def restore(address):
     arguments = await decode(started.input.payloads)
     async with Worker(client, task_queue="frozen", workflows=[StandIn]):
         await client.execute_workflow(
-            "dagflow", args=arguments, id="tide", task_queue="frozen", memo=memo
+            "dagflow", args=arguments, id=id, task_queue="frozen", memo=memo
         )
 
 
 @pytest.fixture(scope="module")
 def frozen(server):
-    asyncio.run(restore(server.address))
+    asyncio.run(restore(server.address, "cluster-history-v1.json", "tide"))
+    asyncio.run(restore(server.address, "cluster-arguments-v1.json", "count"))
     return Temporal(server.address)
 
 
@@ -68,3 +69,9 @@ def test_an_ended_version_1_run_gives_its_graph_typed_values(frozen):
         Research,
         "The moon.",
     )
+
+
+def test_a_version_1_run_knows_its_graph_when_arguments_are_the_librarys_types(frozen):
+    assert Run(cluster_v1.with_arguments(), cluster=frozen, id="count").result() == 4
+    with pytest.raises(JournalError, match="changed"):
+        Run(cluster_v1.with_arguments("Goodbye."), cluster=frozen, id="count").result()

@@ -1,6 +1,6 @@
-"""The graph of the ended run in cluster-history-v1.json. It must never change.
+"""The graphs of the ended runs in cluster-history-v1.json and cluster-arguments-v1.json.
 
-`freeze_v1.py` ran it under commit ffe5d16, on a Temporal server with one worker.
+They must never change. `freeze_v1.py` ran them under commit ffe5d16, on a Temporal server.
 """
 
 import enum
@@ -10,10 +10,11 @@ from decimal import Decimal
 from pathlib import PurePosixPath
 from typing import Any, NamedTuple
 from uuid import UUID
+from zoneinfo import ZoneInfo
 
 from pydantic import BaseModel
 
-from dagflow import Agent, Team, settle, task
+from dagflow import Agent, Message, Plan, Step, Team, settle, task
 from dagflow.models import FakeModel, ToolCall
 from dagflow.workers import researcher
 
@@ -79,6 +80,17 @@ team = Team(
 @task
 def values() -> dict[str, Any]:
     return VALUES
+
+
+@task
+def count(*arguments) -> int:
+    return len(arguments)
+
+
+def with_arguments(said="Hello."):
+    plan = Plan(steps=[Step(id="measure", prompt="Measure Brest.")])
+    noon = datetime(2020, 7, 1, 12, tzinfo=ZoneInfo("Europe/Paris"))
+    return count(Message(content=said), plan, noon, VALUES)
 
 
 def graph():

@@ -74,14 +74,14 @@ def freeze_recording(path):
         run(agents_v1.PROGRAMS[name](Recording(path)), limit=1)
 
 
-def freeze_history(path):
+def freeze_history(path, graph, id):
     with (
         tempfile.TemporaryDirectory() as folder,
         Server("temporal", Path(folder)) as server,
         workers(server.address, Path(folder), "--graph", cluster_v1.__file__),
     ):
-        Run(cluster_v1.graph(), cluster=Temporal(server.address), id="tide", title="Tide").result()
-        show = ["temporal", "workflow", "show", "--address", server.address, "-w", "tide"]
+        Run(graph, cluster=Temporal(server.address), id=id, title="Tide").result()
+        show = ["temporal", "workflow", "show", "--address", server.address, "-w", id]
         text = subprocess.check_output([*show, "-o", "json"], text=True)
     events = json.loads(re.sub(r'"\d+@[^"]*"', '"scrubbed"', text))["events"]
     lines = ",\n".join(json.dumps(event, separators=(",", ":")) for event in events)
@@ -93,5 +93,8 @@ if __name__ == "__main__":
         run_until_killed(*sys.argv[1:])
     else:
         freeze_recording(Path(sys.argv[1], "agents-recording-v1.jsonl"))
-        freeze_history(Path(sys.argv[1], "cluster-history-v1.json"))
+        freeze_history(Path(sys.argv[1], "cluster-history-v1.json"), cluster_v1.graph(), "tide")
+        freeze_history(
+            Path(sys.argv[1], "cluster-arguments-v1.json"), cluster_v1.with_arguments(), "count"
+        )
         freeze_journal(Path(sys.argv[1], "agents-v1.db"))

@@ -40,7 +40,11 @@ async def unwrap(parcel: bytes, read: Callable[[str], Awaitable[bytes]]) -> byte
 
 
 async def read_chunk(client: Client, id: str) -> bytes:
+    return (await arguments_of(client, id))[0]
+
+
+async def arguments_of(client: Client, id: str) -> list[bytes]:
+    """What the workflow was started with."""
     first = await anext(client.get_workflow_handle(id).fetch_history_events(page_size=1))
     payloads = first.workflow_execution_started_event_attributes.input.payloads
-    chunk: bytes = (await client.data_converter.decode(payloads))[0]
-    return chunk
+    return await client.data_converter.decode(payloads)

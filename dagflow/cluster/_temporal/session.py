@@ -39,6 +39,7 @@ from dagflow._local.loops import Loop
 from dagflow._runs.session import ENDED, Session
 from dagflow._runs.watchers import Watchers
 from dagflow._values.codec import showable
+from dagflow._values.tagged import same_values
 from dagflow.cluster._temporal import parcels, protocol, wire
 from dagflow.cluster._temporal.protocol import ClusterError
 from dagflow.cluster._temporal.transcript import Sent, Transcript
@@ -96,13 +97,20 @@ class ClusterSession(Session):
             self._closed, self._reopened_after = False, len(self.log.entries)
             earlier = {"salt": memo["salt"], "settings": options | {"budget": budget}}
             return await self._start(dataclasses.replace(start, reopen=True, **earlier))
-        if memo["graph"] != self._digest:
+        if memo["graph"] != self._digest and not await self._has_same_graph():
             raise JournalError(
                 f"the graph has changed since run {self.id!r} was started; restore it, "
                 "give this run a new id, or follow the old one with Run.load"
             )
         with suppress(RPCError, WorkflowQueryFailedError):  # `drive` reports these.
             await self._catch_up()
+
+    async def _has_same_graph(self) -> bool:
+        """Another release may have written the same arguments in another way."""
+        client = await self._cluster._client()
+        parcel = (await parcels.arguments_of(client, self.id))[1]
+        stored = await parcels.unwrap(parcel, functools.partial(parcels.read_chunk, client))
+        return same_values(protocol.unpack(stored), protocol.unpack(self._graph))
 
     async def _start(self, start: protocol.Start) -> None:
         client, queue = await self._cluster._client(), self._cluster._queue
