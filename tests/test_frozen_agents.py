@@ -8,6 +8,7 @@ from dagflow import Run, run
 from dagflow.models import Recorded
 from tests.samples.agents_v1 import MENDED, PROGRAMS, RECORDED, Stage
 from tests.support.cli import ROOT
+from tests.support.wording import changed_library
 
 SAMPLES = ROOT / "tests/samples"
 pytestmark = pytest.mark.filterwarnings("ignore:bubblewrap")
@@ -55,6 +56,7 @@ class Replaying(Stage):
 
 
 @pytest.mark.parametrize("name", PROGRAMS)
+@changed_library()
 def test_a_version_1_run_resumes_and_repeats_no_recorded_call(name, tmp_path):
     journal = shutil.copy(SAMPLES / "agents-v1.db", tmp_path)
     answer, left = EXPECTED[name]

@@ -17,11 +17,11 @@ from pydantic import BaseModel
 
 from dagflow._cli import app
 from dagflow._context import Current
-from dagflow._engine.settings import RunOptions
 from dagflow._engine.simulation import Prediction
 from dagflow._graph.spec import Options
 from dagflow._graph.tasks import Declaration
 from dagflow._history import records
+from dagflow._runs.run import RunOptions
 from dagflow._views import CriticalPath, Timeline
 from dagflow.cluster._service import routes
 from tests.support.cli import ROOT, environment

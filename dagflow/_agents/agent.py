@@ -7,8 +7,9 @@ So the journal holds each reply and tool result once, and a resume rebuilds the 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from operator import attrgetter
 from typing import Any, TypedDict, TypeVar, Unpack, overload
 
 from dagflow._agents import prompts
@@ -17,6 +18,7 @@ from dagflow._agents.calls import Caller, Models, Overflow
 from dagflow._agents.condense import Condenser, size
 from dagflow._agents.conversation import Conversation, Finished, Setup, ToolResult
 from dagflow._agents.output import typed_output
+from dagflow._agents.shapes import shape_of
 from dagflow._agents.text import Sections, clip, complaint, render, sections_of, to_text
 from dagflow._agents.tools import as_tools, calls_in_text
 from dagflow._errors import GraphError, PlanError
@@ -31,6 +33,7 @@ from dagflow.models._tokens import estimate_input
 REPAIRS = 2
 _MAX_SHRINKS = 12
 _WORTH_SHRINKING = 100  # Tokens.
+_name = attrgetter("name")
 _INPUTS = -1  # In place of a message's position.
 
 T_co = TypeVar("T_co", covariant=True)
@@ -115,13 +118,15 @@ class Agent(Flow[T_co]):
             skills=skills,
             keywords=keywords,
             limit=limit,
-            metadata={"role": "agent"},
+            role="agent",
+            profile=self._profile,
             key=f"{name}.agent",
         )
         check_count("max_turns", max_turns)
         self.instructions = instructions
         self._tools = as_tools(name, tools)
         self._output = None if output in (None, Message) else typed_output(name, output)
+        self._output_type = output if self._output else None
         self._max_turns = max_turns
         self._caller = Caller(name, model, retry=retry, cache=cache, hedge=hedge)
         self._condenser = Condenser(name, self._caller)
@@ -133,6 +138,14 @@ class Agent(Flow[T_co]):
     def _identity(self) -> list[Any]:
         """What decides its answers, for the key of a cached task that uses this agent."""
         return [self.name, self.instructions, self._caller.models, self._tools, self._output]
+
+    def _profile(self) -> dict[str, Any]:
+        """What its user wrote. A run that has begun notices a change in any of these."""
+        return {
+            "instructions": self.instructions,
+            "tools": {tool.name: tool.written for tool in sorted(self._tools, key=_name)},
+            "output": self._output_type and shape_of(self._output_type),
+        }
 
     def _flow(self, fn: Callable[..., Any], name: str) -> Flow[Any]:
         return Flow(fn, name=name, key=f"{self.name}.{name}")
@@ -172,7 +185,7 @@ class Agent(Flow[T_co]):
     def _ask(self, talk: Conversation) -> Node[Any]:
         if not talk.turns_left:
             raise self._out_of_turns()
-        shrinkable = bool(_shrinkable(talk))
+        shrinkable = next(_shrinkable(talk), None) is not None
         return self._on_reply(talk, self._caller(talk.request(), shrinkable=shrinkable))
 
     def _out_of_turns(self) -> ModelError:
@@ -241,7 +254,7 @@ class Agent(Flow[T_co]):
 
     def _shrink(self, talk: Conversation, overflow: Overflow) -> Node[Any]:
         """Condense the largest of the inputs and tool results, then ask again."""
-        pieces = _shrinkable(talk)
+        pieces = dict(_shrinkable(talk))
         total = estimate_input(talk.request())
         # The estimate can be low, so aim below what was just refused as well.
         context = min(overflow.context or total * 2 // 3, total * 9 // 8)
@@ -266,16 +279,28 @@ class Agent(Flow[T_co]):
         return self._ask(replace(talk, messages=tuple(messages)))
 
 
-def _shrinkable(talk: Conversation) -> dict[int, Sections]:
-    pieces = {
-        position: {f"{message.name} (tool)": message.content}
-        for position, message in enumerate(talk.messages)
-        if message.role == "tool" and len(message.content) >= _WORTH_SHRINKING
-    }
-    pieces[_INPUTS] = talk.inputs
+class BuiltInAgent(Agent[T_co]):
+    """An agent whose instructions are the library's, but for the part that its user `added`."""
+
+    def __init__(self, name: str, instructions: str, *, added: str = "", **options: Any) -> None:
+        super().__init__(name, instructions, **options)
+        self._added = added
+
+    def _profile(self) -> dict[str, Any]:
+        return super()._profile() | {"instructions": self._added}
+
+
+def _shrinkable(talk: Conversation) -> Iterator[tuple[int, Sections]]:
+    """The tool results and inputs that are worth condensing, by their positions."""
     if talk.shrinks == _MAX_SHRINKS:
-        return {}
-    return {at: piece for at, piece in pieces.items() if size(piece) >= _WORTH_SHRINKING}
+        return
+    for position, message in enumerate(talk.messages):
+        if message.role == "tool" and len(message.content) >= _WORTH_SHRINKING:
+            piece = {f"{message.name} (tool)": message.content}
+            if size(piece) >= _WORTH_SHRINKING:
+                yield position, piece
+    if size(talk.inputs) >= _WORTH_SHRINKING:
+        yield _INPUTS, talk.inputs
 
 
 def end_with(talk: Conversation, answer: Any, ended_by: ToolResult | None = None) -> Any:

@@ -10,6 +10,7 @@ from dagflow._agents.text import clip
 from dagflow._context import active
 from dagflow._errors import GraphError
 from dagflow._graph import Node, Retry, Task
+from dagflow._graph.internal import as_call
 from dagflow.models import Message, Model, Request
 from dagflow.models._errors import ContextOverflow, is_transient
 from dagflow.models._messages import Data
@@ -61,14 +62,25 @@ class Caller:
         ]
 
     def __call__(
-        self, request: Request, *, shrinkable: bool = False, notice: dict[str, Any] | None = None
+        self,
+        request: Request,
+        *,
+        shrinkable: bool = False,
+        notice: dict[str, Any] | None = None,
+        number: int = 0,
     ) -> Node[Any]:
-        """The reply. A `shrinkable` request that is too long gives an `Overflow`, not an error."""
+        """The reply. A `shrinkable` request that is too long gives an `Overflow`, not an error.
+
+        `number` tells apart the calls that one flow makes.
+        """
         metadata = {"prompt": clip(request.prompt)}
-        nodes = [
-            task.options(metadata=metadata)(request, shrinkable, notice) for task in self._tasks
-        ]
-        return reduce(lambda rest, node: node.otherwise(rest), reversed(nodes))
+
+        def wire() -> Node[Any]:
+            tasks = (task.options(metadata=metadata) for task in self._tasks)
+            nodes = [task(request, shrinkable, notice) for task in tasks]
+            return reduce(lambda rest, node: node.otherwise(rest), reversed(nodes))
+
+        return as_call(f"model{number or ''}", wire, Message | Overflow, optional=False)
 
 
 def _model_task(model: Model, key: str) -> Task[Any]:
@@ -85,4 +97,4 @@ def _model_task(model: Model, key: str) -> Task[Any]:
             active().report("condensed", notice)
         return reply
 
-    return Task(call, name="model", key=key, metadata={"role": "model", "model": model.name})
+    return Task(call, name="model", key=key, role="model", metadata={"model": model.name})

@@ -6,6 +6,7 @@ event. Small inputs stay as they are. Nothing is ever just cut.
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -21,6 +22,7 @@ from dagflow.models._tokens import estimate
 
 _MAX_STAGES = 8
 _SMALLEST_BATCH = 64
+_FRAME = " " * 23  # About what the prompt puts around each input.
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -34,7 +36,9 @@ class _Job(State):
 
 
 def size(sections: Sections) -> int:
-    return estimate(render(sections))
+    """Not measured on the template, whose wording must not decide how a recorded input was cut."""
+    framed = (json.dumps(k, ensure_ascii=False) + _FRAME + text for k, text in sections.items())
+    return estimate("  ".join(framed))
 
 
 class Condenser:
@@ -57,16 +61,16 @@ class Condenser:
         large = {k: text for k, text in job.sections.items() if k not in small}
         batches = tuple(_batches(large, job.batch))
         tokens = min(max((job.room - size(small)) // len(batches), job.batch // 8), job.batch // 3)
-        calls = [self._call(job, batch, tokens // 2) for batch in batches]
+        calls = [self._call(job, batch, tokens // 2, n) for n, batch in enumerate(batches)]
         return self._next(replace(job, sections=small, batches=batches), calls)
 
-    def _call(self, job: _Job, batch: Sections, words: int) -> Node[Any]:
+    def _call(self, job: _Job, batch: Sections, words: int, number: int) -> Node[Any]:
         text = prompts.CONDENSE_REQUEST.format(
             inputs=render(batch), purpose=job.purpose, words=words
         )
         notice = {"inputs": list(batch), "tokens": size(batch), "stage": job.stage}
         request = Request(messages=(system(prompts.CONDENSE), user(text)))
-        return self._caller(request, shrinkable=True, notice=notice)
+        return self._caller(request, shrinkable=True, notice=notice, number=number)
 
     def _join(self, job: _Job, replies: list[Message | Overflow]) -> Node[Sections] | Sections:
         sections, batch = dict(job.sections), job.batch

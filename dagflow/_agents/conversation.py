@@ -11,6 +11,7 @@ from dagflow._agents.calls import State
 from dagflow._agents.output import Output
 from dagflow._agents.text import Sections, complaint, render
 from dagflow._agents.tools import Tool, arguments_of, safe_name
+from dagflow._graph.internal import NotCalled, as_call
 from dagflow.models import Message, Request, ToolCall
 from dagflow.models._messages import system, user
 
@@ -105,28 +106,35 @@ class Conversation(State):
                 position = len(self.history) + len(self.messages)
                 call = call.model_copy(update={"id": f"call_{position}_{number}"})
             ended = any(earlier.tool and earlier.tool.ends_turn for earlier in pending)
-            pending.append(self._wire(call, ran, ended, cut_off=reply.partial))
+            pending.append(self._dispatch(number, call, ran, ended, cut_off=reply.partial))
             if tool := pending[-1].tool:
                 ran += (call.model_copy(update={"name": tool.name}),)
         sent = [p.call.model_copy(update={"name": safe_name(p.call.name or "?")}) for p in pending]
         said = reply.model_copy(update={"tool_calls": tuple(sent)})
         return self.then(said, calls=ran, pending=tuple(pending))
 
-    def _wire(
-        self, call: ToolCall, ran: Sequence[ToolCall], ended: bool, cut_off: bool
+    def _dispatch(
+        self, number: int, call: ToolCall, ran: Sequence[ToolCall], ended: bool, cut_off: bool
     ) -> Dispatch:
         tools = {safe_name(tool.name): tool for tool in self.setup.tools if tool.offered(ran)}
         tool = tools.get(safe_name(call.name))
-        if tool is None:
-            listed = ", ".join(tools) or "none"
-            return Dispatch(call, reply=prompts.UNKNOWN_TOOL.format(name=call.name, tools=listed))
-        if ended and tool.ends_turn:
+        if tool is not None and ended and tool.ends_turn:
             return Dispatch(call, reply=prompts.ALREADY_ENDED)
-        try:
+
+        def wire() -> Any:
+            if tool is None:
+                raise NotCalled
             if cut_off:
                 raise ValueError(prompts.CUT_OFF)
-            known = (ran, self.results) if tool.informed else ()
-            return Dispatch(call, tool, tool.wire(arguments_of(call), *known))
+            return tool.wire(arguments_of(call), *((ran, self.results) if tool.informed else ()))
+
+        try:
+            result = as_call(f"tool{number}", wire)
+        except NotCalled:
+            listed = ", ".join(tools) or "none"
+            return Dispatch(call, reply=prompts.UNKNOWN_TOOL.format(name=call.name, tools=listed))
         except ValueError as error:
             text = prompts.BAD_ARGUMENTS.format(name=call.name, problems=complaint(error))
             return Dispatch(call, reply=text)
+        # The recorded result of a tool that is gone is shown as any other.
+        return Dispatch(call, tool or Tool(call.name, "", {}, wire), result)

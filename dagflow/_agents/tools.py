@@ -15,9 +15,11 @@ from pydantic.json_schema import GenerateJsonSchema
 
 from dagflow._agents.arguments import in_order
 from dagflow._agents.calls import State
+from dagflow._agents.shapes import parameters_of
 from dagflow._agents.text import to_data, to_text
 from dagflow._errors import GraphError
 from dagflow._graph import Task
+from dagflow._graph.tasks import definition_of, spec_of, with_role
 from dagflow.models import Message, ToolCall
 from dagflow.models._json_text import last_value
 from dagflow.models._json_tools import closed_object
@@ -47,6 +49,7 @@ class Tool(State):
     informed: bool = False
     listed: bool = True
     show: Callable[[Any], str] = to_text
+    written: Any = None  # What its user wrote, for the identity of an agent that has it.
 
     @property
     def spec(self) -> ToolSpec:
@@ -95,7 +98,9 @@ def schema_tool(task: Task[Any], parameters: dict[str, Any]) -> Tool:
             raise ValueError(f"{error.json_path}: {error.message}")
         return _marked(task)(arguments)
 
-    return Tool(task.name, task.description, parameters, wire)
+    return Tool(
+        task.name, task.description, parameters, wire, written=[task.description, parameters]
+    )
 
 
 def arguments_of(call: ToolCall) -> dict[str, Any]:
@@ -134,8 +139,7 @@ def calls_in_text(reply: Message, tools: Sequence[Tool]) -> list[ToolCall] | Non
 
 
 def _marked(task: Task[Any]) -> Task[Any]:
-    has_role = "role" in (task._spec.metadata or {})
-    return task if has_role else task.options(metadata={"role": "tool"})
+    return task if spec_of(task).role else with_role(task, "tool")
 
 
 def _as_tool(owner: str, thing: Any) -> Tool:
@@ -158,11 +162,12 @@ def _as_tool(owner: str, thing: Any) -> Tool:
             bind(arguments)
             return runner(arguments)
 
-    return Tool(task.name, task.description, parameters, wire)
+    written = [task.description, parameters_of(definition_of(task).fn)]
+    return Tool(task.name, task.description, parameters, wire, written=written)
 
 
 def is_agent_or_group(task: Task[Any]) -> bool:
-    return (task._spec.metadata or {}).get("role") in ("agent", "team", "pattern")
+    return spec_of(task).role in ("agent", "team", "pattern")
 
 
 def _worker_tool(worker: Task[Any]) -> Tool:
@@ -179,7 +184,7 @@ _Bind = Callable[[dict[str, Any]], inspect.BoundArguments]
 
 def _runner(task: Task[Any], bind: _Bind, key: str) -> Task[Any]:
     """A plain function as a task over JSON, so that any result can be journaled."""
-    fn = task._definition.fn
+    fn = definition_of(task).fn
 
     def call(arguments: dict[str, Any]) -> Any:
         bound = bind(arguments)
@@ -194,8 +199,8 @@ def _runner(task: Task[Any], bind: _Bind, key: str) -> Task[Any]:
     async def run_async(arguments: dict[str, Any]) -> Any:
         return stored(await call(arguments))
 
-    runner = run_async if task._definition.is_async else run
-    return Task(runner, name=task.name, key=key, metadata={"role": "tool"})
+    runner = run_async if definition_of(task).is_async else run
+    return Task(runner, name=task.name, key=key, role="tool")
 
 
 _JSON_LIKE = (dict, list, tuple, int, float, type(None))
@@ -203,7 +208,7 @@ _JSON_LIKE = (dict, list, tuple, int, float, type(None))
 
 def _signature(task: Task[Any]) -> tuple[dict[str, Any], _Bind]:
     try:
-        signature = inspect.signature(task._definition.fn, eval_str=True)
+        signature = inspect.signature(definition_of(task).fn, eval_str=True)
         named = [
             parameter
             for parameter in signature.parameters.values()

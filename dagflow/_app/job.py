@@ -13,13 +13,12 @@ from pydantic import BaseModel, ValidationError
 from dagflow._app.crew import Crew
 from dagflow._app.graph_file import instantiate, load_graph
 from dagflow._engine.budget import Budget
-from dagflow._engine.settings import RunOptions
 from dagflow._errors import GraphError, JournalError
 from dagflow._graph import Node, Task, approval
 from dagflow._graph.tasks import sink_of
 from dagflow._journal.store import Store
 from dagflow._plans import Plan
-from dagflow._runs.run import Run
+from dagflow._runs.run import Run, RunOptions
 from dagflow._teams import Team
 from dagflow.models import Message
 

@@ -10,8 +10,7 @@ from pydantic import BaseModel, ValidationError
 
 from dagflow._agents.text import to_text
 from dagflow._errors import GraphError
-from dagflow._history.log import event_of
-from dagflow._history.records import Event, Failure
+from dagflow._history.records import Event, Failure, event_of
 from dagflow._journal.store import Listing
 from dagflow._runs.run import Run
 from dagflow._values.codec import showable

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib.metadata
+import signal
 import sys
 import warnings
 from typing import Annotated
@@ -52,6 +53,7 @@ def main() -> None:
         encoding = None if stream.isatty() else "utf-8"
         stream.reconfigure(encoding=encoding, errors="replace")  # type: ignore[union-attr]
     warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}", "yellow")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # As Ctrl-C.
     try:
         app()
     except DagflowError as error:

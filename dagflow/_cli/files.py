@@ -6,10 +6,11 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
+import typer
 from typer import Argument, Option
 
 from dagflow._cli import options as flag
-from dagflow._cli.output import print_json, print_text
+from dagflow._cli.output import Exit, print_json, print_text
 from dagflow._drawable import Drawable
 from dagflow._engine.simulation import simulate
 from dagflow._errors import GraphError
@@ -22,12 +23,53 @@ if TYPE_CHECKING:
 
 
 def check(
-    file: Annotated[str, Argument(help="A plan file, or a graph as FILE.py[:NAME].")],
+    file: Annotated[str | None, Argument(help="A plan file, or a graph as FILE.py[:NAME].")] = None,
     limit: flag.Limit = None,
     team: flag.TeamFile = None,
     json: flag.Json = False,
+    run: Annotated[
+        str | None, Option("--run", metavar="RUN", help="Say what resuming this run would do.")
+    ] = None,
+    unfinished: Annotated[
+        bool, Option("--unfinished", help="Say that of every run that has not ended.")
+    ] = False,
+    on_change: flag.OnChange = "refuse",
+    redo: flag.Redo = None,
+    journal: flag.Journal = flag.DEFAULT_JOURNAL,
+    graph: flag.Graphs = None,
+    model: flag.Models = None,
+    base_url: flag.BaseUrl = None,
+    docs: flag.Docs = None,
+    allow_code: flag.AllowCode = False,
+    stream: flag.Stream = False,
 ) -> None:
-    """Check a plan or graph, and predict how long it takes. No model is called."""
+    """Check a plan or graph and predict its length, or check that recorded runs can go on.
+
+    No model or task is called. For a service's runs, give the flags that `serve` gets.
+    """
+    if run is not None or unfinished:
+        from dagflow._cli.deploy_check import check_runs
+
+        if run is not None and unfinished:
+            raise GraphError("give --run or --unfinished, not both")
+        crew = flag.crew_of(model, base_url, team, docs, allow_code, stream)
+        all_go_on = check_runs(
+            journal,
+            run,
+            file=file,
+            crew=crew,
+            graphs=graph or [],
+            on_change=on_change,
+            redo=redo or [],
+            json=json,
+        )
+        raise typer.Exit(Exit.DONE if all_go_on else Exit.FAILED)
+    if file is None:
+        raise GraphError("name a plan or graph file, or give --run RUN or --unfinished")
+    _predict(file, limit, team, json)
+
+
+def _predict(file: str, limit: int | None, team: Path | None, json: bool) -> None:
     from dagflow._app.job import as_team
     from dagflow._plans import Plan
 

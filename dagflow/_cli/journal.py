@@ -17,10 +17,9 @@ from dagflow._app import report
 from dagflow._cli import options as flag
 from dagflow._cli.output import command_line, print_json, print_text, say, stdout
 from dagflow._errors import GraphError
-from dagflow._history.records import NodeRecord
+from dagflow._history.records import ENDED, NodeRecord
 from dagflow._journal.store import Store
 from dagflow._runs.run import Run
-from dagflow._runs.session import ENDED
 from dagflow._values.codec import showable
 from dagflow._views.text import count, one_line
 from dagflow._views.wiring import short_id

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
+from dagflow._engine import settings
 from dagflow._engine.budget import Budget
 
 if TYPE_CHECKING:
@@ -33,6 +34,17 @@ Cluster = Annotated[
 ]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Limit = Annotated[int | None, Option(min=1, metavar="N", help="The most tasks at once.")]
+OnChange = Annotated[
+    settings.OnChange,
+    Option(help="If a run's graph has changed: refuse it, or continue and keep finished work."),
+]
+Redo = Annotated[
+    list[str] | None,
+    Option(
+        metavar="NODE",
+        help="With --reuse, run this node again; with --on-change, allow that. Repeatable.",
+    ),
+]
 Graphs = Annotated[
     list[str] | None,
     Option("--graph", metavar="FILE.py[:NAME]", help="Offer the graph in this file. Repeatable."),

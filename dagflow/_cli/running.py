@@ -48,9 +48,8 @@ def run(
     reuse: Annotated[
         str | None, Option(metavar="RUN", help="Start from that run's results.")
     ] = None,
-    redo: Annotated[
-        list[str] | None, Option(metavar="NODE", help="With --reuse: run this node again.")
-    ] = None,
+    on_change: flag.OnChange = "refuse",
+    redo: flag.Redo = None,
     dot: flag.Dot = None,
     render: flag.Render = None,
     json: flag.Json = False,
@@ -79,7 +78,7 @@ def run(
         budget=flag.budget_of(budget_tokens, budget_cost, budget_calls),
     )
     place = flag.place_of(journal, cluster)
-    prepared = job.prepare(place, id=id, reuse=reuse, redo=redo or ())
+    prepared = job.prepare(place, id=id, reuse=reuse, on_change=on_change, redo=redo or ())
     _conclude(prepared, job, place, dot=dot, render=render, json=json)
 
 
@@ -119,6 +118,8 @@ def resume(
     retry_failed: Annotated[
         bool, Option("--retry-failed", help="Reopen a run that failed or was cancelled.")
     ] = False,
+    on_change: flag.OnChange = "refuse",
+    redo: flag.Redo = None,
     model: flag.Models = None,
     base_url: flag.BaseUrl = None,
     limit: flag.Limit = None,
@@ -143,7 +144,9 @@ def resume(
         job.crew = job.crew.model_copy(update={"models": other.models, "base_url": other.base_url})
     job.limit = limit or job.limit
     job.budget = flag.budget_of(budget_tokens, budget_cost, budget_calls, job.budget)
-    prepared = job.prepare(place, id=id, retry_failed=retry_failed)
+    prepared = job.prepare(
+        place, id=id, retry_failed=retry_failed, on_change=on_change, redo=redo or ()
+    )
     _conclude(prepared, job, place, dot=dot, render=render, json=json)
 
 

@@ -41,6 +41,7 @@ def serve(
         str | None,
         Option(metavar="ADDRESS", envvar="DAGFLOW_CLUSTER", help="Run on this Temporal cluster."),
     ] = None,
+    on_change: flag.OnChange = "refuse",
     max_active: Annotated[int, Option(min=1, metavar="N", help="The most runs at once.")] = 200,
     max_queued: Annotated[int, Option(min=0, metavar="N", help="The most that wait.")] = 1000,
     max_body: Annotated[
@@ -54,7 +55,7 @@ def serve(
     from dagflow import cluster as service
 
     crew = flag.crew_of(model, base_url, team, docs, allow_code, stream)
-    for_goals, graphs = _offered(crew, graph or [], offline=cluster is not None)
+    for_goals, graphs = offered(crew, graph or [], offline=cluster is not None)
     service.serve(
         for_goals,
         graphs=graphs,
@@ -65,6 +66,7 @@ def serve(
         journal=journal,
         limit=limit,
         budget=flag.budget_of(budget_tokens, budget_cost, budget_calls),
+        on_change=on_change,
         max_active=max_active,
         max_queued=max_queued,
         max_body=max_body,
@@ -103,7 +105,7 @@ def worker(
     from dagflow.cluster._temporal.worker import work
 
     crew = flag.crew_of(model, base_url, team, docs, allow_code, stream)
-    for_goals, graphs = _offered(crew, graph or [], offline=False)
+    for_goals, graphs = offered(crew, graph or [], offline=False)
     served = [for_goals, *map(rehearse, graphs.values())]
 
     async def serve_until_stopped() -> None:
@@ -128,7 +130,7 @@ def worker(
 COMMANDS = (serve, worker)
 
 
-def _offered(
+def offered(
     crew: Crew, references: list[str], *, offline: bool
 ) -> tuple[Task[Any] | None, dict[str, Any]]:
     """The team for goals, unless only graphs were asked for, and the graphs by name."""

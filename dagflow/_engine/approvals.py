@@ -28,12 +28,17 @@ def refusal(node: str, problem: object) -> GraphError:
     return GraphError(f"that value does not fit {node!r}, which is still waiting: {problem}")
 
 
+def source_of(approval: LiveNode) -> LiveNode | None:
+    """The node whose value it holds, unless that is a literal or has nodes only inside it."""
+    (value,), _ = approval.arguments
+    return approval.needs[0] if type(value) is Node else None
+
+
 def expectations(approval: LiveNode, value: Any) -> tuple[Any, list[Callable[[Any], object]]]:
     """The type that an edit must have, and the checks that it must pass."""
     hint: Any = Any
     checks = []
-    direct = approval.node is not None and type(approval.node._args[0]) is Node
-    source = approval.needs[0] if direct else None
+    source = source_of(approval)
     while source is not None:
         if source.spec.check is not None:
             checks.append(source.spec.check)

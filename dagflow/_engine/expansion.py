@@ -1,19 +1,25 @@
-"""Brings wired nodes into a run: the first graph, and whatever flows and steps add."""
+"""Brings wired nodes into a run: the first graph, and whatever flows and steps add.
+
+This is the one place outside `_graph` that reads a node's private parts. It does so directly,
+since it is on the path of every node.
+"""
 
 from __future__ import annotations
 
 import contextvars
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
+from dagflow._engine.identity import Identity
 from dagflow._engine.live_node import LiveNode, Scope
+from dagflow._engine.values import value_of
 from dagflow._errors import GraphError
+from dagflow._graph.internal import RecordedCalls, recorded_calls
 from dagflow._graph.naming import ids_for, options_of, reachable, scope_of
-from dagflow._graph.node import Node, as_node, built
+from dagflow._graph.node import Node, as_node, built, fill
 from dagflow._graph.spec import Definition, Spec
-from dagflow._history.records import Row
+from dagflow._history.events import Row
 from dagflow._scheduler import Pool, Worker
-from dagflow._values.fingerprint import Fingerprint
 
 UNKNOWN_SECONDS = 1.0  # With no estimates at all, the path with the most hops left goes first.
 
@@ -30,45 +36,86 @@ class Durations(Protocol):
     def observe(self, definition: Definition, name: str, seconds: float) -> None: ...
 
 
+class Wired(NamedTuple):
+    """What a flow returned, that as a node if it holds any, and all the nodes that it built."""
+
+    value: Any
+    result: Node[Any] | None
+    built: list[Node[Any]]
+
+
+class Batch(NamedTuple):
+    """New nodes in wiring order, the one whose value counts, and those to start beside it."""
+
+    nodes: list[LiveNode]
+    result: LiveNode
+    beside: list[LiveNode]
+
+
 class Expander:
-    def __init__(self, max_nodes: int, durations: Durations | None, *, digests: bool) -> None:
-        self.known: dict[int, LiveNode] = {}  # By serial, so that finished Nodes can be freed.
+    def __init__(self, max_nodes: int, durations: Durations | None, *, recorded: bool) -> None:
         self.workers: dict[Definition, Worker] = {}
+        self.identity = Identity(self.live_of)
+        self._known: dict[int, LiveNode] = {}  # By serial, so that finished Nodes can be freed.
         self._pools: dict[Definition, Pool] = {}
         self._context = contextvars.copy_context()
         self._max_nodes = max_nodes
         self._durations = durations
-        self._printer = Fingerprint(self._id_of) if digests else None
+        self._recorded = recorded
+
+    def live_of(self, node: Node[Any]) -> LiveNode:
+        return self._known[node._serial]
+
+    def arguments(self, live: LiveNode) -> tuple[list[Any], dict[str, Any]]:
+        """A ready node's arguments, with values in place of nodes."""
+        node = live.node
+        assert node is not None
+        if not node._needs:
+            return [*node._args], node._kwargs or {}
+        known = self._known
+        args = [
+            value_of(known[arg._serial]) if type(arg) is Node else fill(arg, self._value_of)
+            for arg in node._args
+        ]
+        if not node._kwargs:
+            return args, {}
+        return args, {name: fill(arg, self._value_of) for name, arg in node._kwargs.items()}
+
+    def _value_of(self, node: Node[Any]) -> Any:
+        return value_of(self._known[node._serial])
 
     def evaluate(
-        self, name: str, fn: Callable[..., Any], args: list[Any], kwargs: dict[str, Any]
-    ) -> tuple[Any, Node[Any] | None]:
-        """Call a flow. Gives what it returned, and that as a node if it holds any."""
+        self, live: LiveNode, fn: Callable[..., Any], calls: RecordedCalls | None
+    ) -> Wired:
+        """Call a flow, or a step's worker, with the arguments of `live`."""
+        args, kwargs = self.arguments(live)
         nodes: list[Node[Any]] = []
         # The run's own context, not that of whichever task happened to finish last.
         context = self._context.copy()
         context.run(built.set, nodes)
+        if calls is not None:
+            context.run(recorded_calls.set, calls)
         value = context.run(fn, *args, **kwargs)
         result = as_node(value)
         if nodes:
-            reached = () if result is None else reachable(result, self.known, self._room)
+            reached = () if result is None else reachable(result, self._known, self._room)
             if len(reached) <= self._room and (lost := set(nodes).difference(reached)):
                 first = min(lost, key=lambda node: node._serial)._spec.name
                 raise GraphError(
-                    f"flow {name!r} calls {first!r}, but its result does not depend on that call, "
-                    "so it would never run; use its value, or wait for it with after=[...]"
+                    f"flow {live.spec.name!r} calls {first!r}, but its result does not depend on "
+                    "that call, so it would never run; use its value, or wait for it with "
+                    "after=[...]"
                 )
-        return value, result
+        return Wired(value, result, nodes)
 
     @property
     def _room(self) -> int:
-        return self._max_nodes - len(self.known)
+        return self._max_nodes - len(self._known)
 
-    def adopt(
-        self, sink: Node[Any], scope: Scope, maker: LiveNode | None
-    ) -> tuple[list[LiveNode], Iterable[Row]]:
-        """The nodes that `sink` needs and the run does not yet have, in wiring order."""
-        known = self.known
+    def adopt(self, wired: Wired, scope: Scope, maker: LiveNode | None) -> Batch:
+        """Take in the nodes that the result needs and the run does not yet have."""
+        known, sink = self._known, wired.result
+        assert sink is not None
         nodes = reachable(sink, known, self._room)
         if len(nodes) > self._room:
             raise TooManyNodes(
@@ -78,18 +125,42 @@ class Expander:
         batch = []
         priority, timeout = (maker.priority, maker.timeout) if maker else (0, None)
         for node, id in zip(nodes, ids_for(nodes, scope.prefix, scope.round), strict=True):
-            needs = [known[need._serial] for need in node._needs]
-            live = known[node._serial] = LiveNode(id, node, needs)
-            spec = live.spec
+            needs, spec = [known[need._serial] for need in node._needs], node._spec
+            live = known[node._serial] = LiveNode(id, node, spec, needs)
             live.priority = priority if spec.priority is None else spec.priority
             if live.timeout is None:
                 live.timeout = timeout
             self._configure(live, node)
             batch.append(live)
-        if self._printer is None:
-            return batch, _Rows(batch)
-        digests = [self._printer.digest(self._literals(node)) for node in nodes]
-        return batch, [*map(_row, batch, digests)]
+        if self._recorded:
+            by_library = maker and (not maker.spec.definition or maker.spec.definition.built_in)
+            ours = set(wired.built) if by_library else ()
+            for live in batch:
+                live.maker, live.by_user, live.digest = maker, live.node not in ours, None
+            self.identity.label(batch)
+        return Batch(batch, known[sink._serial], [known[other._serial] for other in sink._starts])
+
+    def rows(self, batch: list[LiveNode]) -> Iterable[Row]:
+        return [*map(self._recorded_row, batch)] if self._recorded else _Rows(batch)
+
+    def _recorded_row(self, live: LiveNode) -> Row:
+        spec, options = live.spec, options_of(live.spec)
+        if spec.after and (after := len(live.needs) - len(self.passed_to(live))):
+            options["after"] = after
+        if spec.definition and spec.definition.profile:
+            options["profile"] = self.identity.profile(spec.definition)
+        needs = [need.id for need in live.needs]
+        return Row(live.id, spec.name, live.kind, needs, live.digest, options or None)
+
+    def passed_to(self, live: LiveNode) -> list[LiveNode]:
+        """The needs whose values it gets, without those that it only runs `after`."""
+        if not live.spec.after:
+            return [*live.needs]
+        passed: set[LiveNode] = set()
+        args, kwargs = live.arguments
+        for argument in (*args, *kwargs.values()):
+            fill(argument, lambda node: passed.add(self.live_of(node)))
+        return [need for need in live.needs if need in passed]
 
     def _configure(self, live: LiveNode, node: Node[Any]) -> None:
         spec = live.spec
@@ -106,7 +177,7 @@ class Expander:
             live.quorum, live.early, live.strict = spec.need or 0, spec.early, spec.strict
             live.successes = 0
         elif spec.kind == "part":
-            live.quorum = node._args[1]
+            live.position = node._args[1]
         elif spec.kind == "step":
             live.seat = None
             live.untried = tuple((self._worker(w._spec), match) for w, match in spec.candidates)
@@ -127,27 +198,6 @@ class Expander:
             self.workers[definition] = Worker(definition.limit, measured or 0.0)
         return self.workers[definition]
 
-    def digest(self, value: Any) -> str | None:
-        return self._printer.digest(value) if self._printer else None
-
-    def _id_of(self, node: Node[Any]) -> str:
-        live = self.known.get(node._serial)
-        return "" if live is None else live.id
-
-    @staticmethod
-    def _literals(node: Node[Any]) -> Any:
-        spec = node._spec
-        if spec.kind == "settle":
-            return (spec.need, spec.early, spec.strict)
-        # Under another name, a different function would pass for the same node.
-        function = getattr(spec.definition and spec.definition.fn, "__name__", None)
-        return (function, *node._args, *sorted((node._kwargs or {}).items()))
-
-
-def _row(live: LiveNode, digest: str | None = None) -> Row:
-    needs = [need.id for need in live.needs]
-    return (live.id, live.spec.name, live.kind, needs, digest, options_of(live.spec))
-
 
 class _Rows:
     """With no journal, rows are made only if someone looks at the run."""
@@ -156,7 +206,9 @@ class _Rows:
         self._batch = batch
 
     def __iter__(self) -> Iterator[Row]:
-        return map(_row, self._batch)
+        for live in self._batch:
+            needs = [need.id for need in live.needs]
+            yield Row(live.id, live.spec.name, live.kind, needs, None, options_of(live.spec))
 
 
 def scope_for(maker: LiveNode) -> Scope:
@@ -165,7 +217,7 @@ def scope_for(maker: LiveNode) -> Scope:
     if spec.definition is None:  # A step: each worker that it tries is a round.
         return Scope(scope_of(maker.id), maker.attempt, maker.id)
     key = spec.definition.key
-    if outer is None or (spec.metadata and "role" in spec.metadata):
+    if outer is None or spec.role:
         return Scope(scope_of(maker.id), 1, maker.id, frozenset([key]))
     if key in outer.chain:
         return outer._replace(round=outer.round + 1)

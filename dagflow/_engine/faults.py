@@ -1,9 +1,31 @@
-"""The errors that every driver gives, so that a run fails in the same words wherever it runs."""
+"""Errors as data, and those that the engine itself gives, in the same words on every driver."""
 
 from __future__ import annotations
 
-from dagflow._errors import GraphError
+import traceback
+
+from dagflow._errors import DagflowError, GraphError, Severity
 from dagflow._graph.node import Node
+from dagflow._history.events import ErrorData
+
+_LONGEST_MESSAGE = 10_000
+_LONGEST_ECHO = 200
+_MOST_CAUSES = 10
+# Their frames are left out of tracebacks.
+_DRIVERS = ("dagflow._engine", "dagflow._local", "dagflow.cluster._temporal")
+
+
+class ProcessDied(DagflowError):
+    """A task keeps taking its process down with it."""
+
+    _severity = Severity.FINAL
+
+    def __init__(self, node: str, deaths: int) -> None:
+        super().__init__(
+            f"the process died {deaths} times while {node!r} was running, the last time with no "
+            "other suspect beside it. It may run out of memory, crash in native code, call "
+            "os._exit or, on a cluster, block the event loop. Mend it, then use retry_failed"
+        )
 
 
 def check_result(node: str, value: object) -> None:
@@ -15,5 +37,58 @@ def task_timeout(node: str, seconds: float) -> TimeoutError:
     return TimeoutError(f"{node!r} took more than its timeout of {seconds:g} s")
 
 
+def lingering(node: str) -> str:
+    return (
+        f"{node!r} is past its timeout, but its thread cannot be stopped, so it may still have "
+        "effects; have it check current().cancelled, or give its own calls a timeout"
+    )
+
+
 def run_timeout(seconds: float) -> TimeoutError:
     return TimeoutError(f"the run took more than its timeout of {seconds:g} s")
+
+
+def causes(error: BaseException) -> list[BaseException]:
+    """The errors inside an exception group, such as a task group raises, or else `error`."""
+    if not isinstance(error, BaseExceptionGroup):
+        return [error]
+    return [cause for inner in error.exceptions for cause in causes(inner)]
+
+
+def describe_error(error: BaseException, node: str) -> ErrorData:
+    frames = error.__traceback__
+    while frames and frames.tb_frame.f_globals.get("__package__") in _DRIVERS:
+        frames = frames.tb_next
+    try:
+        lines = traceback.format_exception(type(error), error, frames)
+    except SystemError:  # CPython 3.11 parses source here, and that can race with another thread.
+        lines = []
+    first, *others = found = causes(error)
+    message = _message(first)
+    if others:
+        listed = "; ".join(f"{type(e).__name__}: {_message(e)}" for e in found[:_MOST_CAUSES])
+        message = f"{len(found)} errors: {listed}"
+    same_type = all(type(other) is type(first) for other in others)
+    return {
+        "type": type(first if same_type else error).__name__,
+        "message": _clip(message, _LONGEST_MESSAGE),
+        "node": node,
+        "traceback": "".join([_clip(line, _LONGEST_MESSAGE) for line in lines]),
+    }
+
+
+def echo(error: ErrorData) -> ErrorData:
+    """A short form of an error, for each of the many nodes that it may affect."""
+    message = _clip(error["message"], _LONGEST_ECHO)
+    return {"type": error["type"], "message": message, "node": error["node"]}
+
+
+def _message(error: BaseException) -> str:
+    try:
+        return str(error)
+    except Exception:
+        return "<the error cannot be printed>"
+
+
+def _clip(text: str, most: int) -> str:
+    return text if len(text) <= most else f"{text[:most]}… ({len(text) - most:,} more characters)"

@@ -1,7 +1,8 @@
-"""Rebuilds a run from its events, by telling a fresh `Execution` the recorded facts in order.
+"""Rebuilds a run by telling a fresh `Execution` the recorded facts, in their order.
 
-The flows are evaluated again, which rebuilds their closures. The execution writes to a scratch
-log meanwhile, and comparing that with the record shows whether the graph has changed.
+The flows are evaluated again, which rebuilds their closures. Each node that has a twin in the
+record takes that twin's id, and with it the twin's facts and idempotency key. The execution writes
+to a scratch log meanwhile, which `resume.py` then compares with the record.
 
 To run something again, its fact is withheld. Nothing downstream then becomes ready, so the facts
 of its descendants find no node to apply to, and fall away as well.
@@ -9,284 +10,203 @@ of its descendants find no node to apply to, and fall away as well.
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection
 from typing import Any
 
 from dagflow._engine import approvals
-from dagflow._engine.execution import Execution
+from dagflow._engine.execution import Execution, Past
+from dagflow._engine.expansion import Batch
+from dagflow._engine.identity import call_of
 from dagflow._engine.live_node import LiveNode
+from dagflow._engine.matching import Comparison
+from dagflow._engine.record import WORK, Record
 from dagflow._engine.values import value_of
-from dagflow._errors import GraphError, JournalError, Severity
+from dagflow._errors import Severity
+from dagflow._graph.naming import unused_id
 from dagflow._graph.node import Node
-from dagflow._history.fold import Entry
-from dagflow._history.log import Log
-from dagflow._history.records import NodeRecord, Row
-from dagflow._journal.store import Stored
+from dagflow._graph.spec import Spec
+from dagflow._history.events import Entry, Row, is_format_1
 from dagflow._scheduler import State
 
-_ENDS = ("succeeded", "failed")
-_DERIVED = frozenset(
-    {*_ENDS, "expanded", "assigned", "published", "waiting", "skipped", "cancelled"}
-)
+_FACTS = frozenset({"started", "retrying", "lost", "published", "succeeded", "failed"})
 
 
-class _Replay:
-    def __init__(self, execution: Execution, entries: list[Entry], withheld: Collection[str]):
-        self.execution = execution
-        self.entries = entries
-        self.withheld = withheld
-        self.scratch = Log()
+class FreeIds(Past):
+    """Keeps new nodes off the ids of a graph's earlier versions."""
+
+    def __init__(self, taken: set[str]) -> None:
+        self.taken = taken
+        self._counts: dict[str, int] = {}
+
+    def name(self, live: LiveNode) -> None:
+        live.id = unused_id(live.id, self.taken, self._counts)
+        self.taken.add(live.id)
+
+    def adopted(self, maker: LiveNode | None, batch: Batch) -> None:
+        for live in batch.nodes:
+            self.name(live)
+
+
+class Replay(Comparison):
+    """One pass over a record. `retired` nodes pair with nothing, and `kept` calls just stand."""
+
+    def __init__(
+        self,
+        record: Record,
+        execution: Execution,
+        retired: Collection[str],
+        kept: Collection[str],
+        withheld: Collection[str],
+    ) -> None:
+        super().__init__(record, execution)
         self.nodes: dict[str, LiveNode] = {}
-        self._read = 0
-        self._expansions = {(e[3], e[5]["result"]): e[5] for e in entries if e[2] == "expanded"}
-        self._makers = {node for node, _ in self._expansions}
-        self._rows: dict[str, Row] = {
-            row[0]: row for data in self._expansions.values() for row in data["nodes"]
-        }
-        self._ends = {e[3]: e for e in entries if e[2] in _ENDS}
+        self.stale: set[str] = set()  # Work that has begun, and would now get other arguments.
+        self.standing: dict[str, list[Row]] = {}  # The recorded nodes of each call that stands.
+        self.moved = False  # Whether any id is not the one that its position gives.
+        self._retired, self._kept, self._withheld = retired, kept, withheld
+        self._ids = FreeIds(set(record.rows))
+        self._trusted: dict[LiveNode, bool] = {}
 
     def play(self, graph: Node[Any]) -> None:
-        execution = self.execution
-        log, durations = execution.log, execution.durations
-        execution.log, execution.durations = self.scratch, None
-        try:
-            execution.start(graph)
-            self._catch_up()
-            for entry in self.entries:
-                live = self.nodes.get(entry[3] or "")
-                if live is not None and live.id not in self.withheld and self.accepts(live):
-                    self._apply(live, entry)
-                    self._catch_up()
-        finally:
-            execution.log, execution.durations = log, durations
-        for live in execution.scheduler.vertices:
-            live.began = None  # The time that passed in between says nothing of how long it takes.
-        execution.unwanted.clear()
+        self.execution.start(graph)
+        rows = self.record.rows
+        facts = [
+            entry
+            for entry in self.record.entries
+            if entry.kind == "assigned" or entry.kind in _FACTS
+            if entry.node in rows and entry.node not in self._withheld
+        ]
+        # After a change of graph, a flow may wait for a fact that came later than those inside it.
+        while len(left := self._tell(facts)) < len(facts):
+            facts = left
 
-    def _catch_up(self) -> None:
-        entries = self.scratch.entries
-        while self._read < len(entries):
-            entry = entries[self._read]
-            self._read += 1
-            if entry[2] == "expanded":
-                for live in self.execution.scheduler.vertices[len(self.nodes) :]:
-                    self.nodes[live.id] = live
-            self.compare(entry)
-
-    def accepts(self, live: LiveNode) -> bool:
-        return True
-
-    def compare(self, entry: Entry) -> None:
-        raise NotImplementedError
-
-    def success(self, live: LiveNode, held: Any, data: Any) -> None:
-        self.execution.succeed(live, held, data)
+    def _tell(self, facts: list[Entry]) -> list[Entry]:
+        """Gives the facts whose nodes were not ready for them."""
+        left, behind = [], set()
+        for entry in facts:
+            live = self.nodes.get(entry.node or "")
+            if live is not None and live.kind == "recorded":
+                self._stand(live, entry)
+            elif live is None or live.state < State.READY or entry.node in behind:
+                left.append(entry)
+                behind.add(entry.node)
+            elif live.kind == "step":
+                if entry.kind == "assigned" and live.state == State.QUEUED:
+                    self.execution.assign(live, entry.data["worker"])
+            elif live.kind in WORK and not live.over and live.id not in self.stale:
+                self._apply(live, entry)
+        return left
 
     def _apply(self, live: LiveNode, entry: Entry) -> None:
         execution = self.execution
-        _, _, kind, _, attempt, data, held = entry
-        if live.kind == "step":
-            if kind == "assigned" and live.state == State.QUEUED:
-                self._assign(live, data["worker"])
-            return
-        is_task = live.kind == "task"
-        if not (live.state == State.QUEUED if is_task else live.id in execution.waiting):
-            return
-        if kind == "succeeded":
-            if is_task:
-                held = execution.values.restored(live, held)
-            elif data.get("edited"):
-                hint, _ = approvals.expectations(live, value_of(live))
-                held = execution.values.restored(live, held, hint)
-            else:
-                held = live.value
-            self.success(live, held, data)
-        elif kind == "failed":
-            execution.fail_as(live, data["error"], Severity(data["severity"]))
-        elif kind == "published":
-            execution.publish(live, data["item"])
-        elif kind == "started":
-            live.attempt = attempt
-        elif kind == "retrying":
+        if entry.kind == "started":
+            live.attempt = entry.attempt
+            if "key" in entry.data:
+                execution.keys[live.id] = entry.data["key"]
+        elif entry.kind == "retrying":
             live.retries = max(live.retries - 1, 0)
+        elif entry.kind == "lost":
+            execution.deaths[live.id] = execution.deaths.get(live.id, 0) + 1
+        else:
+            tell(execution, live, entry, entry.value)
 
-    def _assign(self, step: LiveNode, name: str) -> None:
-        untried = [seat for seat, _ in step.untried]
-        for worker, _ in step.spec.candidates:
-            seat = self.execution.expander.workers[worker._definition]
-            if worker.name == name and seat in untried:
-                return self.execution.assign(step, seat)
+    def _stand(self, live: LiveNode, entry: Entry) -> None:
+        if live.over or entry is not self.record.ends[live.id]:
+            return
+        if entry.kind == "failed":
+            error = entry.data["error"]
+            origin = self.record.ends.get(error["node"], entry).data
+            self.execution.fail(live, origin["error"], Severity(origin.get("severity", 0)))
+        else:
+            held = self.record.holder_of(live.id).value
+            (hint,), _ = live.arguments
+            self.execution.succeed(live, self.execution.values.restored(live, held, hint))
 
-    def difference(self, row: Row) -> str | None:
-        """How a node differs from the one recorded under its id."""
-        before = self._rows.get(row[0])
-        if before is None:
-            return "is new"
-        if before[2] != row[2]:
-            return f"was a {before[2]} and is now a {row[2]}"
-        if before[3] != row[3]:
-            return "has other inputs"
-        return None if before[4] == row[4] else "has other arguments, or calls another function"
+    # What the execution tells
 
-    def returned_otherwise(self, entry: Entry) -> bool:
-        """Whether a flow that ended with no expansion was recorded as ending in another way."""
-        before = self._ends.get(entry[3])
-        digests = [((e and e[5]) or {}).get("digest") for e in (before, entry)]
-        return before is not None and digests[0] != digests[1]
+    def calls(self, flow: LiveNode) -> _Calls | None:
+        definition = flow.spec.definition
+        if (definition and not definition.built_in) or flow not in self.twins:
+            return None
+        self._trusted[flow] = trusted = self.has_same_inputs(flow)
+        rows = self._rows_of(flow) if trusted else []
+        if not rows or is_format_1(rows[0].digest):
+            return None
+        return _Calls(self.record, rows, self._kept, self._withheld)
 
+    def adopted(self, maker: LiveNode | None, batch: Batch) -> None:
+        rows, nodes = self._rows_of(maker), []
+        for live in batch.nodes:
+            if live.kind != "recorded":
+                nodes.append(live)
+                continue
+            own = [row for row in rows if row.digest == live.digest]
+            rows = [row for row in rows if row.digest != live.digest]
+            self.twins[live], self.standing[own[-1].id] = own[-1].id, own
+        self.pair(rows, nodes, trusted=maker is None or self._trusted.pop(maker, True))
+        for live in batch.nodes:
+            usual = live.id
+            if live in self.twins:
+                live.id = self.twins[live]
+                if live.spec.after and live.id in self.record.begun:
+                    self._free_from_new_waits(live, batch)
+            else:
+                self._ids.name(live)
+            self.moved |= live.id != usual
+            self.nodes[live.id] = live
 
-class _Resume(_Replay):
-    def compare(self, entry: Entry) -> None:
-        _, _, kind, node, _, data, _ = entry
-        if kind == "expanded" and node in self._makers:
-            before = self._expansions.get((node, data["result"]), {"nodes": []})["nodes"]
-            if not before and node is not None and self.nodes[node].kind == "step":
-                return  # Another worker's turn.
-            for row in data["nodes"]:
-                if (difference := self.difference(row)) is not None:
-                    raise self.changed(row[0], difference)
-            if gone := {row[0] for row in before}.difference(row[0] for row in data["nodes"]):
-                raise self.changed(min(gone), "is gone")
-            if (node, data["result"]) not in self._expansions:
-                raise self.changed(node or data["result"], "has another result")
-        elif kind == "succeeded" and self.returned_otherwise(entry) and self._ends[node][2] == kind:
-            raise self.changed(node, "returns something else")
+    def _free_from_new_waits(self, live: LiveNode, batch: Batch) -> None:
+        """A node that has begun cannot wait for one that is new, so that one runs beside it."""
+        known = {*self.record.rows[live.id].needs}
+        passed = self.execution.expander.passed_to(live)
+        new = [n for n in live.needs if n not in passed and self.twins.get(n) not in known]
+        live.needs = live.held = [need for need in live.needs if need not in new]
+        batch.beside.extend(new)
 
-    @staticmethod
-    def changed(node: str | None, how: str) -> JournalError:
-        return JournalError(
-            f"the graph has changed since this run was recorded: node {node!r} {how}. Restore the "
-            "graph, or start a new run, with reuse= to keep the results that still hold. A flow "
-            "must build the same nodes each time that it gets the same values"
-        )
+    def ready(self, live: LiveNode) -> None:
+        begun = live.id in self.record.begun or live.id in self.record.ends
+        if begun and live.kind in WORK and not self.has_same_inputs(live):
+            self.stale.add(live.id)
 
-
-def _identity(entry: Entry) -> tuple[Any, ...]:
-    _, _, kind, node, attempt, data, _ = entry
-    if kind == "published":
-        return kind, node, data["index"]
-    return kind, node, attempt if kind in ("assigned", "expanded", "started") else None
-
-
-def resume(
-    execution: Execution, graph: Node[Any], entries: list[Entry], reopened: Collection[str] | None
-) -> tuple[list[int], list[Entry]]:
-    """Gives the seqs of the events that no longer hold, and the events that the record lacks.
-
-    Both are empty unless the run is `reopened`, at those failed nodes.
-    """
-    replay = _Resume(execution, entries, reopened or ())
-    replay.play(graph)
-    fresh = {_identity(entry): entry for entry in replay.scratch.entries}
-    void = []
-    for entry in entries:
-        seq, _, kind, node, *_ = entry
-        if node is None and kind != "expanded":
-            continue
-        live = replay.nodes.get(node or "")
-        if kind in _DERIVED or (kind == "started" and live is not None and live.kind != "task"):
-            if fresh.pop(_identity(entry), None) is None:
-                if reopened is None and kind not in ("skipped", "cancelled"):
-                    raise replay.changed(node, "is gone, or does not end as it did")
-                void.append(seq)
-        elif reopened is not None and kind != "usage" and not (live and live.over):
-            void.append(seq)  # A node that runs again starts with a clean slate.
-            if live is not None and live.kind == "task":
-                live.attempt, live.retries = 0, live.spec.retry.times if live.spec.retry else 0
-    return void, list(fresh.values())
+    def _rows_of(self, maker: LiveNode | None) -> list[Row]:
+        expansion = self.expansion_of(maker)
+        rows = expansion.data["nodes"] if expansion else ()
+        return [row for row in rows if row.id not in self._retired]
 
 
-class _Reuse(_Replay):
-    """Takes a recorded result only if the node and all that it depends on are unchanged."""
+class _Calls:
+    """The calls of one turn of an agent, as recorded. See `_graph.internal.as_call`."""
 
-    def __init__(self, execution: Execution, entries: list[Entry], withheld: Collection[str]):
-        super().__init__(execution, entries, withheld)
-        self._changed: set[str] = set()
+    def __init__(
+        self, record: Record, rows: list[Row], kept: Collection[str], withheld: Collection[str]
+    ) -> None:
+        self._record, self._rows, self._kept, self._withheld = record, rows, kept, withheld
 
-    def accepts(self, live: LiveNode) -> bool:
-        return not self._is_changed(live)
+    def was_made(self, call: str) -> bool:
+        return any(call_of(row.digest) == call for row in self._rows)
 
-    def _is_changed(self, live: LiveNode) -> bool:
-        if live.state < State.READY:  # Not before its inputs have ended.
+    def stands(self, call: str, specs: list[Spec]) -> bool:
+        rows = [row for row in self._rows if call_of(row.digest) == call]
+        if not rows or (last := rows[-1].id) not in self._record.ends:
             return False
-        inputs = [*live.needs, live.result] if live.result else live.needs
-        return live.id in self._changed or any(need.id in self._changed for need in inputs)
-
-    def compare(self, entry: Entry) -> None:
-        _, _, kind, node, _, data, _ = entry
-        if kind == "expanded":
-            self._changed.update(row[0] for row in data["nodes"] if self.difference(row))
-            if node is not None and (node, data["result"]) not in self._expansions:
-                self._changed.add(node)
-        elif node is not None and kind in (*_ENDS, "skipped"):
-            changed = self._is_changed(self.nodes[node]) or self.returned_otherwise(entry)
-            self._changed.update([node] if changed else [])
-
-    def success(self, live: LiveNode, held: Any, data: Any) -> None:
-        data = {**(data or {}), "reason": "reused"}
-        if "from" not in data:
-            copy = Stored(live.id, held.read())  # The old run may be deleted.
-            copy.hint, held = held.hint, copy
-        super().success(live, held, data)
+        same = [(r.name, r.kind) for r in rows] == [(spec.name, spec.kind) for spec in specs]
+        if same and last not in self._kept:
+            return False
+        if self._record.succeeded(last):
+            return self._record.holder_of(last).value is not None
+        return not any(id in self._withheld for id in self._record.inside(row.id for row in rows))
 
 
-def reuse(
-    execution: Execution, graph: Node[Any], entries: list[Entry], withheld: Collection[str]
-) -> list[Entry]:
-    """Gives the events that start a new run from another run's results."""
-    facts = [entry for entry in entries if entry[2] not in ("retrying", "started")]
-    ended = {entry[3] for entry in entries if entry[2] in _ENDS}
-    facts = [entry for entry in facts if entry[2] != "published" or entry[3] in ended]
-    replay = _Reuse(execution, facts, withheld)
-    replay.play(graph)
-    return replay.scratch.entries
-
-
-def failures_to_retry(records: Mapping[str, NodeRecord]) -> set[str]:
-    """The failed tasks and rejected approvals that no finished work has built on."""
-    children: dict[str | None, list[str]] = {}
-    for record in records.values():
-        children.setdefault(record._maker, []).append(record.id)
-    # (id, whole): a node's value depends on all inside it; a node inside, only on its inputs.
-    stack = [
-        (record.id, True)
-        for record in records.values()
-        if record.status == "succeeded" and record.kind in ("task", "approval", "step", "otherwise")
-    ]
-    seen = set(stack)
-    while stack:
-        id, whole = stack.pop()
-        record = records[id]
-        reached = [(need, True) for need in record.needs if record.kind != "part"]
-        if record._maker is not None:
-            reached.append((record._maker, False))
-        if whole:
-            reached += [(child, True) for child in children.get(id, ())]
-            reached += [(record.result, True)] if record.result else []
-        stack += [item for item in reached if item not in seen]
-        seen.update(reached)
-    return {
-        record.id
-        for record in records.values()
-        if record.status == "failed"
-        and record.kind in ("task", "approval")
-        and (record.id, True) not in seen
-    }
-
-
-def nodes_to_redo(records: Mapping[str, NodeRecord], names: Iterable[str]) -> set[str]:
-    """The nodes with these ids or names, and all inside them."""
-    found: set[str] = set()
-    for name in names:
-        matches = [name] if name in records else [r.id for r in records.values() if r.name == name]
-        if not matches:
-            import difflib
-
-            close = difflib.get_close_matches(name, {record.name for record in records.values()}, 1)
-            hint = f"did you mean {close[0]!r}?" if close else "see the ids in that run's nodes"
-            raise GraphError(f"redo names {name!r}, which is not in the run to reuse; {hint}")
-        found.update(matches)
-    for record in records.values():
-        if record._maker in found:
-            found.add(record.id)
-    return found
+def tell(execution: Execution, live: LiveNode, entry: Entry, held: Any) -> None:
+    """Tell a ready task or approval what it published, or how it ended, with the value `held`."""
+    if entry.kind == "published":
+        execution.publish(live, entry.data["item"])
+    elif entry.kind == "failed":
+        execution.fail(live, entry.data["error"], Severity(entry.data["severity"]))
+    elif live.kind == "task":
+        execution.succeed(live, execution.values.restored(live, held), entry.data)
+    elif entry.data.get("edited"):
+        hint, _ = approvals.expectations(live, value_of(live))
+        execution.succeed(live, execution.values.restored(live, held, hint), entry.data)
+    else:
+        execution.succeed(live, live.value, entry.data | {"from": live.id})

@@ -3,38 +3,15 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypedDict
+from typing import Literal, get_args
 
 from dagflow._engine.budget import Budget
 from dagflow._errors import GraphError
 from dagflow._graph.spec import check_count, check_seconds
-from dagflow._history.records import Event
-
-if TYPE_CHECKING:
-    from dagflow._runs.run import Run
-    from dagflow._runs.session import Cluster
 
 _LONGEST_ID = 200
-
-
-class RunOptions(TypedDict, total=False):
-    id: str | None
-    title: str
-    journal: str | os.PathLike[str] | None
-    limit: int | None
-    timeout: float | None
-    budget: Budget | None
-    fail_fast: bool
-    retry_failed: bool
-    reuse: str | None
-    redo: Iterable[str]
-    keep_values: bool
-    max_nodes: int
-    on_event: Callable[[Event], object] | None
-    on_done: Callable[[Run[Any]], object] | None
-    cluster: Cluster | None
+OnChange = Literal["refuse", "continue"]
 
 
 @dataclass(frozen=True)
@@ -47,6 +24,7 @@ class Settings:
     budget: Budget | None = None
     fail_fast: bool = False
     retry_failed: bool = False
+    on_change: OnChange = "refuse"
     reuse: str | None = None
     redo: tuple[str, ...] = ()
     keep_values: bool = True
@@ -67,5 +45,11 @@ class Settings:
             raise GraphError("reuse= needs the journal that holds that run: pass journal= too")
         if self.reuse == id:
             raise GraphError("reuse= makes a new run, so give it another id, or none")
-        if self.redo and self.reuse is None:
-            raise GraphError("redo= needs the run to start from: pass reuse= too")
+        check_on_change(self.on_change)
+        if self.redo and self.reuse is None and self.on_change != "continue":
+            raise GraphError('redo= goes with reuse=, or with on_change="continue"; pass one')
+
+
+def check_on_change(on_change: object) -> None:
+    if on_change not in get_args(OnChange):
+        raise GraphError(f'on_change is "refuse" or "continue", not {on_change!r}')

@@ -32,6 +32,10 @@ class Values:
         """What `exact` gave, as it comes back from the log."""
         return held
 
+    def copied(self, live: LiveNode, held: Any) -> Any:
+        """Another node's recorded value, to record again: its own run may be deleted."""
+        return held
+
 
 class RecordedValues(Values):
     recorded = True
@@ -59,8 +63,11 @@ class RecordedValues(Values):
 
     def restored(self, live: LiveNode, held: Stored, hint: Any = ABSENT) -> Stored:
         held.hint = self._hint(live, hint)
-        held.value = ABSENT
+        held.value, held.users = ABSENT, 0
         return held
+
+    def copied(self, live: LiveNode, held: Stored) -> Stored:
+        return Stored(live.id, held.read())
 
 
 class _Hint:

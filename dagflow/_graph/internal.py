@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from typing import Any, TypeVar, Unpack
+from collections.abc import Callable, Iterable, Sequence
+from contextvars import ContextVar
+from typing import Any, Protocol, TypeVar, Unpack
 
 from dagflow._errors import GraphError
-from dagflow._graph.node import Node
+from dagflow._graph.node import Node, built
 from dagflow._graph.primitives import Outcome, settle_node
 from dagflow._graph.spec import Options, Spec, with_options
 from dagflow._graph.tasks import Task
@@ -41,6 +42,54 @@ def part(source: Node[Any], index: int) -> Node[Any]:
     The value is None if the task ends, well or badly, without publishing that many.
     """
     return Node(Spec("part", "part"), (source, index))
+
+
+class RecordedCalls(Protocol):
+    """The calls that the flow being evaluated made in an earlier process."""
+
+    def was_made(self, call: str) -> bool: ...
+
+    def stands(self, call: str, specs: list[Spec]) -> bool:
+        """Whether it has ended, and the nodes that would make it now cannot take its result."""
+
+
+recorded_calls: ContextVar[RecordedCalls | None] = ContextVar("dagflow_calls", default=None)
+
+
+class NotCalled(ValueError):
+    """There is no such tool, or there was none when the conversation went on."""
+
+
+def as_call(
+    call: str, wire: Callable[[], T], hint: Any = Any, *, optional: bool = True
+) -> T | Node[Any]:
+    """Wire one model or tool call of an agent's turn. `call` tells it from the turn's others.
+
+    An agent's tools and models may change while its run waits, but its past does not. So a call
+    that has ended stands, as a value of the type `hint`, even if `wire` now raises `ValueError`
+    or builds other nodes. An `optional` one that was not made then raises `NotCalled`.
+    """
+    nodes, record = built.get(), recorded_calls.get()
+    if nodes is None:
+        return wire()
+    start = len(nodes)
+    try:
+        result = wire()
+    except ValueError:
+        if record is None or not record.stands(call, []):
+            raise
+    else:
+        for node in nodes[start:]:
+            node._spec = node._spec._replace(call=call)
+        if record is None:
+            return result
+        if optional and nodes[start:] and not record.was_made(call):
+            del nodes[start:]
+            raise NotCalled
+        if not record.stands(call, [node._spec for node in nodes[start:]]):
+            return result
+    del nodes[start:]
+    return Node(Spec("recorded", call, call=call), (hint,))
 
 
 def starting(result: Node[T], others: Iterable[Node[Any]]) -> Node[T]:

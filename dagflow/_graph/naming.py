@@ -15,6 +15,7 @@ from typing import Any
 
 from dagflow._graph.node import Node
 from dagflow._graph.spec import Spec
+from dagflow._history.events import NodeOptions, Row
 from dagflow._history.records import Snapshot, record_of
 
 _LONGEST_SCOPE = 96
@@ -69,18 +70,31 @@ def ids_for(nodes: Iterable[Node[Any]], scope: str = "", round: int = 1) -> list
     return ids
 
 
-def options_of(spec: Spec) -> dict[str, Any] | None:
+def unused_id(id: str, taken: Container[str], counts: dict[str, int]) -> str:
+    """`id`, or the same with the next free ordinal. `counts` remembers how far that has got."""
+    scope, slash, last = id.rpartition("/")
+    name, at, round = last.partition("@")
+    stem = scope + slash + name.partition("#")[0]
+    while id in taken:
+        count = counts[stem + at + round] = counts.get(stem + at + round, 1) + 1
+        id = f"{stem}#{count}{at}{round}"
+    return id
+
+
+def options_of(spec: Spec) -> NodeOptions:
     """The options that pictures and simulations need, as JSON."""
-    options: dict[str, Any] = {}
+    options: NodeOptions = {}
     if spec.metadata:
-        options["metadata"] = spec.metadata
+        options["metadata"] = {**spec.metadata}
     if spec.estimate is not None:
         options["estimate"] = spec.estimate
     if spec.priority:
         options["priority"] = spec.priority
     if spec.kind == "task" and spec.definition and spec.definition.limit:
-        options.update(task=spec.definition.key, limit=spec.definition.limit)
-    return options or None
+        options["task"], options["limit"] = spec.definition.key, spec.definition.limit
+    if spec.role == "agent":
+        options["agent"] = True
+    return options
 
 
 def describe(sink: Node[Any]) -> Snapshot:
@@ -90,5 +104,5 @@ def describe(sink: Node[Any]) -> Snapshot:
     records = {}
     for node, id in ids.items():
         spec, needs = node._spec, [ids[need] for need in node._needs]
-        records[id] = record_of((id, spec.name, spec.kind, needs, None, options_of(spec)))
+        records[id] = record_of(Row(id, spec.name, spec.kind, needs, None, options_of(spec)))
     return Snapshot(records, ids[sink])

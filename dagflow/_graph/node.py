@@ -152,6 +152,15 @@ def fill(argument: Any, value_of: Callable[[Node[Any]], Any]) -> Any:
     return argument
 
 
+def needs_of(node: Node[Any]) -> tuple[Node[Any], ...]:
+    return node._needs
+
+
+def arguments_of(node: Node[Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """As they were wired: `fill` puts values in place of the nodes among them."""
+    return node._args, node._kwargs or {}
+
+
 def as_node(value: Any) -> Node[Any] | None:
     """`value` as one node, gathering a container of nodes. None if it holds no node."""
     if type(value) is Node:

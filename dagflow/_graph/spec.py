@@ -41,13 +41,20 @@ class Retry:
         if not (callable(self.on) or isinstance(self.on, tuple)):
             raise GraphError("Retry's on= takes an exception type, a tuple of them or a function")
 
-    def _covers(self, error: BaseException) -> bool:
-        if isinstance(self.on, type | tuple):
-            return isinstance(error, self.on)
-        return bool(self.on(error))
 
-    def _delay(self, failures: int, chance: float) -> float:
-        return min(self.backoff * 2.0 ** min(failures - 1, 64), self.max_delay) * (1 - chance / 2)
+def covers(retry: Retry, error: BaseException) -> bool:
+    """Whether `error` is worth another try. A group is, if all the errors in it are."""
+    on = retry.on
+    if isinstance(error, on) if isinstance(on, type | tuple) else on(error):
+        return True
+    return isinstance(error, BaseExceptionGroup) and all(covers(retry, e) for e in error.exceptions)
+
+
+def backoff(retry: Retry, failures: int, chance: float) -> float:
+    return min(retry.backoff * 2.0 ** min(failures - 1, 64), retry.max_delay) * (1 - chance / 2)
+
+
+Profile = Callable[[], dict[str, Any]]
 
 
 class Definition:
@@ -55,13 +62,23 @@ class Definition:
 
     alive: ClassVar[weakref.WeakSet[Definition]] = weakref.WeakSet()
 
-    def __init__(self, task: Task[Any], fn: Callable[..., Any], key: str, limit: int | None):
+    def __init__(
+        self,
+        task: Task[Any],
+        fn: Callable[..., Any],
+        key: str,
+        limit: int | None,
+        profile: Profile | None,
+    ) -> None:
         self.alive.add(self)
         self.task = task  # As it was declared, before any `options`.
         self.fn = fn
         self.key = key  # Tells this task from others, in any process.
         self.home = _declaring_module()
         self.limit = limit
+        # Whether dagflow wrote the function. Then its name, and what it builds, may change freely.
+        self.built_in = _is_library(getattr(fn, "__module__", None) or "")
+        self.profile = profile  # What a user wrote to configure a built-in one, by aspect.
         self.is_async = any(map(inspect.iscoroutinefunction, (fn, type(fn).__call__)))
         self.runs = 0
         self.seconds = 0.0
@@ -102,11 +119,17 @@ class Spec(NamedTuple):
     after: tuple[Node[Any], ...] = ()
     metadata: Mapping[str, Any] | None = None
     fallback: Task[Any] | None = None
+    role: str | None = None  # Its part in an agent, team or pattern. Only the library sets it.
+    call: str | None = None  # The model or tool call, in an agent's turn, that it belongs to.
     check: Callable[[Any], object] | None = None  # Raises for a bad edit of this node's value.
     need: int | None = None  # This and the next two are a settle's.
     early: bool = False
     strict: bool = False
     candidates: tuple[tuple[Task[Any], float], ...] = ()  # A step's workers, each with its match.
+
+    @property
+    def question(self) -> str:
+        return str(self.metadata["question"]) if self.kind == "approval" and self.metadata else ""
 
 
 class Options(TypedDict, total=False):

@@ -11,7 +11,7 @@ from typing import Any, Generic, Protocol, Self, TypeVar, Unpack, overload
 
 from dagflow._errors import GraphError
 from dagflow._graph.node import Node, as_node
-from dagflow._graph.spec import Definition, Options, Spec, check_count, with_options
+from dagflow._graph.spec import Definition, Options, Profile, Spec, check_count, with_options
 
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
@@ -44,6 +44,8 @@ class Task(Generic[T_co]):
         keywords: Iterable[str] = (),
         key: str | None = None,
         check: Callable[[Any], object] | None = None,
+        role: str | None = None,
+        profile: Profile | None = None,
         **options: Unpack[Options],
     ) -> None:
         if isinstance(fn, Task):
@@ -58,12 +60,14 @@ class Task(Generic[T_co]):
         if key is None:
             key = f"{getattr(named, '__module__', 'builtins')}.{named.__qualname__}"
             key += "" if name == named.__name__ else f":{name}"
-        definition = Definition(self, fn, key, limit)
+        definition = Definition(self, fn, key, limit, profile)
         if definition.is_async and self._kind == "flow":
             raise GraphError(f"flow {name!r} is async; a flow only wires nodes, so IO needs a task")
         if inspect.isgeneratorfunction(fn) or inspect.isasyncgenfunction(fn):
             raise GraphError(f"{name!r} is a generator; return a list, or use current().emit()")
-        self._spec = with_options(Spec(self._kind, name, definition, check=check), options)
+        shown = {"role": role} if role else None
+        spec = Spec(self._kind, name, definition, metadata=shown, role=role, check=check)
+        self._spec = with_options(spec, options)
         self._definition = definition
         self._accepted: set[object] = set()  # Shapes of call that fit the signature.
         self.description = (inspect.getdoc(named) or "") if description is None else description
@@ -137,6 +141,21 @@ class Flow(Task[T_co]):
     """A task that is pure: it gets finished values, and returns a value or more nodes."""
 
     _kind = "flow"
+
+
+def spec_of(task: Task[Any]) -> Spec:
+    return task._spec
+
+
+def definition_of(task: Task[Any]) -> Definition:
+    return task._definition
+
+
+def with_role(task: Task[T], role: str) -> Task[T]:
+    """The same task, as a part of an agent, team or pattern."""
+    changed = task.options(metadata={"role": role})
+    changed._spec = changed._spec._replace(role=role)
+    return changed
 
 
 def sink_of(graph: Any) -> Node[Any]:

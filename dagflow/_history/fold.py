@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import dataclasses
 from collections import Counter
+from collections.abc import Mapping
 from operator import attrgetter
 from typing import Any
 
+from dagflow._history.events import Data, Entry
 from dagflow._history.records import (
     NO_USAGE,
     Failure,
@@ -20,9 +22,6 @@ from dagflow._history.records import (
     Usage,
     record_of,
 )
-
-# seq, time, kind, node, attempt, data (JSON or None), value (perhaps in a Box)
-Entry = tuple[int, float, str, str | None, int, Any, Any]
 
 RUN_STATUS: dict[str, RunStatus] = {
     "run_started": "running",
@@ -51,6 +50,7 @@ class Fold:
         self._by_worker: dict[str, Usage] = {}
         self._copies: dict[str, NodeRecord] = {}
         self._stale: dict[str, None] = {}
+        self._sharers: dict[str, list[NodeRecord]] = {}  # They take a value that is yet to come.
 
     @property
     def progress(self) -> Progress:
@@ -74,21 +74,17 @@ class Fold:
         return Snapshot(nodes, self.sink, self.title, status, self.started, self.time, self.usage)
 
     def apply(self, entry: Entry) -> None:
-        _, time, kind, node, attempt, data, value = entry
-        data = data or {}
-        if kind == "expanded":
-            self._expand(node, data)
-        elif kind == "usage":
-            self._spend(node, data)
-        elif node is None:
-            self._apply_to_run(time, kind, data, value)
-        elif (record := self.nodes.get(node)) is not None:
-            if "from" in data:
-                value = self.nodes[data["from"]]._value
-            self._apply_to_node(record, time, kind, attempt, data, value)
-        self.time = time
+        if entry.kind == "expanded":
+            self._expand(entry.node, entry.data)
+        elif entry.kind == "usage":
+            self._spend(entry.node, entry.data)
+        elif entry.node is None:
+            self._apply_to_run(entry.time, entry.kind, entry.data, entry.value)
+        elif (record := self.nodes.get(entry.node)) is not None:
+            self._apply_to_node(record, entry)
+        self.time = entry.time
 
-    def _apply_to_run(self, time: float, kind: str, data: dict[str, Any], value: Any) -> None:
+    def _apply_to_run(self, time: float, kind: str, data: Data, value: Any) -> None:
         self.status = RUN_STATUS.get(kind, self.status)
         self.error = self._failure(data)
         if kind == "run_started":
@@ -106,15 +102,14 @@ class Fold:
             if record.kind == "task" and record.times and record.times[-1].end is None:
                 self._move(record, "pending", self.time or 0.0)
 
-    def _apply_to_node(
-        self, record: NodeRecord, time: float, kind: str, attempt: int, data: Any, value: Any
-    ) -> None:
+    def _apply_to_node(self, record: NodeRecord, entry: Entry) -> None:
+        kind, time, data = entry.kind, entry.time, entry.data
         if kind == "started":
             self._move(record, "running", time, Span("running", time))
-            record.attempts = attempt
+            record.attempts = entry.attempt
         elif kind == "succeeded":
             self._move(record, "succeeded", time)
-            record._value = value
+            self._set_value(record, entry)
             record.reason = data.get("reason")
         elif kind == "queued":
             self._move(record, "pending", time, Span("queued", time))
@@ -124,15 +119,28 @@ class Fold:
             record.reason = "backoff"
         elif kind == "waiting":
             self._move(record, "waiting", time, Span("waiting", time))
-            record._value = value
+            self._set_value(record, entry)
             self.waiting[record.id] = record
         elif kind in ("failed", "skipped", "cancelled"):
             self._move(record, kind, time, None, self._failure(data))  # type: ignore[arg-type]
             record.reason = data.get("reason")
         elif kind == "assigned":
             record.worker = data["worker"]
-            record._limit = (data["worker"], data["limit"]) if data.get("limit") else None
+            record._limit = (data["worker"], limit) if (limit := data.get("limit")) else None
             self._stale[record.id] = None
+
+    def _set_value(self, record: NodeRecord, entry: Entry) -> None:
+        value = entry.value
+        if "from" in entry.data:
+            source = self.nodes[entry.data["from"]]
+            value = source._value
+            if source.status != "succeeded":  # After a change of graph, its end is recorded anew.
+                self._sharers.setdefault(source.id, []).append(record)
+        sharers = [record]
+        for sharer in sharers:
+            sharer._value = value
+            self._stale[sharer.id] = None
+            sharers += self._sharers.pop(sharer.id, ())
 
     def _move(
         self,
@@ -152,7 +160,7 @@ class Fold:
             times = (*times[:-1], Span(times[-1].phase, times[-1].start, time, error))
         record.times = times if span is None else (*times, span)
 
-    def _failure(self, data: dict[str, Any]) -> Failure | None:
+    def _failure(self, data: Data) -> Failure | None:
         error = data.get("error")
         if error is None:
             return None
@@ -160,7 +168,7 @@ class Fold:
         origin = None if "traceback" in error else self.nodes.get(error["node"])
         return origin.error if origin and origin.error else Failure(**error)
 
-    def _expand(self, maker_id: str | None, data: dict[str, Any]) -> None:
+    def _expand(self, maker_id: str | None, data: Data) -> None:
         maker = None if maker_id is None else self.nodes[maker_id]
         if maker is None:
             self.sink = data["result"]
@@ -168,17 +176,17 @@ class Fold:
             maker.result = data["result"]
             self._stale[maker.id] = None
         for row in data["nodes"]:
-            record = self.nodes[row[0]] = record_of(row)
+            record = self.nodes[row.id] = record_of(row)
             self._stale[record.id] = None
             self._counts["pending"] += 1
             if maker is not None:
                 record._maker = maker.id
                 record.parent = data.get("parent", maker.id)
                 record.worker = maker.worker
-            if record.metadata.get("role") == "agent":
+            if row.options and row.options.get("agent"):
                 record.worker = record.name
 
-    def _spend(self, node: str | None, data: dict[str, Any]) -> None:
+    def _spend(self, node: str | None, data: Mapping[str, Any]) -> None:
         usage = usage_of(data)
         self._by_model[data["model"]] = self._by_model.get(data["model"], NO_USAGE) + usage
         if (record := self.nodes.get(node or "")) is not None:
@@ -196,5 +204,5 @@ def usage_data(
     return {"model": model, **tokens, "cost": cost}
 
 
-def usage_of(data: dict[str, Any]) -> Usage:
+def usage_of(data: Mapping[str, Any]) -> Usage:
     return Usage(1, data["input_tokens"], data["output_tokens"], data["cost"])

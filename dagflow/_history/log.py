@@ -1,4 +1,4 @@
-"""A run's events, kept as plain tuples and folded into records only when someone looks."""
+"""A run's events, which are folded into records only when someone looks."""
 
 from __future__ import annotations
 
@@ -6,12 +6,16 @@ import threading
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from operator import itemgetter
+from dataclasses import replace
+from operator import attrgetter
 from typing import Any
 
-from dagflow._history.fold import RUN_STATUS, Entry, Fold, usage_of
-from dagflow._history.records import NO_USAGE, Event, NodeRecord, RunStatus, Usage
+from dagflow._history.events import NO_DATA, Data, Entry, in_effect
+from dagflow._history.fold import RUN_STATUS, Fold, usage_of
+from dagflow._history.records import NO_USAGE, NodeRecord, RunStatus, Usage
 from dagflow._history.signal import Signal
+
+_new = tuple.__new__
 
 
 class Log:
@@ -26,6 +30,27 @@ class Log:
         self._folded = 0
         self._lock = threading.RLock()
 
+    def append(
+        self,
+        time: float,
+        kind: str,
+        node: str | None = None,
+        attempt: int = 0,
+        data: Data = NO_DATA,
+        value: Any = None,
+    ) -> None:
+        self.seq += 1
+        # Not `Entry(...)`, which takes three times as long, several times for each node.
+        self.entries.append(_new(Entry, (self.seq, time, kind, node, attempt, data, value)))
+
+    def restore_values(self, values: Mapping[int, Any]) -> None:
+        """Put values with their types in place of the JSON that was read back, by seq."""
+        with self._lock:
+            for position, entry in enumerate(self.entries):
+                if entry.seq in values:
+                    self.entries[position] = entry._replace(value=values[entry.seq])
+            self._fold, self._folded = Fold(), 0
+
     def publish(self, count: int) -> None:
         self.visible = count
         self.changed.fire()
@@ -33,32 +58,30 @@ class Log:
     def extend(self, entries: Iterable[Entry]) -> None:
         """Add entries that another process recorded."""
         with self._lock:
-            self.entries += [entry for entry in entries if entry[0] > self.seq]
+            self.entries += [entry for entry in entries if entry.seq > self.seq]
             if len(self.entries) > self.visible:
-                self.seq = self.entries[-1][0]
+                self.seq = self.entries[-1].seq
                 self.publish(len(self.entries))
 
     def forget_unpublished(self) -> None:
         del self.entries[self.visible :]
-        self.seq = self.entries[-1][0] if self.entries else 0
+        self.seq = self.entries[-1].seq if self.entries else 0
 
     def position_after(self, seq: int) -> int:
-        return bisect_right(self.entries, seq, hi=self.visible, key=itemgetter(0))
+        return bisect_right(self.entries, seq, hi=self.visible, key=attrgetter("seq"))
 
     def status(self) -> RunStatus:
         """The recorded status, found with no folding, so that `run` need build no records."""
         with self._lock:
             for position in range(self.visible - 1, self._folded - 1, -1):
-                if self.entries[position][2] in RUN_STATUS:
-                    return RUN_STATUS[self.entries[position][2]]
+                if self.entries[position].kind in RUN_STATUS:
+                    return RUN_STATUS[self.entries[position].kind]
             return self._fold.status
 
     def spent(self) -> Usage:
         """All usage so far, with unknown costs as 0."""
-        calls = [
-            usage_of({**e[5], "cost": e[5]["cost"] or 0}) for e in self.entries if e[2] == "usage"
-        ]
-        return sum(calls, NO_USAGE)
+        calls = (usage_of(entry.data) for entry in self.entries if entry.kind == "usage")
+        return sum((replace(call, cost=call.cost or 0) for call in calls), NO_USAGE)
 
     @property
     def records(self) -> Mapping[str, NodeRecord]:
@@ -69,9 +92,9 @@ class Log:
         with self._lock:
             fresh = self.entries[self._folded : self.visible]
             self._folded += len(fresh)
-            if any(entry[2] == "run_resumed" and entry[5].get("void") for entry in fresh):
+            if any(entry.revises for entry in fresh):
                 self._fold = Fold()
-                fresh = standing(self.entries[: self._folded])
+                fresh = in_effect(self.entries[: self._folded])
             for entry in fresh:
                 self._fold.apply(entry)
             yield self._fold
@@ -95,20 +118,3 @@ class _Records(Mapping[str, NodeRecord]):
 
     def __repr__(self) -> str:
         return repr(dict(self))
-
-
-def standing(entries: list[Entry]) -> list[Entry]:
-    """The entries that still count: reopening a run voids its failures and what they caused."""
-    void = {seq for e in entries if e[2] == "run_resumed" for seq in e[5].get("void", ())}
-    return [entry for entry in entries if entry[0] not in void] if void else entries
-
-
-_PRIVATE = frozenset({"void", "salt", "digest", "from", "schema", "severity"})
-
-
-def event_of(entry: Entry) -> Event:
-    seq, time, kind, node, attempt, data, _ = entry
-    public: dict[str, Any] = {k: v for k, v in (data or {}).items() if k not in _PRIVATE}
-    if kind == "expanded":
-        public["nodes"] = [row[0] for row in data["nodes"]]
-    return Event(seq, time, kind, node, attempt, public)

@@ -7,10 +7,12 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from dagflow._history.box import unbox
+from dagflow._history.events import Entry, Row
 
 NodeStatus = Literal["pending", "running", "waiting", "succeeded", "failed", "skipped", "cancelled"]
 RunStatus = Literal["pending", "running", "paused", "succeeded", "failed", "cancelled"]
 FINISHED = frozenset({"succeeded", "failed", "skipped", "cancelled"})
+ENDED = ("succeeded", "failed", "cancelled")  # Of a run.
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,6 +25,10 @@ class Event:
     node: str | None
     attempt: int
     data: Mapping[str, Any]
+
+
+def event_of(entry: Entry) -> Event:
+    return Event(entry.seq, entry.time, entry.kind, entry.node, entry.attempt, entry.public_data())
 
 
 @dataclass(frozen=True, slots=True)
@@ -120,9 +126,9 @@ class NodeRecord:
     - `gather`: the list, tuple or dict of nodes that a flow returned.
     - `part`: one item that the task in `needs` publishes while it runs.
 
-    `reason` is `queued` or `backoff` for a pending node, `upstream` or `unused` for a skipped
-    one, and `cached` or `reused` for one that succeeded without running. The `error` of a node
-    skipped by a cascade is the root cause. `usage` counts the node's own model calls. Nodes
+    `reason` is `queued` or `backoff` for a pending node, `upstream`, `unused` or `removed` for a
+    skipped one, and `cached` or `reused` for one that succeeded without running. The `error` of a
+    node skipped by a cascade is the root cause. `usage` counts the node's own model calls. Nodes
     inside a step or an agent have its `worker`.
     """
 
@@ -162,14 +168,9 @@ class NodeRecord:
         return self.times[-1].end if self.times and self.status in FINISHED else None
 
 
-# A node as an `expanded` event lists it: id, name, kind, needs, digest of its literals, options.
-Row = tuple[str, str, str, list[str], str | None, dict[str, Any] | None]
-
-
 def record_of(row: Row) -> NodeRecord:
-    id, name, kind, needs, _, options = row
-    record = NodeRecord(id, name, kind, tuple(needs))
-    if options:
+    record = NodeRecord(row.id, row.name, row.kind, tuple(row.needs))
+    if options := row.options:
         record.metadata = options.get("metadata", {})
         record.estimate = options.get("estimate")
         record._priority = options.get("priority", 0)

@@ -10,11 +10,13 @@ from pathlib import Path
 
 from dagflow._errors import JournalError
 
-VERSION = 1
+VERSION = 2
 _APPLICATION_ID = int.from_bytes(b"dagf")
 _BUSY_SECONDS = 60.0
 _MOST_PAGES_TO_CHECK = 16_384  # 64 MB. A larger file relies on each row's own checksum.
-_SCHEMA = f"""
+# What takes a file from each version to the next. A new file goes through them all.
+_MIGRATIONS = (
+    f"""
 CREATE TABLE runs (
     number INTEGER PRIMARY KEY AUTOINCREMENT,
     id TEXT NOT NULL UNIQUE,
@@ -52,9 +54,17 @@ CREATE TABLE timings (
     seconds REAL NOT NULL,
     PRIMARY KEY (task, name)
 ) WITHOUT ROWID;
-PRAGMA application_id = {_APPLICATION_ID};
-PRAGMA user_version = {VERSION}
-"""
+PRAGMA application_id = {_APPLICATION_ID}
+""",
+    """
+CREATE TABLE texts (
+    run INTEGER NOT NULL,
+    digest BLOB NOT NULL,
+    text BLOB NOT NULL,
+    UNIQUE (run, digest)
+)
+""",
+)
 
 
 def damaged(path: Path, detail: object) -> JournalError:
@@ -104,9 +114,11 @@ def connect(path: Path, *, create: bool) -> sqlite3.Connection:
             path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False
         )
         try:
-            if _is_blank(db, path):
-                _create(db, path)
+            if not _version(db, path):
+                _use_wal(db)
+                migrate(db, path)
             db.execute("PRAGMA synchronous = FULL")
+            db.execute("PRAGMA fullfsync = ON")  # On macOS, a plain sync can lose a commit.
         except BaseException:
             db.close()
             raise
@@ -129,25 +141,26 @@ def transaction(db: sqlite3.Connection) -> Iterator[None]:
         yield
 
 
-def _is_blank(db: sqlite3.Connection, path: Path) -> bool:
+def _version(db: sqlite3.Connection, path: Path) -> int:
+    """0 for a file with nothing in it."""
     application, version, tables = db.execute(
         "SELECT *, (SELECT count(*) FROM sqlite_master) "
         "FROM pragma_application_id, pragma_user_version"
     ).fetchone()
     # SQLite takes a file of one byte for an empty database.
     if (application, version, tables) == (0, 0, 0) and path.stat().st_size != 1:
-        return True
-    if application != _APPLICATION_ID:
+        return 0
+    if application != _APPLICATION_ID or version < 1:
         raise _foreign(path)
     if version > VERSION:
         raise JournalError(
             f"the journal {path} has format version {version}, and this dagflow reads up to "
             f"{VERSION}; upgrade dagflow"
         )
-    return False
+    return int(version)
 
 
-def _create(db: sqlite3.Connection, path: Path) -> None:
+def _use_wal(db: sqlite3.Connection) -> None:
     deadline = time.monotonic() + _BUSY_SECONDS
     while True:
         try:
@@ -158,7 +171,13 @@ def _create(db: sqlite3.Connection, path: Path) -> None:
             if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
                 raise
             time.sleep(0.01)
-    with transaction(db):
-        if _is_blank(db, path):
-            for statement in _SCHEMA.split(";"):
-                db.execute(statement)
+
+
+def migrate(db: sqlite3.Connection, path: Path) -> None:
+    """Bring the file to this version, before events are written. Reading needs no migration."""
+    if _version(db, path) < VERSION:
+        with transaction(db):
+            for script in _MIGRATIONS[_version(db, path) :]:
+                for statement in script.split(";"):
+                    db.execute(statement)
+            db.execute(f"PRAGMA user_version = {VERSION}")

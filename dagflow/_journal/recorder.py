@@ -23,7 +23,7 @@ class Recorder:
     def __init__(self, store: Store, id: str, log: Log) -> None:
         self.error: JournalError | None = None
         self.on_commit: Callable[[], None] | None = None
-        self._store, self._id, self._log = store, id, log
+        self.store, self._id, self._log = store, id, log
         self._idle = threading.Event()
         self._idle.set()
         with ExitStack() as resources:
@@ -34,15 +34,15 @@ class Recorder:
             if listing:
                 log.extend(store.events(self.run, log.seq))
             self._resources = resources.pop_all()
-        self._previous = next((e[0] for e in reversed(log.entries) if e[2] != "token"), 0)
+        self._previous = next((e.seq for e in reversed(log.entries) if e.kind != "token"), 0)
         self.next = Batch(self.run)
 
     def register(self, title: str, launch: Any) -> None:
         """List the run, if it is new. Call this before the first commit."""
         if not self.run:
-            self.run = self.next.run = self._store.create(self._id, title, launch)
+            self.run = self.next.run = self.store.create(self._id, title, launch)
         elif launch is not None:
-            self._store.relaunch(self.run, launch)
+            self.store.relaunch(self.run, launch)
 
     def listen(self, on_request: Callable[[], None]) -> None:
         self._writer.on_request[self.run] = on_request
@@ -62,11 +62,11 @@ class Recorder:
             return
         log, batch = self._log, self.next
         count = len(log.entries)
-        batch.entries = [entry for entry in log.entries[log.visible :] if entry[2] != "token"]
+        batch.entries = [entry for entry in log.entries[log.visible :] if entry.kind != "token"]
         if not (batch.entries or batch.cache or batch.timings or batch.served):
             return log.publish(count)
         batch.previous = self._previous
-        self._previous = batch.entries[-1][0] if batch.entries else self._previous
+        self._previous = batch.entries[-1].seq if batch.entries else self._previous
         self.next = Batch(self.run)
         self._idle.clear()
 

@@ -13,8 +13,7 @@ from pydantic_core import SchemaValidator, ValidationError
 from pydantic_core import core_schema as schema
 
 from dagflow._errors import Severity
-from dagflow._history.fold import Entry
-from dagflow._history.log import standing
+from dagflow._history.events import Entry, NodeOptions, in_effect
 from dagflow._history.records import RunStatus
 
 
@@ -50,12 +49,23 @@ _OPTIONS = _object(
     priority=_NUMBER,
     limit=_NUMBER,
     task=_TEXT,
+    after=_COUNT,
+    profile=schema.dict_schema(_TEXT, _TEXT),
 )
 _NODE = _row(_TEXT, _TEXT, _TEXT, _list(_TEXT), _maybe(_TEXT), _maybe(_OPTIONS))
 _BUDGET = _object({}, "forbid", **dict.fromkeys(("tokens", "cost", "calls"), _maybe(_NUMBER)))
-_OPTIONAL = {"error": _ERROR, "from": _TEXT, "reason": _TEXT, "title": _TEXT, "budget": _BUDGET}
+_OPTIONAL = {
+    **dict.fromkeys(("from", "reason", "title", "given", "key", "digest", "salt"), _TEXT),
+    "error": _ERROR,
+    "budget": _BUDGET,
+    "void": _list(_COUNT),
+    "retired": schema.dict_schema(_TEXT, _TEXT),
+    "kept": _list(_TEXT),
+}
 _DATA = {
-    "expanded": _object({"nodes": _list(_NODE), "result": _TEXT}, parent=_maybe(_TEXT)),
+    "expanded": _object(
+        {"nodes": _list(_NODE), "result": _TEXT}, parent=_maybe(_TEXT), replaces=_COUNT
+    ),
     "assigned": _object({"worker": _TEXT}, limit=_maybe(_NUMBER), **_OPTIONAL),
     "published": _object({"item": _ANY, "index": _COUNT}, **_OPTIONAL),
     "refused": _object({"problem": _TEXT}, **_OPTIONAL),
@@ -65,9 +75,9 @@ _DATA = {
     "usage": _object(
         {"model": _TEXT, "input_tokens": _NUMBER, "output_tokens": _NUMBER, "cost": _maybe(_NUMBER)}
     ),
-    "run_started": _object({"salt": _TEXT}, **_OPTIONAL),
+    "run_started": _object({"salt": _TEXT}, reuse=_TEXT, redo=_list(_TEXT), **_OPTIONAL),
     "run_failed": _object({"error": _ERROR}),
-    "run_resumed": _object({}, void=_list(_COUNT), **_OPTIONAL),
+    "run_resumed": _maybe(_object({}, **_OPTIONAL)),
     "": _maybe(_object({}, **_OPTIONAL)),
 }
 
@@ -104,7 +114,7 @@ def fits(what: str, row: tuple[Any, ...]) -> bool:
 def first_stray(entries: list[Entry]) -> int | None:
     """The seq of the first event, in a whole run, that builds on a node that is not there."""
     known: set[str] = set()
-    for seq, _, kind, node, _, data, _ in standing(entries):
+    for seq, _, kind, node, _, data, _ in in_effect(entries):
         if kind == "expanded":
             if not {node, data.get("parent")} - {None} <= known:
                 return seq
@@ -114,14 +124,14 @@ def first_stray(entries: list[Entry]) -> int | None:
                 known.add(id)
             if data["result"] not in known or data["result"] == node:
                 return seq
-        if data and "from" in data and data["from"] not in known:
+        if "from" in data and data["from"] not in known:
             return seq
         if kind == "run_succeeded" and not known:
             return seq
     return None
 
 
-def _lacks_option(kind: str, options: dict[str, Any] | None) -> bool:
+def _lacks_option(kind: str, options: NodeOptions | None) -> bool:
     options = options or {}
     if kind == "approval" and "question" not in options.get("metadata", ()):
         return True

@@ -18,9 +18,9 @@ from typing import TYPE_CHECKING, Any
 
 from dagflow._errors import JournalError
 from dagflow._history.box import ABSENT, Box
-from dagflow._history.fold import Entry
+from dagflow._history.events import Entry
 from dagflow._history.records import RunStatus
-from dagflow._journal import database
+from dagflow._journal import database, packing
 from dagflow._values import codec
 
 if TYPE_CHECKING:
@@ -123,12 +123,15 @@ class Store:
             return db.execute(sql, parameters).fetchall()
 
     @contextmanager
-    def _writing(self) -> Iterator[sqlite3.Connection]:
+    def _writing(self, *, migrate: bool = False) -> Iterator[sqlite3.Connection]:
         # Its own connection, so that readers do not wait while this waits for the write lock.
         db = database.connect(self.path, create=False)
         try:
-            with database.explained(self.path), database.transaction(db):
-                yield db
+            with database.explained(self.path):
+                if migrate:
+                    database.migrate(db, self.path)
+                with database.transaction(db):
+                    yield db
         finally:
             db.close()
 
@@ -198,7 +201,8 @@ class Store:
 
     def delete(self, id: str) -> None:
         run = self.get(id).number
-        with self.own(id), self._writing() as db:
+        with self.own(id), self._writing(migrate=True) as db:
+            db.execute("DELETE FROM texts WHERE run = ?", (run,))
             db.execute("DELETE FROM events WHERE run = ?", (run,))
             db.execute("DELETE FROM requests WHERE run = ?", (run,))
             db.execute("DELETE FROM runs WHERE number = ?", (run,))
@@ -217,25 +221,34 @@ class Store:
             raise database.damaged(self.path, "a row does not hold one event")
         entries: list[Entry] = []
         for (seq, _, _, crc, blob), body in zip(rows, bodies, strict=True):
-            if not shapes.fits("event", (seq, body)):
+            if not (packing.unpack_rows(body) and shapes.fits("event", (seq, body))):
                 raise database.damaged(self.path, f"event {seq} is not as dagflow writes it")
-            previous, when, kind, node, attempt, data = body
-            if previous != (entries[-1][0] if entries else after) and (entries or previous > after):
+            previous, node = body[0], body[3]
+            if previous != (entries[-1].seq if entries else after) and (
+                entries or previous > after
+            ):
                 raise database.damaged(self.path, f"the events before number {seq} are missing")
             value = None
             if crc is not None:
-                value = Stored(node, None if blob is None else self._checked(blob, crc))
+                blob = blob and self._checked(blob, crc)
+                value = Stored(node, None if not blob or packing.has_texts(blob) else blob)
                 value.place = (self, run, seq)
-            entries.append((seq, when, kind, node, attempt, data, value))
+            entries.append(Entry.read(seq, body[1:], value))
         if not after and (stray := shapes.first_stray(entries)) is not None:
             raise database.damaged(self.path, f"event {stray} does not follow from those before it")
         return entries
 
     def value(self, run: int, seq: int) -> bytes:
-        rows = self._query("SELECT value, value_crc FROM events WHERE run=? AND seq=?", run, seq)
-        if not rows:
-            raise JournalError(f"this run has been deleted from {self.path}")
-        return self._checked(*rows[0])
+        def text(digest: bytes) -> bytes:
+            found = self._query("SELECT text FROM texts WHERE run = ? AND digest = ?", run, digest)
+            if not found or type(found[0][0]) is not bytes or packing.digest(found[0][0]) != digest:
+                raise database.damaged(self.path, "a long text is missing or altered")
+            return found[0][0]
+
+        with self.held():
+            if not (rows := self._query(_VALUE, run, seq)):
+                raise JournalError(f"this run has been deleted from {self.path}")
+            return packing.unpack_value(self._checked(*rows[0]), text)
 
     # Ownership
 
@@ -311,6 +324,7 @@ _RUNS = "SELECT number, id, status, created, updated, title, launch FROM runs"
 _LATEST = "SELECT id FROM runs ORDER BY number DESC LIMIT 5"
 _CREATE = "INSERT INTO runs VALUES (NULL, ?, 'pending', ?, ?, ?, ?)"
 _REQUEST = "INSERT OR IGNORE INTO requests VALUES (NULL, ?, ?, ?)"
+_VALUE = "SELECT value, value_crc FROM events WHERE run = ? AND seq = ?"
 _EVENTS = """
     SELECT seq, body, body_crc, value_crc, CASE WHEN length(value) < ? THEN value END
     FROM events WHERE run = ? AND seq > ? ORDER BY seq

@@ -13,8 +13,9 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 from dagflow._errors import JournalError
-from dagflow._history.fold import RUN_STATUS, Entry
-from dagflow._journal import database
+from dagflow._history.events import Entry
+from dagflow._history.fold import RUN_STATUS
+from dagflow._journal import database, packing
 from dagflow._journal.store import SET_STATUS, SMALL, Store, Stored
 from dagflow._values import codec
 
@@ -49,20 +50,21 @@ class Writer:
     def shared(cls, store: Store) -> Iterator[Writer]:
         with cls._writers_lock:
             writer = cls._writers[store] = cls._writers.get(store) or cls(store)
-            writer._users += 1
+            writer.users += 1
         try:
             yield writer
         finally:
             with cls._writers_lock:
-                writer._users -= 1
-                if not writer._users:
+                writer.users -= 1
+                if not writer.users:
                     del cls._writers[store]
-                    writer._resources.close()
+                    writer.resources.close()
 
     def __init__(self, store: Store) -> None:
         self.on_request: dict[int, Callable[[], None]] = {}
         self._store = store
-        self._users = 0
+        self.users = 0
+        self._migrated = False
         self._queue: queue.SimpleQueue[tuple[Batch, _Done] | None] = queue.SimpleQueue()
         with ExitStack() as resources:
             resources.enter_context(store.held(create=True))
@@ -73,7 +75,7 @@ class Writer:
             thread.start()
             resources.callback(thread.join)
             resources.callback(self._queue.put, None)
-            self._resources = resources.pop_all()
+            self.resources = resources.pop_all()
 
     def submit(self, batch: Batch, done: _Done) -> None:
         """`done` is called on the writer's thread, with the error if nothing was written."""
@@ -99,8 +101,12 @@ class Writer:
     def _commit(self, work: list[tuple[Batch, _Done]]) -> None:
         failure = None
         try:
-            with database.explained(self._store.path), database.transaction(self._db):
-                written = [placed for batch, _ in work for placed in self._write(batch)]
+            with database.explained(self._store.path):
+                if not self._migrated:  # Not sooner: a run that is refused leaves the file alone.
+                    database.migrate(self._db, self._store.path)
+                    self._migrated = True
+                with database.transaction(self._db):
+                    written = [placed for batch, _ in work for placed in self._write(batch)]
             for value, run, seq in written:
                 if value.blob is not None and len(value.blob) >= SMALL:
                     value.place = (self._store, run, seq)
@@ -119,11 +125,13 @@ class Writer:
         db, run, previous = self._db, batch.run, batch.previous
         rows: list[tuple[Any, ...]] = []
         values = []
+        texts: dict[bytes, bytes] = {}
         for seq, when, kind, node, attempt, data, value in batch.entries:
-            body = codec.dumps([previous, when, kind, node, attempt, data])
+            stored = packing.pack_rows(data) if kind == "expanded" else data or None
+            body = codec.dumps([previous, when, kind, node, attempt, stored])
             previous = seq
-            if type(value) is Stored and not (data and "from" in data):
-                blob = value.read()
+            if type(value) is Stored and "from" not in data:
+                blob = packing.pack_value(value.read(), texts)
                 rows.append((run, seq, body, zlib.crc32(body), zlib.crc32(blob), blob))
                 values.append((value, run, seq))
             else:
@@ -131,6 +139,8 @@ class Writer:
             if node is None and kind in RUN_STATUS:
                 db.execute(SET_STATUS, (RUN_STATUS[kind], when, run))
         db.executemany("INSERT INTO events VALUES (?, ?, ?, ?, ?, ?)", rows)
+        for digest, text in texts.items():
+            db.execute("INSERT OR IGNORE INTO texts VALUES (?, ?, ?)", (run, digest, text))
         for key, task, blob in batch.cache:
             entry = (key, codec.dumps(task), zlib.crc32(blob), blob)
             db.execute("INSERT OR REPLACE INTO cache VALUES (?, ?, ?, ?)", entry)

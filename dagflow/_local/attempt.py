@@ -3,29 +3,24 @@
 from __future__ import annotations
 
 import functools
-import hashlib
 import inspect
 import math
 import threading
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from dagflow._context import Attempt, running
 from dagflow._engine.live_node import LiveNode
 from dagflow._history.fold import usage_of
 from dagflow._history.records import NO_USAGE
+from dagflow._history.events import Data
 from dagflow._local.loops import Handle, leave_backend
 from dagflow._values.codec import showable
 
 if TYPE_CHECKING:
     from dagflow._journal.cache import CachedCall
     from dagflow._local.driver import Driver
-
-
-def idempotency_key(salt: str, node: str) -> str:
-    text = f"{salt}/{node}".encode(errors="surrogatepass")
-    return hashlib.blake2b(text, digest_size=16).hexdigest()
 
 
 class LocalAttempt(Attempt):
@@ -95,8 +90,8 @@ class LocalAttempt(Attempt):
 
     def _enter(self) -> tuple[Callable[..., Any], list[Any], dict[str, Any]]:
         running.set(self)
-        if (observer := self._driver.observer) is not None:
-            observer.enter(self.live.id)
+        if self._driver.audience.active:
+            self._driver.audience.enter(self.live.id)
         call = self.call
         del self.call
         return call
@@ -127,7 +122,7 @@ class LocalAttempt(Attempt):
 
     @property
     def key(self) -> str:
-        return idempotency_key(self._driver.salt, self.live.id)
+        return self._driver.execution.key_of(self.live)
 
     def emit(self, data: Any) -> None:
         recorded = self._driver.execution.values.recorded
@@ -135,7 +130,7 @@ class LocalAttempt(Attempt):
 
     def report(self, kind: str, data: dict[str, Any]) -> None:
         if not self.cancelled or kind == "usage":
-            self._driver.tell(lambda execution: execution.emit(kind, self.live, data))
+            self._driver.tell(lambda execution: execution.emit(kind, self.live, cast(Data, data)))
 
     @property
     def budgeted(self) -> bool:

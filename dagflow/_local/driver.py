@@ -1,4 +1,4 @@
-"""Runs an execution's tasks on an event loop.
+"""Carries out an execution's instructions on an event loop.
 
 There is no central loop and no polling. An attempt that ends tells the execution and starts what
 that made ready, there and then. With a journal, they start once the commit is done.
@@ -8,33 +8,51 @@ from __future__ import annotations
 
 import contextvars
 import functools
-import random
+import logging
+import threading
 import time
 from collections import deque
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import anyio
 
-from dagflow._engine import faults
+from dagflow._engine import faults, quarantine
 from dagflow._engine.execution import Execution
+from dagflow._engine.instructions import ClearTimer, SetTimer, Start, Stop
 from dagflow._engine.live_node import LiveNode
 from dagflow._errors import GraphError, JournalError
 from dagflow._history.box import ABSENT
 from dagflow._journal import cache
+from dagflow._journal.recorder import Recorder
 from dagflow._journal.store import Stored
 from dagflow._local.attempt import LocalAttempt
 from dagflow._local.hedging import Hedging
 from dagflow._local.loops import Handle, Loop
 from dagflow._local.threads import Threads
 
-if TYPE_CHECKING:
-    from dagflow._runs.local_session import LocalSession
-    from dagflow._runs.watchers import Watchers
-
+logger = logging.getLogger("dagflow")
 _CROWD = 4
 _BURST = 128  # Attempts launched in one turn of the loop, so that the first get on with their IO.
-_jitter = random.Random().random  # Its own generator leaves a user's seeded one alone.
+
+
+class Owner(Protocol):
+    """What a driver needs of the session that it works for."""
+
+    lock: threading.RLock
+    recorder: Recorder | None
+
+    def serve_requests(self) -> None: ...
+
+
+class Audience(Protocol):
+    """Those who watch the run."""
+
+    active: bool
+
+    def catch_up(self, context: contextvars.Context) -> None: ...
+
+    def enter(self, node: str) -> None: ...
 
 
 def _guarded(method: Callable[..., None]) -> Callable[..., None]:
@@ -54,40 +72,36 @@ def _guarded(method: Callable[..., None]) -> Callable[..., None]:
 
 
 class Driver:
-    def __init__(
-        self, session: LocalSession, execution: Execution, loop: Loop, watchers: Watchers
-    ) -> None:
+    def __init__(self, owner: Owner, execution: Execution, loop: Loop, audience: Audience) -> None:
         self.execution = execution
         self.loop = loop
-        self.ledger = session.ledger
-        self.salt = session.salt
-        self.observer = watchers.observer
+        self.ledger = execution.ledger
+        self.audience = audience
         self.context = contextvars.copy_context()
         self.error: BaseException | None = None  # Stops the driver, but is not the run's failure.
-        self._session = session
-        self._lock = session.lock
-        self._recorder = session.recorder
-        self._watchers = watchers
+        self._owner = owner
+        self._lock = owner.lock
+        self._recorder = owner.recorder
+        self._interrupted_by: KeyboardInterrupt | None = None
         self._threads = Threads()
         self._hedging: Hedging[LocalAttempt] = Hedging(self._arm_hedge)
         self._attempts: dict[LiveNode, list[LocalAttempt]] = {}  # Those whose result is wanted.
         self._leaving: set[LocalAttempt] = set()  # Cancelled, and still cleaning up.
         # Tasks that hold slots but have no attempt yet, each with the events that it waits for.
         self._taken: deque[tuple[int, LiveNode]] = deque()
-        self._timers: set[Handle] = set()
+        self._timers: dict[object, Handle] = {}
+        self._suspects: dict[LiveNode, Handle] = {}  # Each holds its place in the quarantine.
+        self._unadmitted: set[LiveNode] = set()
         self._stopping = False
         self._poked = False
         self._done = anyio.Event()
 
-    async def drive(self, timeout: float | None) -> None:
+    async def drive(self) -> None:
         """Until the run ends, pauses or is interrupted, which cancelling this also does."""
         self.execution.clock = self.loop.clock
         if self._recorder is not None:
             self._recorder.on_commit = self.poke
             self._recorder.listen(lambda: self.loop.post(self._serve_requests))
-        if timeout is not None:
-            late = faults.run_timeout(timeout)
-            self._after(timeout, lambda: self.execution.stop("failed", late))
         try:
             self.advance()
             await self._done.wait()
@@ -98,8 +112,8 @@ class Driver:
                     await self._done.wait()
             self._threads.close()
             self.execution.clock = time.time
-        if self.error is not None:
-            raise self.error
+        if (error := self.error or self._interrupted_by) is not None:
+            raise error
 
     # From any thread
 
@@ -133,7 +147,7 @@ class Driver:
     @_guarded
     def _serve_requests(self) -> None:
         if not self._stopping and self.execution.status == "running":
-            self._session.serve_requests()
+            self._owner.serve_requests()
             self._advance()
 
     def _end_when_clear(self) -> None:
@@ -150,15 +164,13 @@ class Driver:
         if self.error is not None:
             return self._end_when_clear()
         if not self._stopping:
-            self._take()
-        if not execution.scheduler.busy and not self._stopping:
-            execution.conclude()
+            self._carry_out()
         if recorder is None:
             execution.log.publish(len(execution.log.entries))
         else:
             recorder.commit()
-        if self._watchers.active:
-            self._watchers.catch_up(self.context)
+        if self.audience.active:
+            self.audience.catch_up(self.context)
         if self._taken:
             self._launch_recorded()
         if execution.status != "running" and not (recorder and recorder.behind):
@@ -166,15 +178,20 @@ class Driver:
         if self._stopping and not (recorder and recorder.behind):
             self._end_when_clear()
 
-    def _take(self) -> None:
-        execution = self.execution
-        while True:
-            for live in execution.take():
-                self._taken.append((len(execution.log.entries), live))
-            if not execution.unwanted:
-                return
-            while execution.unwanted:  # This may free slots, so take again.
-                self._abandon_all(execution.unwanted.pop())
+    def _carry_out(self) -> None:
+        execution, again = self.execution, True
+        while again:
+            again = False
+            for order in execution.advance():
+                if type(order) is Start:
+                    self._taken.append((len(execution.log.entries), order.task))
+                elif isinstance(order, Stop):
+                    self._abandon_all(order.task)
+                    again = True
+                elif isinstance(order, SetTimer):
+                    self._after(order, order.seconds, functools.partial(execution.fire, order))
+                elif isinstance(order, ClearTimer) and order.timer in self._timers:
+                    self._timers.pop(order.timer).cancel()
 
     def _launch_recorded(self) -> None:
         taken, visible = self._taken, self.execution.log.visible
@@ -183,8 +200,13 @@ class Driver:
                 return
             live = taken.popleft()[1]
             if live.over:
-                self.execution.scheduler.slots.vacate(live)
+                self.execution.slots.vacate(live)
                 self.poke()
+            elif self.execution.deaths and self._is_held_back(live):
+                self._unadmitted.add(live)
+                self._suspects[live] = self.loop.spawn(
+                    functools.partial(self._quarantine, live), self.context.copy()
+                )
             else:
                 attempt = LocalAttempt(self, live)
                 self._attempts[live] = [attempt]
@@ -203,11 +225,14 @@ class Driver:
         except (GraphError, JournalError) as error:
             return self._end_soon(attempt, None, error)
         attempt.call = (definition.fn, args, kwargs)
+        context = self.context.copy()
+        if live in self._suspects:
+            context.run(quarantine.inside.set, True)
         if definition.is_async:
-            attempt.handle = self.loop.spawn(attempt.run, self.context.copy())
+            attempt.handle = self.loop.spawn(attempt.run, context)
         else:
             attempt.in_thread = True
-            self._threads.submit(functools.partial(self.context.copy().run, attempt.run_in_thread))
+            self._threads.submit(functools.partial(context.run, attempt.run_in_thread))
         if live.timeout is not None:
             attempt.start_timer(live.timeout)
         if spec.hedge and len(self._attempts[live]) == 1:
@@ -219,7 +244,7 @@ class Driver:
 
     @_guarded
     def attempt_ended(self, attempt: LocalAttempt, value: Any, error: BaseException | None) -> None:
-        live, slots = attempt.live, self.execution.scheduler.slots
+        live, slots = attempt.live, self.execution.slots
         attempt.stop_timer()
         slots.vacate_task_slot(live)
         if attempt.cached is not None:
@@ -232,7 +257,7 @@ class Driver:
             slots.vacate_run_slot(live)
             self._attempts[live].remove(attempt)
             if isinstance(error, KeyboardInterrupt):
-                self._session.interrupted_by = error
+                self._interrupted_by = error
                 return self.interrupt()
             if not live.over:
                 self._settle(attempt, value, error)
@@ -267,18 +292,17 @@ class Driver:
     def _fail(self, live: LiveNode, error: BaseException) -> None:
         if self._attempts[live]:  # Its hedge may yet succeed.
             return
-        del self._attempts[live]
-        delay = self.execution.retry(live, error, _jitter())
-        if delay is None:
-            self.execution.fail(live, error)
-        else:
-            self._after(delay, lambda: self.execution.requeue(live))
+        self._abandon_all(live)
+        self.execution.attempt_failed(live, error)
 
     @_guarded
     def timed_out(self, attempt: LocalAttempt) -> None:
         live = attempt.live
         self._attempts[live].remove(attempt)
         self._abandon(attempt)
+        if attempt.in_thread:
+            self.execution.emit("lingering", live)
+            logger.warning("%s", faults.lingering(live.id))
         if not live.over:
             assert live.timeout is not None
             self._fail(live, faults.task_timeout(live.id, live.timeout))
@@ -287,45 +311,68 @@ class Driver:
     def _abandon(self, attempt: LocalAttempt) -> None:
         attempt.cancel()
         if attempt.in_thread:  # A thread cannot be stopped, so the task's own slot stays taken.
-            self.execution.scheduler.slots.vacate_run_slot(attempt.live)
+            self.execution.slots.vacate_run_slot(attempt.live)
         elif attempt.handle is not None:
             self._leaving.add(attempt)
 
     def _abandon_all(self, live: LiveNode) -> None:
         for attempt in self._attempts.pop(live, ()):
             self._abandon(attempt)
+        if live in self._suspects:
+            self._suspects.pop(live).cancel()
+            if live in self._unadmitted:
+                self._unadmitted.remove(live)
+                self.execution.slots.vacate(live)
 
     def _stop_attempts(self) -> None:
         self._stopping = True
-        for timer in self._timers:
+        for timer in self._timers.values():
             timer.cancel()
-        for live in list(self._attempts):
+        for live in [*self._attempts, *self._suspects]:
             self._abandon_all(live)
         while self._taken:
-            self.execution.scheduler.slots.vacate(self._taken.pop()[1])
+            self.execution.slots.vacate(self._taken.pop()[1])
 
-    def _after(self, seconds: float, action: Callable[[], None]) -> None:
-        timer = self.loop.call_later(seconds, lambda: self._fire(timer, action))
-        self._timers.add(timer)
+    def _after(self, key: object, seconds: float, action: Callable[[], None]) -> None:
+        self._timers[key] = self.loop.call_later(seconds, lambda: self._fire(key, action))
 
     @_guarded
-    def _fire(self, timer: Handle, action: Callable[[], None]) -> None:
-        self._timers.discard(timer)
+    def _fire(self, key: object, action: Callable[[], None]) -> None:
+        self._timers.pop(key, None)
         action()
         self._advance()
+
+    # Tasks that may have killed an earlier process
+
+    def _is_held_back(self, live: LiveNode) -> bool:
+        deaths = self.execution.deaths.get(live.id, 0)
+        return quarantine.is_suspect(deaths) and live not in self._suspects
+
+    async def _quarantine(self, live: LiveNode) -> None:
+        async with quarantine.quarantine.admitted(self.execution.deaths[live.id]):
+            self._admit(live)
+            await anyio.sleep_forever()
+
+    @_guarded
+    def _admit(self, live: LiveNode) -> None:
+        if live in self._unadmitted:
+            self._unadmitted.remove(live)
+            self.execution.emit("admitted", live)
+            self._taken.append((len(self.execution.log.entries), live))
+            self._advance()
 
     # Hedges and the cache
 
     def _arm_hedge(self, attempt: LocalAttempt, age: float) -> None:
         if attempt in self._attempts.get(attempt.live, ()):
             wait = max(attempt.began + age - self.execution.clock(), 0)
-            self._after(wait, lambda: self._hedge(attempt))
+            self._after(attempt, wait, lambda: self._hedge(attempt))
 
     def _hedge(self, slow: LocalAttempt) -> None:
         live, execution = slow.live, self.execution
         if self._attempts.get(live) != [slow] or live.over or not self._hedging.allowed:
             return
-        if execution.scheduler.slots.occupy_again(live):
+        if execution.slots.occupy_again(live):
             self._hedging.spend()
             execution.emit("hedged", live)
             self._attempts[live].append(LocalAttempt(self, live))
@@ -334,17 +381,17 @@ class Driver:
     def _found_in_cache(
         self, attempt: LocalAttempt, args: list[Any], kwargs: dict[str, Any]
     ) -> bool:
-        live, values, store = attempt.live, self.execution.values, self._session.store
+        live, values, recorder = attempt.live, self.execution.values, self._recorder
         assert live.spec.definition is not None
         attempt.cached = cache.CachedCall(live.spec.definition, args, kwargs, self.context)
-        if live.id in self._session.redone:
+        if not self.execution.may_use_cache(live):
             return False
-        if store is None:
+        if recorder is None:
             if (value := cache.memory.get(attempt.cached.key)) is ABSENT:
                 return False
             held = values.exact(live, value)
         else:
-            if (blob := store.cached(attempt.cached.key)) is None:
+            if (blob := recorder.store.cached(attempt.cached.key)) is None:
                 return False
             held = values.restored(live, Stored(live.id, blob))
             try:

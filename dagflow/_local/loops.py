@@ -9,7 +9,7 @@ import sys
 import threading
 import time
 from collections.abc import AsyncIterator, Callable, Coroutine
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from typing import Any, Protocol
 
 import anyio
@@ -68,7 +68,7 @@ class Loop:
         self.post(callback)
 
     def is_shutting_down(self) -> bool:
-        """Whether something other than its handle has cancelled the calling task."""
+        """Whether the task that opened this loop is being cancelled, as when a program ends."""
         return False
 
     def close(self) -> None:
@@ -84,6 +84,8 @@ class _AsyncioLoop(Loop):
         self.clock = time.time
         self.post = threadsafe()
         self.thread = threading.get_ident()
+        self._opener = asyncio.current_task()
+        self._cancels = self._opener.cancelling() if self._opener else 0
 
     def spawn(self, start: _Start, context: contextvars.Context) -> Handle:
         # Not `create_task`: an eager task factory would run the task inside the caller.
@@ -96,8 +98,8 @@ class _AsyncioLoop(Loop):
         self._loop.call_soon(callback)
 
     def is_shutting_down(self) -> bool:
-        task = asyncio.current_task()
-        return task is not None and task.cancelling() > 0
+        # Not the attempt's own count: before 3.13, a TaskGroup that fails leaves that raised.
+        return self._opener is not None and self._opener.cancelling() > self._cancels
 
     def close(self) -> None:
         pass
@@ -128,6 +130,13 @@ def leave_backend() -> None:
         sniffio.current_async_library_cvar.set(None)
 
 
+def _serve(loop: asyncio.AbstractEventLoop) -> None:
+    while True:
+        # These leave the loop if a task's own subtask raises them. The task still gets them.
+        with suppress(SystemExit, KeyboardInterrupt):
+            return loop.run_forever()
+
+
 class Background:
     """One loop on a daemon thread, so that `run` works under a running loop, as in Jupyter."""
 
@@ -148,7 +157,7 @@ class Background:
             if self._loop is None:
                 self._loop = asyncio.new_event_loop()
                 thread = threading.Thread(
-                    target=self._loop.run_forever, name="dagflow", daemon=True
+                    target=_serve, args=[self._loop], name="dagflow", daemon=True
                 )
                 thread.start()
                 self.thread = thread.ident

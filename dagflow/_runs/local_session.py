@@ -2,34 +2,31 @@
 
 from __future__ import annotations
 
-import dataclasses
+import random
 import time
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from dagflow._engine import replay
 from dagflow._engine.approvals import Decision
-from dagflow._engine.budget import Budget, Ledger
 from dagflow._engine.execution import Execution
+from dagflow._engine.opening import Opening, budget_data
 from dagflow._engine.settings import Settings
 from dagflow._engine.values import RecordedValues, Values, value_of
-from dagflow._errors import DagflowError, JournalError, OverBudget
+from dagflow._errors import DagflowError
 from dagflow._graph.node import Node
-from dagflow._history.log import Log, standing
-from dagflow._history.records import RunStatus
+from dagflow._history.events import Entry
+from dagflow._history.records import ENDED, RunStatus
 from dagflow._journal.recorder import Recorder
 from dagflow._journal.store import Owned, Store
 from dagflow._local.driver import Driver
 from dagflow._local.durations import LearnedDurations
 from dagflow._local.loops import Loop
-from dagflow._runs.session import ENDED
 from dagflow._runs.stored_session import StoredSession
 from dagflow._runs.watchers import Watchers
 
-# Tokens are not journaled, so a reader may have seen numbers past the last one recorded.
-_SEQ_GAP_AFTER_CRASH = 1_000_000
+_jitter = random.Random().random  # Its own generator leaves a user's seeded one alone.
 
 
 class LocalSession(StoredSession):
@@ -41,20 +38,18 @@ class LocalSession(StoredSession):
         )
         self.blocks = self.store is not None
         self.recorder: Recorder | None = None
-        self.ledger = Ledger(settings.budget)
-        self.salt = uuid.uuid4().hex
-        self.redone: set[str] = set()
-        self.interrupted_by: KeyboardInterrupt | None = None
         self._graph = graph
         self._settings = settings
         self._durations = LearnedDurations(self.store)
         self._execution: Execution | None = None
-        self._left_at = 0  # The log's seq when this process last gave up the run.
+        # The log's seq when this process last gave up the run. If the log is still there, nobody
+        # else has moved the run, and `_execution` need not be rebuilt.
+        self._left_at = 0
         self._driver: Driver | None = None
         self._open = False
         self._interrupt = False
         self._served: set[int] = set()
-        self._may_reopen = True
+        self._is_first_opening = True  # `retry_failed` applies to that one alone.
 
     # Opening
 
@@ -63,7 +58,7 @@ class LocalSession(StoredSession):
         try:
             assert self._execution is not None
             self._interrupt = False
-            self._execution.resume(_budget_data(self._settings.budget))
+            self._execution.resume(budget_data(self._settings.budget))
             self.serve_requests()
         except BaseException:
             self.close()
@@ -78,7 +73,7 @@ class LocalSession(StoredSession):
             self.recorder = Recorder(self.store, self.id, self.log)
         try:
             if self._execution is None or self._left_at != self.log.seq:
-                self._execution = self._resume() if self.log.entries else self._begin()
+                self._execution = self.opening().open(may_reopen=self._is_first_opening)
             if self.recorder is not None:
                 self.recorder.register(self._settings.title, self.launch)
                 self.launch = None
@@ -86,64 +81,26 @@ class LocalSession(StoredSession):
             self._execution = None
             self._release()
             raise
-        self._open, self._abandoned, self._answered, self._may_reopen = True, False, set(), False
+        self._open, self._is_first_opening = True, False
+        self._abandoned, self._answered = False, set()
 
-    def _new_execution(self) -> Execution:
-        values = RecordedValues() if self.store else Values(keep=self._settings.keep_values)
-        return Execution(self._settings, self.log, values, time.time, self._durations)
+    def opening(self) -> Opening:
+        settings = self._settings
+        return Opening(
+            self._graph,
+            settings,
+            self.log,
+            RecordedValues() if self.store else Values(keep=settings.keep_values),
+            time.time,
+            _jitter,
+            uuid.uuid4().hex,
+            self._durations,
+            self._events_of,
+        )
 
-    def _begin(self) -> Execution:
-        settings, execution = self._settings, self._new_execution()
-        data = {"title": settings.title, "salt": self.salt, **_budget_data(settings.budget)}
-        execution.emit("run_started", None, data)
-        if settings.reuse is None or self.store is None:
-            execution.start(self._graph)
-            return execution
-        old = Log()
-        old.extend(self.store.events(self.store.get(settings.reuse).number))
-        with old.folded() as fold:
-            self.redone = replay.nodes_to_redo(fold.nodes, settings.redo)
-            withheld = self.redone | replay.failures_to_retry(fold.nodes)
-        execution.record(replay.reuse(execution, self._graph, standing(old.entries), withheld))
-        return execution
-
-    def _resume(self) -> Execution:
-        settings, execution, entries = self._settings, self._new_execution(), self.log.entries
-        salts = [entry[5]["salt"] for entry in entries[:3] if entry[2] == "run_started"]
-        if not salts and settings.retry_failed:  # It was cancelled while it waited to start.
-            return self._begin()
-        self.salt = salts[0] if salts else self.salt
-        budgets = [e[5]["budget"] for e in entries if e[3] is None and "budget" in (e[5] or ())]
-        earlier = Budget(**budgets[-1]) if budgets else None
-        budget = settings.budget or earlier
-        self.ledger = Ledger(budget, self.log.spent())
-        status, reopened = self.log.status(), None
-        if status in ("failed", "cancelled"):
-            with self.log.folded() as fold:
-                spent = fold.error is not None and fold.error.type == OverBudget.__name__
-                if not self._may_reopen or not (
-                    settings.retry_failed or (spent and budget != earlier)
-                ):
-                    execution.status = status
-                    return execution
-                reopened = replay.failures_to_retry(fold.nodes)
-        try:
-            void, missing = replay.resume(execution, self._graph, standing(entries), reopened)
-        except (KeyError, TypeError, AttributeError, IndexError) as error:
-            raise JournalError(f"run {self.id!r} cannot be read back: {error!r}") from error
-        if status == "succeeded":
-            if execution.sink.over:
-                execution.status = status
-                return execution
-            raise JournalError(f"the graph has changed: {execution.sink.id!r} no longer ends")
-        if status in ("paused", "pending") and not void and not missing:
-            execution.status = status
-            return execution
-        if status == "running":
-            self.log.seq += _SEQ_GAP_AFTER_CRASH
-        execution.emit("run_resumed", None, {"void": void, **_budget_data(settings.budget)})
-        execution.record(missing)
-        return execution
+    def _events_of(self, id: str) -> list[Entry]:
+        assert self.store is not None
+        return self.store.events(self.store.get(id).number)
 
     # Driving
 
@@ -154,16 +111,13 @@ class LocalSession(StoredSession):
             if self._interrupt:
                 loop.post(driver.interrupt)
         try:
-            await driver.drive(self._settings.timeout)
+            await driver.drive()
         finally:
             with self.lock:
                 self._driver = None
                 self.exception = self._execution.exception
                 if driver.error is not None and self.store is not None:
-                    self._left_at = -1  # Memory may be ahead of the disk.
-        if (interruption := self.interrupted_by) is not None:
-            self.interrupted_by = None
-            raise interruption
+                    self._execution = None  # Memory may be ahead of the disk.
 
     def interrupt(self) -> None:
         self._interrupt = True
@@ -176,13 +130,11 @@ class LocalSession(StoredSession):
 
     def close(self) -> None:
         try:
-            if self._execution is not None and self._left_at >= 0:
+            if self._execution is not None:
                 self._execution.interrupt()
                 if self.recorder is not None:
                     self.recorder.next.timings, self._durations.seen = self._durations.seen, {}
                 self._publish()
-            else:
-                self._execution = None
         except BaseException:
             self._execution = None
             raise
@@ -267,7 +219,3 @@ class LocalSession(StoredSession):
     def value(self) -> Any:
         assert self._execution is not None
         return value_of(self._execution.sink)
-
-
-def _budget_data(budget: Budget | None) -> dict[str, Any]:
-    return {} if budget is None else {"budget": dataclasses.asdict(budget)}

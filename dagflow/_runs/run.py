@@ -5,21 +5,29 @@ from __future__ import annotations
 import functools
 import os
 import uuid
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from types import TracebackType
-from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, Generic, Self, TypedDict, TypeVar, Unpack, overload
 
 from dagflow._drawable import Drawable
 from dagflow._engine.approvals import Decision
-from dagflow._engine.settings import RunOptions, Settings
+from dagflow._engine.budget import Budget
+from dagflow._engine.settings import OnChange, Settings
 from dagflow._errors import GraphError
 from dagflow._graph.node import Node
 from dagflow._graph.tasks import sink_of
 from dagflow._history.box import ABSENT
 from dagflow._history.fold import Fold
-from dagflow._history.log import event_of
-from dagflow._history.records import Event, NodeRecord, Progress, RunStatus, RunUsage, Snapshot
+from dagflow._history.records import (
+    Event,
+    NodeRecord,
+    Progress,
+    RunStatus,
+    RunUsage,
+    Snapshot,
+    event_of,
+)
 from dagflow._journal.store import Store
 from dagflow._runs.local_session import LocalSession
 from dagflow._runs.outcome import outcome_of
@@ -36,6 +44,25 @@ T_co = TypeVar("T_co", covariant=True)
 _Nodes = list[Any] | tuple[Any, ...] | dict[Any, Any]
 
 
+class RunOptions(TypedDict, total=False):
+    id: str | None
+    title: str
+    journal: str | os.PathLike[str] | None
+    limit: int | None
+    timeout: float | None
+    budget: Budget | None
+    fail_fast: bool
+    retry_failed: bool
+    on_change: OnChange
+    reuse: str | None
+    redo: Iterable[str]
+    keep_values: bool
+    max_nodes: int
+    on_event: Callable[[Event], object] | None
+    on_done: Callable[[Run[Any]], object] | None
+    cluster: Cluster | None
+
+
 class Run(Drawable, Generic[T_co]):
     """One run of a graph: start it, watch it, answer its approvals, and take its result.
 
@@ -46,7 +73,9 @@ class Run(Drawable, Generic[T_co]):
     - `budget`: the most that its model calls may spend.
     - `fail_fast`: cancel everything once the run can no longer succeed.
     - `retry_failed`: reopen a run that failed or was cancelled.
-    - `reuse`, `redo`: start from another run's results, except those of these nodes.
+    - `on_change`: "continue" resumes under a changed graph, and keeps all finished work.
+    - `reuse`: start from another run's results.
+    - `redo`: finished nodes to run again with `reuse`, or that a change may make run again.
     - `keep_values`: if False, free each value once its consumers have ended.
     - `max_nodes`: refuse a larger run.
     - `on_event`, `on_done`: plain or async callbacks, given each `Event`, or the ended `Run`.

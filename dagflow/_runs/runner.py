@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextvars
+import enum
 import functools
 import threading
 import time
@@ -15,14 +16,21 @@ import anyio
 import anyio.to_thread
 
 from dagflow._errors import DagflowError, GraphError
-from dagflow._history.fold import Entry
-from dagflow._history.records import Event
+from dagflow._history.events import Entry
+from dagflow._history.records import ENDED, Event
 from dagflow._local.loops import background, open_loop
-from dagflow._runs.session import ENDED, Session
+from dagflow._runs.session import Session
+from dagflow._runs.signals import stopping_on_signals
 from dagflow._runs.watchers import Watchers, in_callback
 
 T = TypeVar("T")
 _LOOK_SECONDS = 0.1  # Between looks at a run that another process may be changing.
+
+
+class _Phase(enum.Enum):
+    IDLE = enum.auto()
+    DRIVING = enum.auto()  # The session is open, and a loop is driving it or is about to.
+    FINISHING = enum.auto()  # The session is closed, and only callbacks are left.
 
 
 class Runner:
@@ -36,18 +44,22 @@ class Runner:
         self._changed = session.log.changed
         self._on_event, self._on_done = on_event, on_done
         self._watchers: Watchers | None = None
-        self._driving = False
-        self._closed = False  # Driving, but with only callbacks left to do.
+        self._phase = _Phase.IDLE
         self._ended = False
         self._answered_late = False  # An answer came while only callbacks were left.
         self._thread: int | None = None
         self._error: BaseException | None = None
-        self._home: Callable[[], None] | None = None  # Spawns `_drive`, once `start` has chosen.
+        # Starts `_drive` on the loop that `start` or `enter` chose, now and after each answer.
+        self._spawn: Callable[[], None] | None = None
         self._stack = AsyncExitStack()
 
     @property
     def has_driven(self) -> bool:
         return self._watchers is not None
+
+    @property
+    def _driving(self) -> bool:
+        return self._phase is not _Phase.IDLE
 
     # Starting
 
@@ -62,7 +74,7 @@ class Runner:
                 self._ended = True
                 return False
             self._watchers = self._watchers or Watchers(session.id, session.log, self._on_event)
-            self._driving, self._closed = True, False
+            self._phase = _Phase.DRIVING
             return True
 
     async def _off_loop(self, call: Callable[[], T]) -> T:
@@ -77,9 +89,9 @@ class Runner:
         return lambda: background.spawn(self._drive_quietly, context.copy())
 
     def start(self) -> None:
-        self._home = self._home or self._in_background()
+        self._spawn = self._spawn or self._in_background()
         if self._claim():
-            self._home()
+            self._spawn()
 
     async def enter(self) -> None:
         loop = await self._stack.enter_async_context(open_loop())
@@ -89,7 +101,7 @@ class Runner:
         def spawn() -> None:
             tasks.append(loop.spawn(self._drive_quietly, context.copy()))
 
-        self._home = lambda: loop.post(spawn)
+        self._spawn = lambda: loop.post(spawn)
         self._thread = loop.thread
         try:
             if await self._off_loop(self._claim):
@@ -103,7 +115,7 @@ class Runner:
             if not interrupt:
                 await self._changed.await_(lambda: not self._driving)
         finally:
-            self._home = None
+            self._spawn = None
             self.interrupt()
             with anyio.CancelScope(shield=True):
                 await self._changed.await_(lambda: not self._driving)
@@ -129,7 +141,7 @@ class Runner:
                     while not await self._off_loop(self._close_unless_answered):
                         await session.drive(loop, watchers)
                 finally:
-                    if not self._closed:
+                    if self._phase is _Phase.DRIVING:
                         await self._off_loop(self._close)
                     await self._finish_watching(watchers)
         except (Exception, KeyboardInterrupt) as error:
@@ -154,32 +166,32 @@ class Runner:
 
     def _close(self) -> None:
         with self._session.lock:
-            self._closed = True
+            self._phase = _Phase.FINISHING
             self._session.close()
             self._ended = self._session.log.status() in ENDED
 
     def _stopped(self) -> None:
         with self._session.lock:
-            self._driving = False
+            self._phase = _Phase.IDLE
             answered, self._answered_late = self._answered_late, False
             if answered:
                 with suppress(DagflowError):  # Another process has taken the run.
                     self._go_on()
-            elif self._home is not None and self._session.blocks and not self._ended:
+            elif self._spawn is not None and self._session.blocks and not self._ended:
                 watch = weakref.ref(self)
                 background.spawn(lambda: _wake_when_answered(watch), contextvars.Context())
         self._changed.fire()
 
     def _go_on(self) -> None:
-        if self._home is not None and self._claim():
-            self._home()
+        if self._spawn is not None and self._claim():
+            self._spawn()
 
     def act(self, action: Callable[[], None]) -> None:
         """Answer or cancel. A run that was started goes on with it."""
         session = self._session
         with session.lock:
             self.refresh()
-            idle = not self._driving or self._closed
+            idle = self._phase is not _Phase.DRIVING
             action()
             if not idle or not session.can_drive:
                 return
@@ -189,7 +201,7 @@ class Runner:
                 with suppress(DagflowError):
                     self._go_on()
             elif self._watchers is not None and not self._ended:
-                self._driving = self._closed = self._ended = True
+                self._phase, self._ended = _Phase.FINISHING, True
                 background.spawn(self._call_back, contextvars.copy_context())
 
     async def _call_back(self) -> None:
@@ -214,7 +226,7 @@ class Runner:
                 self._session.refresh()
 
     def _is_idle(self) -> bool:
-        return not self._driving or (self._closed and in_callback.get())
+        return not self._driving or (self._phase is _Phase.FINISHING and in_callback.get())
 
     def _raise_error(self) -> None:
         if self._error is not None:
@@ -236,13 +248,10 @@ class Runner:
         if self._ended and self._is_idle():
             return self._raise_error()
         self._check_may_block()
-        try:
+        with stopping_on_signals(self.stop):
             if self._claim():
-                (self._home or self._in_background())()
+                (self._spawn or self._in_background())()
             self._changed.wait(self._is_idle)
-        except KeyboardInterrupt:
-            self.stop()
-            raise
         while not self._session.can_drive and self._runs_elsewhere():
             time.sleep(_LOOK_SECONDS)
         self._raise_error()
@@ -254,9 +263,9 @@ class Runner:
 
     async def await_(self) -> None:
         if await self._off_loop(self._claim):
-            if self._home is None:
+            if self._spawn is None:
                 return await self._drive()
-            self._home()
+            self._spawn()
         await self._changed.await_(self._is_idle)
         while not self._session.can_drive and await self._off_loop(self._runs_elsewhere):
             await anyio.sleep(_LOOK_SECONDS)
@@ -278,7 +287,7 @@ class Runner:
             elsewhere, idle = self._runs_elsewhere(), self._is_idle()
             fresh = log.entries[position : log.visible]
             position += len(fresh)
-            yield from (entry for entry in fresh if entry[0] > after)
+            yield from (entry for entry in fresh if entry.seq > after)
             if not idle:
                 self._check_may_block()
                 self._changed.wait(functools.partial(self._has_news, position))
@@ -297,7 +306,7 @@ class Runner:
             fresh = log.entries[position : log.visible]
             position += len(fresh)
             for entry in fresh:
-                if entry[0] > after:
+                if entry.seq > after:
                     yield entry
             if not idle:
                 await self._changed.await_(functools.partial(self._has_news, position))
@@ -311,7 +320,7 @@ class Runner:
         with self._session.lock, suppress(DagflowError):
             self.refresh()
             session, paused = self._session, self._session.status() == "paused"
-            if self._driving or self._home is None or not (paused or session.goes_on_alone):
+            if self._driving or self._spawn is None or not (paused or session.goes_on_alone):
                 return False
             if paused and not session.answered():
                 return True

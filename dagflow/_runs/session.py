@@ -6,7 +6,6 @@ import threading
 from typing import TYPE_CHECKING, Any, Protocol
 
 from dagflow._engine.approvals import Decision
-from dagflow._history.box import unbox
 from dagflow._history.log import Log
 from dagflow._history.records import RunStatus
 
@@ -15,8 +14,6 @@ if TYPE_CHECKING:
     from dagflow._graph.node import Node
     from dagflow._local.loops import Loop
     from dagflow._runs.watchers import Watchers
-
-ENDED = ("succeeded", "failed", "cancelled")
 
 
 class Session:
@@ -73,7 +70,7 @@ class Session:
 
     def value(self) -> Any:
         with self.log.folded() as fold:
-            return unbox(fold.nodes[fold.sink or ""]._value)
+            return fold.nodes[fold.sink or ""].value
 
 
 class Cluster(Protocol):

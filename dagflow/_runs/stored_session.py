@@ -7,12 +7,13 @@ from contextlib import closing
 
 from dagflow._engine import approvals
 from dagflow._engine.approvals import Decision
+from dagflow._engine.opening import cancel_recorded
 from dagflow._errors import GraphError
 from dagflow._history.box import ABSENT
-from dagflow._history.records import FINISHED, RunStatus
+from dagflow._history.records import ENDED, RunStatus
 from dagflow._journal.recorder import Recorder
 from dagflow._journal.store import Owned, Store
-from dagflow._runs.session import ENDED, Session
+from dagflow._runs.session import Session
 
 _PATIENCE = 5.0  # Seconds to wait for a live owner to act on a request.
 
@@ -53,15 +54,17 @@ class StoredSession(Session):
         assert self.store is not None
         body = decision.to_json()
         if decision.value is not ABSENT:
-            asked = next(e for e in reversed(self.log.entries) if e[2:4] == ("waiting", node))
-            approvals.check_against(asked[5].get("schema"), node, body["value"])
+            asked = next(
+                e for e in reversed(self.log.entries) if (e.kind, e.node) == ("waiting", node)
+            )
+            approvals.check_against(asked.data.get("schema"), node, body["value"])
         before = len(self.log.entries)
         if not self.store.request(self._number, node, body):
             raise GraphError(f"{node!r} has been answered already")
         self._await_owner()
         for entry in self.log.entries[before:]:
-            if entry[2:4] == ("refused", node):
-                raise GraphError(entry[5]["problem"])
+            if (entry.kind, entry.node) == ("refused", node):
+                raise GraphError(entry.data["problem"])
 
     def cancel(self) -> None:
         assert self.store is not None
@@ -76,16 +79,7 @@ class StoredSession(Session):
             self.store.request(self._number, None, {})
             return self._await_owner()
         with closing(recorder):
-            with self.log.folded() as fold:
-                if fold.status in ENDED:
-                    return
-                left = [r for r in fold.nodes.values() if r.status not in FINISHED]
-            events = [("cancelled", r.id, r.attempts) for r in left] + [("run_cancelled", None, 0)]
-            for kind, node, attempt in events:
-                self.log.seq += 1
-                self.log.entries.append(
-                    (self.log.seq, time.time(), kind, node, attempt, None, None)
-                )
+            cancel_recorded(self.log, time.time())
             recorder.next.served += [r.number for r in self.store.requests(self._number)]
             recorder.flush()
         self._abandoned = False

@@ -11,14 +11,14 @@ from typing import Any
 
 import anyio
 
-from dagflow._history.log import Log, event_of
-from dagflow._history.records import Event
+from dagflow._history.log import Log
+from dagflow._history.records import Event, event_of
 from dagflow._history.signal import Signal
 from dagflow._local.loops import Loop
 
 logger = logging.getLogger("dagflow")
 in_callback: contextvars.ContextVar[bool] = contextvars.ContextVar("dagflow_cb", default=False)
-_NOTABLE = frozenset({"retrying", "failed", "waiting", "decided", "refused"})
+_NOTABLE = frozenset({"retrying", "failed", "waiting", "decided", "refused", "lost"})
 
 
 class Watchers:
@@ -35,6 +35,11 @@ class Watchers:
         self._position = log.visible  # What came before belongs to an earlier process.
         self._awaitables: deque[Awaitable[object]] = deque()
         self._drained = Signal()
+
+    def enter(self, node: str) -> None:
+        """An attempt at `node` begins in the current context."""
+        if self.observer is not None:
+            self.observer.enter(node)
 
     def catch_up(self, context: contextvars.Context) -> None:
         log = self._log

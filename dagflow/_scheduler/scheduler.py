@@ -8,7 +8,8 @@ and steps that may start are taken from `next_task` and `next_step`.
 - **Recovery** goes: retry, another worker, fallback, cascade. A failure's severity rules out the
   early ones. A cascade leaves independent branches running; only a settle that ends early
   cancels, and only what no other consumer holds.
-- **No recursion.** News of an ended vertex spreads through a queue.
+- **No recursion.** When a vertex ends, its dependents are put on a queue and updated in turn,
+  so a chain of any length needs no stack.
 """
 
 from __future__ import annotations
@@ -210,14 +211,14 @@ class Scheduler(Generic[V]):
             vertex.state = State.QUEUED
             self._seats.push(vertex)
             self.changes.append((Change.QUEUED, vertex))
-        elif vertex.kind in ("flow", "approval"):
+        elif vertex.kind in ("flow", "approval", "recorded"):
             vertex.state = State.READY
             self.changes.append((Change.READY, vertex))
         else:
             self._end(vertex, State.SUCCEEDED)
 
     def _try_part(self, part: V) -> None:
-        if part.quorum < part.needs[0].published:
+        if part.position < part.needs[0].published:
             self._end(part, State.SUCCEEDED)
 
     def _hear_of_result(self, vertex: V, result: V) -> None:

@@ -41,6 +41,7 @@ class Vertex:
         "kind",
         "needs",
         "pool",
+        "position",
         "priority",
         "published",
         "quorum",
@@ -58,7 +59,8 @@ class Vertex:
     )
 
     # Set only on the kinds that use them.
-    quorum: int  # A settle's need, or the position of a part.
+    position: int  # Which of its task's published items a part takes.
+    quorum: int  # How many of a settle's members must succeed.
     early: bool
     strict: bool
     successes: int
@@ -71,7 +73,7 @@ class Vertex:
         self.id = id
         self.kind = kind
         self.needs = needs
-        self.held = needs  # What must not be cancelled or freed while this is unfinished.
+        self.held = needs  # What may be neither cancelled nor freed until this one ends.
         self.holders = 0
         self.dependents: list[Self] = []  # Those that wait to hear of its end.
         self.unmet = 0

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from dagflow._agents import prompts
-from dagflow._agents.agent import Agent
+from dagflow._agents.agent import BuiltInAgent
 from dagflow._agents.calls import Models
 from dagflow._agents.text import clip
 from dagflow._errors import PlanError
@@ -43,13 +43,13 @@ class Aggregator:
         self.writer: Task[Any] = (
             writer
             if isinstance(writer, Task)
-            else Agent(f"{team} aggregator", prompts.AGGREGATOR, model=writer, retry=retry)
+            else BuiltInAgent(f"{team} aggregator", prompts.AGGREGATOR, model=writer, retry=retry)
         )
         self._merge: Flow[Message] = Flow(
             self._aggregate,
             name="aggregate",
             key=f"{team}.aggregate",
-            metadata={"role": "aggregate"},
+            role="aggregate",
         )
         self._sign: Flow[Message] = Flow(self._signed, name="sign", key=f"{team}.sign")
 

@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from dagflow._agents import prompts
-from dagflow._agents.agent import Agent
+from dagflow._agents.agent import Agent, BuiltInAgent
 from dagflow._agents.calls import Models
 from dagflow._agents.conversation import Setup
 from dagflow._agents.output import Output
@@ -33,7 +33,9 @@ class Planner:
         self.roster = roster
         self.max_steps = max_steps
         # Each call's setup makes its answer a plan.
-        self.agent: Agent[Any] = Agent(f"{team} planner", prompts.PLANNER, model=model, retry=retry)
+        self.agent: Agent[Any] = BuiltInAgent(
+            f"{team} planner", prompts.PLANNER, model=model, retry=retry
+        )
 
     def __call__(
         self,
@@ -54,6 +56,10 @@ class Planner:
         return self.agent(
             prompt, context, history=_examples(), _setup=self._setup(goal, kept or {})
         )
+
+    def profile(self) -> dict[str, Any]:
+        """What its user wrote that bears on a plan."""
+        return {"workers": self.roster.written(), "max_steps": self.max_steps}
 
     def request(self, goal: str, context: Any) -> Request:
         return self.agent._open(

@@ -7,10 +7,12 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from dagflow._agents import prompts
+from dagflow._agents.agent import Agent, BuiltInAgent
 from dagflow._agents.arguments import in_order
 from dagflow._agents.text import clip
 from dagflow._errors import GraphError
 from dagflow._graph import Task
+from dagflow._graph.tasks import definition_of
 from dagflow._plans.plan import Step
 from dagflow._plans.validation import suggestion
 
@@ -54,6 +56,12 @@ class Roster:
             + (f": {clip(' '.join(worker.description.split()))}" if worker.description else "")
             for worker in self.workers
         )
+
+    def written(self) -> list[Any]:
+        """What `describe` says, without the descriptions that the library wrote."""
+        return [
+            [w.name, w.skills, _is_described_by_user(w) and w.description] for w in self.workers
+        ]
 
     def problems(self, steps: Sequence[Step]) -> list[str]:
         problems: list[str] = []
@@ -103,6 +111,12 @@ class Roster:
         wanted = set(map(plain_name, step.skills))
         shared = ((w, len(wanted.intersection(map(plain_name, w.skills)))) for w in self.workers)
         return [(worker, count / len(wanted)) for worker, count in shared if count]
+
+
+def _is_described_by_user(worker: Task[Any]) -> bool:
+    if isinstance(worker, Agent):
+        return not isinstance(worker, BuiltInAgent)
+    return not definition_of(worker).built_in
 
 
 def keyword_hits(worker: Task[Any], prompt: str) -> int:

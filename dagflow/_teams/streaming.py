@@ -49,9 +49,12 @@ class Streamer:
         self._proceed = proceed
         self._plan_rest = plan_rest
         self._model = model = planner.agent._caller.models[0]
-        metadata = {"role": "planner", "model": model.name}
         self._writer: Task[Message] = Task(
-            self._write, name="plan", key=f"{team}.stream", metadata=metadata
+            self._write,
+            name="plan",
+            key=f"{team}.stream",
+            role="planner",
+            metadata={"model": model.name},
         )
         self._on_step: Flow[Message] = Flow(self._take, name="next", key=f"{team}.next")
         self._on_end: Flow[Message] = Flow(self._seal, name="seal", key=f"{team}.seal")

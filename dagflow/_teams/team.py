@@ -17,6 +17,7 @@ from dagflow._errors import GraphError, PlanError
 from dagflow._graph import Flow, Node, Outcome, Retry, Task
 from dagflow._graph.internal import tolerate
 from dagflow._graph.spec import check_count, check_seconds
+from dagflow._graph.tasks import with_role
 from dagflow._plans.plan import MAX_STEPS, Plan
 from dagflow._plans.reader import read
 from dagflow._plans.validation import ordered, structure_problems
@@ -74,7 +75,8 @@ class Team(Flow[Message]):
             skills=roster.skills if skills is None else skills,
             keywords=keywords,
             limit=limit,
-            metadata={"role": "team"},
+            role="team",
+            profile=self._profile,
             key=f"{name}.team",
         )
         if isinstance(aggregator, Task) or (aggregator is not None and aggregate is not None):
@@ -91,17 +93,26 @@ class Team(Flow[Message]):
             check_count("max_steps", max_steps)
         if timeout is not None:
             check_seconds("timeout", timeout)
-        self._replans = replans
+        self._replans, self._memory = replans, memory
         self._max_steps = min(max_steps or MAX_STEPS, MAX_STEPS)
         self._planner = Planner(name, planner, roster, max_steps or _PLANNED_STEPS, retry)
         self._wirer = Wirer(name, roster, memory, timeout, may_block=replans > 0)
         self._aggregator = Aggregator(name, writer, retry, may_block=replans > 0)
         self._planning: Flow[Plan] = Flow(
-            self._plan, name="plan", key=f"{name}.plan", metadata=_PLANNER, check=self.check
+            self._plan,
+            name="plan",
+            key=f"{name}.plan",
+            role="planner",
+            check=self.check,
+            profile=self._planner.profile,
         )
-        self._replanning = self._flow(self._plan_rest, "replan").options(metadata=_PLANNER)
-        self._executing = self._flow(self._execute, "execute").options(
-            name=name, metadata={"role": "team"}
+        self._replanning = with_role(self._flow(self._plan_rest, "replan"), "planner")
+        self._executing: Flow[Message] = Flow(
+            self._execute,
+            name=name,
+            key=f"{name}.execute",
+            role="team",
+            profile=lambda: {"memory": memory},
         )
         self._on_plan = self._flow(self._add_steps, "steps")
         self._on_outcomes = self._flow(self._review, "review")
@@ -127,6 +138,9 @@ class Team(Flow[Message]):
         if problems := problems + self._roster.problems(plan.steps):
             raise PlanError(problems)
         return Plan(goal=plan.goal, steps=[self._roster.tidy(step) for step in plan.steps])
+
+    def _profile(self) -> dict[str, Any]:
+        return self._planner.profile() | {"memory": self._memory}
 
     def _flow(self, fn: Callable[..., Any], name: str) -> Flow[Any]:
         return Flow(fn, name=name, key=f"{self.name}.{name}")
@@ -173,9 +187,6 @@ class Team(Flow[Message]):
         if plan is None or not plan.steps:  # No better plan: answer with what there is.
             return self._aggregator(work)
         return self._add_steps(replace(work.only(set(done)), replans=work.replans - 1), plan)
-
-
-_PLANNER = {"role": "planner"}
 
 
 def _reread(plan: Any) -> tuple[Plan, list[str]]:

@@ -78,7 +78,7 @@ class Wirer:
         self._timeout = timeout
         self._gate: Flow[None] = Flow(_proceed, name="proceed", key=f"{team}.proceed")
         self._if_any: Flow[Any] = Flow(_or_note, name="input", key=f"{team}.input")
-        self._tally: Flow[Any] = Flow(_elect, key=f"{team}.vote", metadata={"role": "aggregate"})
+        self._tally: Flow[Any] = Flow(_elect, key=f"{team}.vote", role="aggregate")
 
     def add(self, work: Work, steps: Iterable[Step]) -> Work:
         work = work.only(work.steps)

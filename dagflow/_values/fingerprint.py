@@ -64,9 +64,12 @@ class Fingerprint:
             return self.text(value.value)
         if isinstance(value, type):
             return value.__qualname__
-        if (fields := fields_of(value)) is not None:
+        if (fields := self._fields(value)) is not None:
             return self.text(fields)
         return self._object(value)
+
+    def _fields(self, value: Any) -> dict[str, Any] | None:
+        return fields_of(value)
 
     def _object(self, value: Any) -> str:
         if isinstance(value, Task):

@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from dagflow._agents import Agent
+from dagflow._agents.agent import BuiltInAgent
 from dagflow._agents.calls import Models
 from dagflow._agents.conversation import Finished, Setup
 from dagflow._agents.output import Output
@@ -40,7 +41,7 @@ class Judge(Flow[Message]):
 
 def synthesize(model: Models, *, name: str = "synthesize") -> Task[Message]:
     """Have a model state the consensus, the disagreements and a recommendation."""
-    agent = Agent(name, _prompts.SYNTHESIZE, model=model)
+    agent: Agent[Message] = BuiltInAgent(name, _prompts.SYNTHESIZE, model=model)
 
     def merge(question: str, answers: Answers, missing: Notes = None) -> Node[Message]:
         return agent(_prompts.QUESTION.format(question=question), answers | (missing or {}))
@@ -50,9 +51,8 @@ def synthesize(model: Models, *, name: str = "synthesize") -> Task[Message]:
 
 def best_of(model: Models, *, criteria: str | None = None, name: str = "best_of") -> Task[Message]:
     """Have a model pick one answer, which is kept as it is. `details` has `winner` and `reason`."""
-    agent = Agent(
-        name, _prompts.BEST_OF.format(criteria=criteria or _prompts.CRITERIA), model=model
-    )
+    instructions = _prompts.BEST_OF.format(criteria=criteria or _prompts.CRITERIA)
+    agent: Agent[Message] = BuiltInAgent(name, instructions, added=criteria or "", model=model)
 
     def merge(question: str, answers: Answers, missing: Notes = None) -> Node[Message] | Message:
         def chosen(winner: str, reason: str | None) -> Message:
@@ -100,7 +100,7 @@ def vote(*, key: Key = None, weights: Mapping[str, float] | None = None) -> Task
         tally = votes.count((name, cast, weight.get(name, 1)) for name, cast in ballots.items())
         return _noting(tally.message("vote"), spoilt)
 
-    return Count(count, "vote", weights)
+    return Count(count, "vote", key, weights)
 
 
 def average(*, key: Key = None, weights: Mapping[str, float] | None = None) -> Task[Message]:
@@ -118,16 +118,16 @@ def average(*, key: Key = None, weights: Mapping[str, float] | None = None) -> T
         details = {"mean": found, "low": low, "high": high, "values": values}
         return _noting(Message(content=f"{found:.12g}", name="average", details=details), spoilt)
 
-    return Count(mean, "average", weights)
+    return Count(mean, "average", key, weights)
 
 
 class Count(Flow[Message]):
     """An aggregator that only counts. `names` are those that it has weights for."""
 
     def __init__(
-        self, fn: Callable[..., Any], name: str, weights: Mapping[str, float] | None
+        self, fn: Callable[..., Any], name: str, key: Key, weights: Mapping[str, float] | None
     ) -> None:
-        super().__init__(fn, name=name)
+        super().__init__(fn, name=name, profile=lambda: {"output": [key, {**(weights or {})}]})
         self.names = tuple(weights or ())
 
 

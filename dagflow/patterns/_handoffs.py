@@ -115,6 +115,10 @@ class Desk(Pattern):
         self._last = last
         self._on_outcome = self._flow(self._follow, "next")
 
+    def _profile(self) -> dict[str, Any]:
+        routes = {name: [other.name for other in others] for name, others in self._routes.items()}
+        return {"routes": routes, "max_hops": self._max_hops, "last": self._last}
+
     def _wire_up(
         self, prompt: str, context: dict[str, Any], history: tuple[Message, ...]
     ) -> Node[Message]:

@@ -74,6 +74,9 @@ class Mesh(Pattern):
         self._on_answer = self._flow(self._close, "answer")
         self._collect = self._flow(_by_name, "answers")
 
+    def _profile(self) -> dict[str, Any]:
+        return super()._profile() | {"max_asks": self._max_asks, "max_depth": self._max_depth}
+
     def _wire_up(
         self, prompt: str, context: dict[str, Any], history: tuple[Message, ...]
     ) -> Node[Message]:

@@ -10,6 +10,7 @@ from dagflow._errors import GraphError
 from dagflow._graph import Node, Outcome, Task
 from dagflow._graph.internal import tolerate
 from dagflow._graph.spec import check_count
+from dagflow._graph.tasks import with_role
 from dagflow._teams.answers import aggregated, check_aggregate, gaps, signed
 from dagflow.models import Message
 from dagflow.patterns._aggregators import Count
@@ -53,10 +54,11 @@ class Panel(Pattern):
                 raise GraphError(f"there is a weight for {weighted!r}, who is not in {name!r}")
         self._need = need
         self._writer = aggregate
-        self._merge = self._flow(self._aggregate, "aggregate").options(
-            metadata={"role": "aggregate"}
-        )
+        self._merge = with_role(self._flow(self._aggregate, "aggregate"), "aggregate")
         self._sign = self._flow(signed, "sign")
+
+    def _profile(self) -> dict[str, Any]:
+        return super()._profile() | {"need": self._need}
 
     def _wire_up(
         self, prompt: str, context: dict[str, Any], history: tuple[Message, ...]

@@ -12,6 +12,7 @@ from dagflow._agents.text import clip, labelled, to_text
 from dagflow._agents.tools import is_agent_or_group
 from dagflow._errors import GraphError
 from dagflow._graph import Flow, Node, Outcome, Task
+from dagflow._graph.tasks import spec_of
 from dagflow._teams.answers import signed
 from dagflow._teams.routing import Roster
 from dagflow.models import Message
@@ -45,9 +46,15 @@ class Pattern(Flow[Message]):
             skills=profile.get("skills") or roster.skills,
             keywords=profile.get("keywords", ()),
             limit=profile.get("limit"),
-            metadata={"role": "pattern", "pattern": kind},
+            role="pattern",
+            metadata={"pattern": kind},
+            profile=self._profile,
             key=f"{name}.{kind}",
         )
+
+    def _profile(self) -> dict[str, Any]:
+        """What its user wrote, beside what each member says of itself."""
+        return {"members": [worker.name for worker in self.workers]}
 
     def _flow(self, fn: Callable[..., Any], name: str) -> Flow[Any]:
         return Flow(fn, name=name, key=f"{self.name}.{name}")
@@ -90,9 +97,10 @@ def _call(
     history: Sequence[Message],
     setup: Setup | None,
 ) -> Node[Any]:
-    if fallback := worker._spec.fallback:  # It may be another kind of worker.
+    spec = spec_of(worker)
+    if fallback := spec.fallback:  # It may be another kind of worker.
         first = _call(worker.options(fallback=None), prompt, context, history, setup)
-        fallback = fallback.options(after=worker._spec.after) if worker._spec.after else fallback
+        fallback = fallback.options(after=spec.after) if spec.after else fallback
         return first.otherwise(_call(fallback, prompt, context, history, setup))
     if isinstance(worker, Agent):
         return worker(prompt, context, history=history, _setup=setup)

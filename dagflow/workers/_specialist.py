@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel
 
-from dagflow._agents import Agent, prompts
-from dagflow._agents.agent import AgentOptions, end_with
+from dagflow._agents import prompts
+from dagflow._agents.agent import AgentOptions, BuiltInAgent, end_with
 from dagflow._agents.arguments import History
 from dagflow._agents.calls import Models
 from dagflow._agents.conversation import Conversation, Setup
@@ -31,7 +31,7 @@ def merged(own: Options, given: Options) -> dict[str, Any]:
     if unknown := given.keys() - Options.__optional_keys__:
         raise TypeError(f"the {own['name']} has no option {min(unknown)!r}")
     instructions = "\n\n".join(filter(None, [own["instructions"], given.get("instructions")]))
-    return {**own, **given, "instructions": instructions}
+    return {**own, **given, "instructions": instructions, "added": given.get("instructions")}
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -42,7 +42,7 @@ class Assignment(Conversation):
     progress: Any = None
 
 
-class Specialist(Agent[T]):
+class Specialist(BuiltInAgent[T]):
     def __init__(self, model: Models, own: Options, given: Options, *settings: Any) -> None:
         super().__init__(model=model, **merged(own, given))
         self._settings = settings
@@ -52,7 +52,7 @@ class Specialist(Agent[T]):
         return [*super()._identity, self._settings]
 
     def _task(self, fn: Any, name: str, **options: Any) -> Task[Any]:
-        return Task(fn, name=name, key=f"{self.name}.{name}", metadata={"role": "tool"}, **options)
+        return Task(fn, name=name, key=f"{self.name}.{name}", role="tool", **options)
 
     def _open(self, prompt: Any, context: Any, history: History, setup: Setup) -> Assignment:
         talk = super()._open(prompt, context, history, setup)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Unpack
 
 from dagflow._agents import Agent
+from dagflow._agents.agent import BuiltInAgent
 from dagflow._agents.calls import Models
 from dagflow.models import Message
 from dagflow.workers import _prompts
@@ -21,4 +22,4 @@ def writer(model: Models, **options: Unpack[Options]) -> Agent[Message]:
         skills=["write"],
         keywords=_KEYWORDS.split(),
     )
-    return Agent(model=model, **merged(own, options))
+    return BuiltInAgent(model=model, **merged(own, options))

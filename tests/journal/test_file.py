@@ -75,7 +75,7 @@ def overwrite(path, old, new):
         (lambda path: path.write_text("shopping list\n" * 50), "not a dagflow journal"),
         (lambda path: path.write_text("x"), "not a dagflow journal"),
         (lambda path: sql(path, "PRAGMA application_id = 7"), "not a dagflow journal"),
-        (lambda path: sql(path, "PRAGMA user_version = 2"), "version 2.*upgrade"),
+        (lambda path: sql(path, "PRAGMA user_version = 99"), "version 99.*upgrade"),
         (lambda path: os.truncate(path, 10_000), "damaged"),
         (lambda path: overwrite(path, b'"succeeded","inc"', b'"succeeded","inx"'), "damaged"),
         (lambda path: overwrite(path, b"needleneedle", b"needlenoodle"), "damaged"),
@@ -144,7 +144,7 @@ def test_a_full_disk_stops_the_run_and_it_resumes_once_there_is_room(journal):
         @d.task
         def step(k, _):
             print(k)
-            return "x" * 100_000
+            return str(k) * 100_000
         node = None
         for k in range(8):
             node = step(k, node)

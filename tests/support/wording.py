@@ -1,12 +1,20 @@
 """Changes all the library's own words to a model, as a later release might."""
 
 import importlib
+import inspect
 import re
+import sys
+from contextlib import contextmanager
 
+import pytest
+
+import dagflow
+from dagflow import models, workers
 from tests.support.cli import ROOT
 
 _FIELD = re.compile(r"((?<!\{)\{\w+(?:!r)?\})")
 # Models write this marker and the library reads it, so it is a protocol and not wording.
+_BUILT_ON_THE_ENGINE = ("dagflow._agents", "dagflow._teams", "dagflow.patterns", "dagflow.workers")
 _KEPT = {"BLOCKED"}
 
 
@@ -22,6 +30,34 @@ def reword_prompts(monkeypatch, *, reorder=False):
                 monkeypatch.setattr(module, name, {"Boil an egg.": '{"steps": ["Boil it."]}'})
             elif name.isupper() and name not in _KEPT:
                 monkeypatch.setattr(module, name, _reworded(value, reorder))
+
+
+@contextmanager
+def changed_library():
+    """Every prompt is reworded, and each private class and function of agents has another name."""
+    public = {name for m in (dagflow, models, workers) for name in m.__all__} | {"TestResult"}
+    modules = [m for name, m in sys.modules.items() if name.startswith(_BUILT_ON_THE_ENGINE)]
+    ours = [
+        thing
+        for module in modules
+        for thing in vars(module).values()
+        if getattr(thing, "__module__", None) == module.__name__
+    ]
+    ours += [member for kind in filter(inspect.isclass, ours) for member in vars(kind).values()]
+    names = {
+        thing: (thing.__name__, thing.__qualname__)
+        for thing in ours
+        if (inspect.isclass(thing) or inspect.isfunction(thing)) and thing.__name__ not in public
+    }
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        reword_prompts(monkeypatch)
+        try:
+            for thing, (name, qualified) in names.items():
+                thing.__name__, thing.__qualname__ = f"{name}_renamed", f"{qualified}_renamed"
+            yield
+        finally:
+            for thing, (name, qualified) in names.items():
+                thing.__name__, thing.__qualname__ = name, qualified
 
 
 def _reworded(template, reorder):

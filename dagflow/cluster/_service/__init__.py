@@ -10,6 +10,7 @@ from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from dagflow._engine.budget import Budget
+from dagflow._engine.settings import OnChange, check_on_change
 from dagflow._errors import DagflowError, GraphError
 from dagflow._extras import require
 from dagflow._graph import Task
@@ -34,13 +35,15 @@ def serve(
     max_queued: int = 1000,
     max_body: int = 1_000_000,
     callback_hosts: Iterable[str] = (),
+    on_change: OnChange = "refuse",
 ) -> None:
     """Serve runs over HTTP until the process is stopped. Needs the `serve` extra.
 
     `worker`, such as a team, takes goals. `graphs` names nodes, tasks or functions that clients
     may run. `token` defaults to DAGFLOW_TOKEN, or is made and printed. `limit` and `budget` are
     for each run. Past `max_active` runs, up to `max_queued` more wait their turn. `max_body` is in
-    bytes. Callbacks go only to `callback_hosts`, each a host or host:port.
+    bytes. Callbacks go only to `callback_hosts`, each a host or host:port. `on_change` says
+    whether runs that began under other code go on, as in `Run`.
     """
     for module in ("fastapi", "sse_starlette", "uvicorn"):
         require(module, "serve")
@@ -57,6 +60,7 @@ def serve(
     check_count("max_active", max_active)
     check_count("max_queued", max_queued, least=0)
     check_count("max_body", max_body)
+    check_on_change(on_change)
     given = (token or os.environ.get("DAGFLOW_TOKEN") or "").strip()
     token = given or secrets.token_urlsafe(32)
     if not (token.isascii() and token.isprintable()):
@@ -65,7 +69,7 @@ def serve(
         Menu(worker, graphs or {}),
         Callbacks(callback_hosts, token),
         journal,
-        {"cluster": cluster, "limit": limit, "budget": budget},
+        {"cluster": cluster, "limit": limit, "budget": budget, "on_change": on_change},
         max_active=max_active,
         max_queued=max_queued,
     )

@@ -17,10 +17,10 @@ from sse_starlette import EventSourceResponse
 from starlette.exceptions import HTTPException
 
 from dagflow._app.report import event_data, listing_data, only_waiting, result_of, status_of
+from dagflow._engine.resume import GraphChanged
 from dagflow._errors import DagflowError, JournalError
-from dagflow._history.records import Event
+from dagflow._history.records import ENDED, Event
 from dagflow._runs.run import Run
-from dagflow._runs.session import ENDED
 from dagflow._views.files import run_dot
 from dagflow.cluster._service import page
 from dagflow.cluster._service.common import Depth, Json, Service
@@ -170,6 +170,8 @@ async def _explain(_: Request, error: Exception) -> Response:
         return refusal(
             error.status, str(error), {"Retry-After": "5"} if error.status == 429 else {}
         )
+    if isinstance(error, GraphChanged):
+        return refusal(409, str(error))
     return refusal(503 if isinstance(error, JournalError) else 422, str(error))
 
 

@@ -16,12 +16,11 @@ import anyio
 from anyio import from_thread, to_thread
 
 from dagflow._app.report import result_of, status_of
-from dagflow._engine.settings import RunOptions
 from dagflow._errors import DagflowError
+from dagflow._history.records import ENDED
 from dagflow._journal.store import Listing, Store
 from dagflow._journal.writer import Writer
-from dagflow._runs.run import Run
-from dagflow._runs.session import ENDED
+from dagflow._runs.run import Run, RunOptions
 from dagflow._runs.stored_session import StoredSession
 from dagflow.cluster._service.callbacks import Callbacks
 from dagflow.cluster._service.submission import Menu, Submission

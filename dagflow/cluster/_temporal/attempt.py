@@ -6,6 +6,7 @@ import asyncio
 import contextvars
 import functools
 import inspect
+import logging
 import random
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -17,7 +18,7 @@ from temporalio.exceptions import ApplicationError
 from temporalio.service import RPCError, RPCStatusCode
 
 from dagflow._context import Attempt, running
-from dagflow._engine import faults
+from dagflow._engine import faults, quarantine
 from dagflow._errors import GraphError, OverBudget
 from dagflow._graph.spec import Definition
 from dagflow._history.box import ABSENT
@@ -30,6 +31,7 @@ from dagflow.cluster._temporal import failures, protocol, wire
 from dagflow.cluster._temporal.names import Catalog
 
 T = TypeVar("T")
+logger = logging.getLogger("dagflow")
 _NOTE_DELAY = 0.1  # Notes made this close to the end go with the result, and cost no signal.
 
 
@@ -49,6 +51,7 @@ class ClusterAttempt(Attempt):
         self._sending = asyncio.Lock()
         self._post = threadsafe()
         self._reservations = 0
+        self._thread_is_running = False
         self._timer: asyncio.Timeout | None = None
 
     async def perform(self, order: bytes) -> bytes:
@@ -76,7 +79,8 @@ class ClusterAttempt(Attempt):
 
     async def _outcome(self) -> dict[str, Any]:
         try:
-            value, cached = await self._value()
+            # In a task of its own, so that nothing it does can look like this one's cancellation.
+            value, cached = await asyncio.create_task(self._admitted_value())
             faults.check_result(self.node, value)
             data = wire.encode(value)
             if (size := len(codec.dumps(data))) > protocol.LARGEST_VALUE:
@@ -90,6 +94,19 @@ class ClusterAttempt(Attempt):
                 raise asyncio.CancelledError from None
             return {"failure": failures.encode(error, self.node)}
         return {"value": data, "cached": cached}
+
+    async def _admitted_value(self) -> tuple[Any, bool]:
+        try:
+            if not quarantine.is_suspect(deaths := self._order["deaths"]):
+                return await self._value()
+            async with quarantine.quarantine.admitted(deaths):
+                quarantine.inside.set(True)
+                self._note("admitted", {})
+                async with self._sending:
+                    await _persist(self._send_notes)
+                return await self._value()
+        except (SystemExit, KeyboardInterrupt) as error:  # As they are, these would end the loop.
+            raise BaseExceptionGroup("", [error]) from None
 
     async def _value(self) -> tuple[Any, bool]:
         definition = self._catalog.find(self._order["task"])
@@ -117,6 +134,9 @@ class ClusterAttempt(Attempt):
         except TimeoutError:
             if not (self._timer and self._timer.expired()):
                 raise
+            if self._thread_is_running:
+                self._note("lingering", {})
+                logger.warning("%s", faults.lingering(self.node))
             self.cancelled = True
             raise faults.task_timeout(self.node, seconds) from None
 
@@ -133,7 +153,9 @@ class ClusterAttempt(Attempt):
             return lambda: self._post(ended.set)
 
         self._threads.submit(functools.partial(contextvars.copy_context().run, job))
+        self._thread_is_running = True
         await ended.wait()
+        self._thread_is_running = False
         if errors:
             raise errors[0]
         return results[0]

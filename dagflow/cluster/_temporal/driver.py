@@ -1,6 +1,6 @@
-"""Runs an execution's tasks as activities. This is workflow code, so it must be deterministic.
+"""Carries out an execution's instructions in a workflow, so it must be deterministic.
 
-Temporal's own retries are off: the scheduler decides, as it does in one process.
+Temporal's own retries are off: the execution decides, as it does in one process.
 """
 
 from __future__ import annotations
@@ -16,24 +16,22 @@ from typing import Any
 
 from temporalio import workflow
 from temporalio.common import RetryPolicy
+from temporalio.exceptions import TimeoutError as TemporalTimeout
 
-from dagflow._engine.budget import Budget, Ledger
+from dagflow._engine.budget import Budget
 from dagflow._engine.execution import Execution
+from dagflow._engine.faults import describe_error
+from dagflow._engine.instructions import SetTimer, Start, Stop
 from dagflow._engine.live_node import LiveNode
+from dagflow._engine.quarantine import is_suspect
 from dagflow._errors import DagflowError, GraphError, Severity
 from dagflow._history.fold import usage_of
 from dagflow._history.records import NO_USAGE, Usage
-from dagflow._local.attempt import idempotency_key
 from dagflow.cluster._temporal import failures, names, protocol, wire
 from dagflow.cluster._temporal.transcript import Sent
 
 _LARGEST_ORDER = 64_000  # A larger one is fetched by a query, and stays out of the history.
 _ORDERS_IN_FLIGHT = 1_500_000  # Bytes. One request to Temporal may carry all of them.
-_MOST_LOST = 10  # Attempts of one node that may die with their workers.
-
-
-class WorkerLost(DagflowError):
-    pass
 
 
 @dataclass
@@ -45,6 +43,7 @@ class Flight:
     queue: str
     order: bytes
     inline: int
+    admitted: bool  # A suspect is not to blame for a death while it only waits its turn.
     tickets: dict[str, Usage] = field(default_factory=dict)
 
 
@@ -54,69 +53,68 @@ class Driver:
     def __init__(
         self,
         execution: Execution,
-        ledger: Ledger,
         catalog: names.Catalog,
         start: protocol.Start,
         take_chunks: Callable[[str], bytes],
     ) -> None:
-        self.execution, self.ledger = execution, ledger
+        self.execution, self.ledger = execution, execution.ledger
         self.inbox: deque[Callable[[], None]] = deque()
         self.flights: dict[str, Flight] = {}
         self.heard_from: set[str] = set()  # Queues whose workers have shown a sign of life.
         self._catalog, self._start, self._take_chunks = catalog, start, take_chunks
         self._flying: dict[LiveNode, str] = {}
-        self.launched = self._backoffs = self._inline = self._surveyed = 0
+        self.launched = self._inline = 0
+        self._timers: dict[SetTimer, asyncio.TimerHandle] = {}
         self._nodes: dict[str, LiveNode] = {}
-        self._digests: dict[str, str] = {}
-        self._kinds: dict[str, str | None] = {}  # The worker that each node is inside.
-        self._lost: dict[str, int] = {}
+        # For each node: the worker that it is inside, and the nearest digest of a user's call.
+        self._places: dict[LiveNode | None, tuple[str | None, str | None]] = {None: (None, None)}
 
     @property
     def idle(self) -> bool:
-        return not (self.flights or self._backoffs)
+        return not self.flights and not self.execution.backing_off
 
     def advance(self, *, launch: bool) -> None:
-        execution = self.execution
-        while True:
-            while execution.unwanted:
-                if (id := self._flying.get(execution.unwanted.pop())) is not None:
-                    self._land(id).handle.cancel()
-            tasks = execution.take() if launch and execution.status == "running" else []
+        while orders := self.execution.advance(launch=launch):
             self._survey()
-            for live in tasks:
-                self._launch(live)
-            if not (tasks or execution.unwanted):
-                break
-        if launch and not execution.scheduler.busy:
-            execution.conclude()
+            for order in orders:
+                if isinstance(order, Start):
+                    self._launch(order.task)
+                elif isinstance(order, Stop):
+                    if order.task in self._flying:
+                        self._land(self._flying[order.task]).handle.cancel()
+                elif isinstance(order, SetTimer):
+                    due = functools.partial(self._fire, order)
+                    loop = asyncio.get_running_loop()
+                    self._timers[order] = loop.call_later(order.seconds, self.inbox.append, due)
+                elif order.timer in self._timers:
+                    self._timers.pop(order.timer).cancel()
+
+    def _fire(self, timer: SetTimer) -> None:
+        self._timers.pop(timer, None)
+        self.execution.fire(timer)
 
     def _survey(self) -> None:
-        entries, vertices = self.execution.log.entries, self.execution.scheduler.vertices
-        self._nodes.update((live.id, live) for live in vertices[len(self._nodes) :])
-        for _, _, kind, maker, _, data, _ in entries[self._surveyed :]:
-            if kind == "expanded":
-                inside = self._kind_of(self._nodes[maker]) if maker in self._nodes else None
-                for row in data["nodes"]:
-                    self._kinds[row[0]], self._digests[row[0]] = inside, row[4]
-        self._surveyed = len(entries)
-
-    def _kind_of(self, live: LiveNode) -> str | None:
-        definition = live.spec.definition
-        return (definition and names.worker_kind(definition)) or self._kinds.get(live.id)
+        for live in self.execution.scheduler.vertices[len(self._nodes) :]:
+            self._nodes[live.id] = live
+            kind, digest = self._places[live.maker]
+            own = live.spec.definition and names.worker_kind(live.spec.definition)
+            self._places[live] = own or kind, live.digest if live.by_user else digest
 
     def _launch(self, live: LiveNode) -> None:
+        execution = self.execution
         if live.over:
-            return self.execution.scheduler.slots.vacate(live)
+            return execution.slots.vacate(live)
         try:
             order = self._order(live)
         except GraphError as error:
-            self.execution.scheduler.slots.vacate(live)
-            return self.execution.fail(live, error)
+            execution.slots.vacate(live)
+            return execution.attempt_failed(live, error)
         self.launched += 1
+        kind, digest = self._places[live]
         # Temporal compares ids on replay, and so notices a flow that has changed.
-        id = f"{self.launched} {ascii(live.id)[1:-1][-200:]} {self._digests[live.id]}"
+        id = f"{self.launched} {ascii(live.id)[1:-1][-200:]} {digest}"
         fits = len(order) <= _LARGEST_ORDER and self._inline + len(order) <= _ORDERS_IN_FLIGHT
-        queue = ".".join(filter(None, [workflow.info().task_queue, self._kind_of(live)]))
+        queue = ".".join(filter(None, [workflow.info().task_queue, kind]))
         handle = workflow.start_activity(
             "dagflow.attempt",
             order if fits else b"",
@@ -126,9 +124,11 @@ class Driver:
             heartbeat_timeout=timedelta(seconds=self._start.heartbeat),
             retry_policy=RetryPolicy(maximum_attempts=1),
         )
-        flight = self.flights[id] = Flight(live, handle, queue, order, len(order) if fits else 0)
+        admitted = not is_suspect(execution.deaths.get(live.id, 0))
+        inline = len(order) if fits else 0
+        self.flights[id] = Flight(live, handle, queue, order, inline, admitted)
         self._flying[live] = id
-        self._inline += flight.inline
+        self._inline += inline
         handle.add_done_callback(lambda _: self.inbox.append(lambda: self._ended(id, handle)))
 
     def _order(self, live: LiveNode) -> bytes:
@@ -139,7 +139,8 @@ class Driver:
                 "call": wire.encode([*self.execution.arguments(live)]),
                 "node": live.id,
                 "attempt": live.attempt,
-                "key": idempotency_key(self._start.salt, live.id),
+                "key": self.execution.key_of(live),
+                "deaths": self.execution.deaths.get(live.id, 0),
                 "timeout": None if live.timeout == math.inf else live.timeout,
                 "cache": live.spec.cache,
                 "published": live.items if live.published else [],
@@ -152,7 +153,7 @@ class Driver:
         flight = self.flights.pop(id)
         del self._flying[flight.live]
         self._inline -= flight.inline
-        self.execution.scheduler.slots.vacate(flight.live)
+        self.execution.slots.vacate(flight.live)
         for ticket in flight.tickets.values():
             self.ledger.settle(ticket, NO_USAGE)
         return flight
@@ -163,48 +164,29 @@ class Driver:
         if id not in self.flights:
             return
         if lost:
-            return self._requeue_lost(self._land(id).live, lost)
+            return self._lose(self._land(id), lost)
         outcome = protocol.unpack(leading + handle.result())
         self.hear(id, self.flights[id].live.id, outcome["notes"])
         live = self._land(id).live
         if live.over:
             return
         if "failure" in outcome:
-            return self._fail(live, outcome["failure"])
+            failure = outcome["failure"]
+            return self.execution.attempt_failed(live, failures.decode(failure), failure["error"])
         try:
             held = self.execution.values.restored(live, Sent(outcome["value"]))
         except DagflowError as error:
-            return self.execution.fail(live, error)
-        self.execution.succeed(live, held, {"reason": "cached"} if outcome["cached"] else None)
+            return self.execution.fail(live, describe_error(error, live.id), Severity.FINAL)
+        self.execution.succeed(live, held, {"reason": "cached"} if outcome["cached"] else {})
 
-    def _requeue_lost(self, live: LiveNode, error: object) -> None:
-        """As after a crash in one process, this uses no retry."""
-        self._lost[live.id] = self._lost.get(live.id, 0) + 1
-        if self._lost[live.id] < _MOST_LOST:
-            self.execution.requeue(live)
-        elif not live.over:
-            last = getattr(error, "cause", error)
-            problem = (
-                f"{_MOST_LOST} workers in turn died or fell silent while running {live.id!r} "
-                f"({last}); check that it neither crashes its process nor blocks the event loop"
-            )
-            self.execution.fail(live, WorkerLost(problem))
-
-    def _fail(self, live: LiveNode, failure: dict[str, Any]) -> None:
-        execution, error = self.execution, failures.likeness(failure)
-        delay = execution.retry(live, error, workflow.random().random(), failure["error"])
-        if delay is None:
-            execution.fail_as(live, failure["error"], Severity(failure["severity"]))
-        elif delay > 0:
-            self._backoffs += 1
-            due = functools.partial(self._backed_off, live)
-            asyncio.get_running_loop().call_later(delay, self.inbox.append, due)
+    def _lose(self, flight: Flight, error: object) -> None:
+        """A worker that fell silent has died. One that was shut down has said so."""
+        if flight.live.over:
+            return
+        if flight.admitted and isinstance(getattr(error, "cause", None), TemporalTimeout):
+            self.execution.process_died(flight.live)
         else:
-            execution.requeue(live)
-
-    def _backed_off(self, live: LiveNode) -> None:
-        self._backoffs -= 1
-        self.execution.requeue(live)
+            self.execution.requeue(flight.live)
 
     def hear(self, id: str, node: str, notes: list[Any]) -> None:
         """Of an attempt that is no longer wanted, only the spending counts."""
@@ -222,4 +204,5 @@ class Driver:
             elif kind == "published":
                 self.execution.publish(live, data)
             else:
+                flight.admitted |= kind == "admitted"
                 self.execution.emit(kind, live, data)

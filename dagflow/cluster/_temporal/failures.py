@@ -5,7 +5,7 @@ from __future__ import annotations
 from contextlib import suppress
 from typing import Any
 
-from dagflow._engine.live_node import describe_error
+from dagflow._engine.faults import causes, describe_error
 from dagflow._errors import severity_of
 from dagflow._values.type_names import find_type, type_name
 
@@ -13,6 +13,7 @@ from dagflow._values.type_names import find_type, type_name
 def encode(error: BaseException, node: str) -> dict[str, Any]:
     """Its numbers travel, but no text that its message does not show: that could be a key."""
     described = describe_error(error, node)
+    error = max(causes(error), key=severity_of)  # A group is judged by its worst error.
 
     def travels(value: object) -> bool:
         shown = type(value) is str and value in described["message"]
@@ -27,7 +28,7 @@ def encode(error: BaseException, node: str) -> dict[str, Any]:
     }
 
 
-def likeness(failure: dict[str, Any]) -> BaseException:
+def decode(failure: dict[str, Any]) -> BaseException:
     """An error of the nearest type that this process knows, made without calling its code."""
     error: BaseException = Exception()
     for kind in filter(None, map(find_type, failure["types"])):

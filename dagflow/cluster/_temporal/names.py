@@ -11,6 +11,7 @@ from types import FunctionType
 
 from dagflow._errors import GraphError
 from dagflow._graph.spec import Definition
+from dagflow._graph.tasks import spec_of
 from dagflow._values.fingerprint import Fingerprint, captured
 from dagflow._values.type_names import short_name
 
@@ -22,7 +23,7 @@ def task_name(definition: Definition) -> str:
 def worker_kind(definition: Definition) -> str | None:
     """Each agent, and each task that declares skills, has a queue of its own."""
     task = definition.task
-    return task.name if task.skills or (task._spec.metadata or {}).get("role") == "agent" else None
+    return task.name if task.skills or spec_of(task).role == "agent" else None
 
 
 def captures(definition: Definition) -> str:

@@ -19,7 +19,7 @@ from dagflow._values.codec import dumps
 if TYPE_CHECKING:
     from temporalio.client import WorkflowHandle
 
-VERSION = 1
+VERSION = 2
 WORKFLOW = "dagflow"
 CHUNK = 480_000  # Temporal logs a warning from 512 kB.
 SPEED = zlib.Z_BEST_SPEED
@@ -83,7 +83,7 @@ async def fetch(run: WorkflowHandle[Any, Any], name: str) -> bytes:
 def settings_data(settings: Settings) -> dict[str, Any]:
     limit = min(settings.limit or MOST_IN_FLIGHT, MOST_IN_FLIGHT)
     capped = {"limit": limit, "max_nodes": min(settings.max_nodes, MOST_NODES)}
-    kept = ("id", "title", "timeout", "budget", "fail_fast")
+    kept = ("id", "title", "timeout", "budget", "fail_fast", "on_change")
     data = asdict(settings)
     return {name: data[name] for name in kept} | capped
 

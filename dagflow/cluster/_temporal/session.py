@@ -30,13 +30,16 @@ from temporalio.exceptions import ApplicationError, WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 
 from dagflow._engine.approvals import Decision
+from dagflow._engine.budget import Budget
+from dagflow._engine.opening import should_reopen
 from dagflow._engine.settings import Settings
-from dagflow._errors import GraphError, JournalError, OverBudget
+from dagflow._errors import GraphError, JournalError
 from dagflow._graph.node import Node
 from dagflow._history.box import ABSENT
-from dagflow._history.records import RunStatus
+from dagflow._history.events import Data, Entry
+from dagflow._history.records import ENDED, RunStatus
 from dagflow._local.loops import Loop
-from dagflow._runs.session import ENDED, Session
+from dagflow._runs.session import Session
 from dagflow._runs.watchers import Watchers
 from dagflow._values.codec import showable
 from dagflow._values.tagged import same_values
@@ -90,9 +93,9 @@ class ClusterSession(Session):
             return await self._start(dataclasses.replace(start, cancelled=cancelled))
         memo = await found.memo()
         budget = options["budget"] or memo.get("budget")
-        richer = memo.get("error") == OverBudget.__name__ and budget != memo.get("budget")
+        spending = Budget(**memo["budget"]) if memo.get("budget") else None
         failed = found.status not in (*_GOING_ON, Status.COMPLETED)
-        if failed and (self._settings.retry_failed or richer):
+        if failed and should_reopen(self._settings, memo.get("error"), spending):
             await self._catch_up()
             self._closed, self._reopened_after = False, len(self.log.entries)
             earlier = {"salt": memo["salt"], "settings": options | {"budget": budget}}
@@ -229,18 +232,19 @@ class ClusterSession(Session):
         """Someone terminated the workflow, or Temporal did. A worker can still replay it."""
         while await self._read(handle):
             pass
-        error = {"type": "ClusterError", "message": f"Temporal ended the run: {cause}", "node": ""}
-        ending = (self.log.seq + 1, time.time(), "run_failed", None, 0, {"error": error}, None)
+        message = f"Temporal ended the run: {cause}"
+        data: Data = {"error": {"type": "ClusterError", "message": message, "node": ""}}
+        ending = Entry(self.log.seq + 1, time.time(), "run_failed", data=data)
         self._transcript.write([ending])
         self.log.extend([ending])
         self._closed = True
 
-    def _take(self, entries: list[Any]) -> None:
-        for seq, _, kind, _, _, data, _ in entries:
-            if kind == "unserved" and seq > self.log.seq and self._open:
+    def _take(self, entries: list[Entry]) -> None:
+        for entry in entries:
+            if entry.kind == "unserved" and entry.seq > self.log.seq and self._open:
                 logger.warning(
                     "run %s: no free worker serves the queue %r; start one with: dagflow worker",
-                    *(self.id, data["queue"]),
+                    *(self.id, entry.data["queue"]),
                 )
         self.log.extend(entries)
 

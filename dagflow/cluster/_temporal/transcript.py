@@ -9,7 +9,7 @@ from dagflow._engine.live_node import LiveNode
 from dagflow._engine.values import Values
 from dagflow._errors import GraphError
 from dagflow._history.box import ABSENT, Box
-from dagflow._history.fold import Entry
+from dagflow._history.events import Entry
 from dagflow._values import codec
 from dagflow.cluster._temporal import names, wire
 from dagflow.cluster._temporal.protocol import CHUNK, SPEED, loads
@@ -57,6 +57,9 @@ class SentValues(Values):
         held.value = wire.decode(held.data, self._catalog)
         return held
 
+    def copied(self, live: LiveNode, held: Sent) -> Sent:
+        return Sent(held.data, held.exact)
+
 
 class Transcript:
     """A reader's place is a line and an offset in it, as two workers' tracebacks may differ."""
@@ -68,8 +71,8 @@ class Transcript:
 
     def write(self, entries: list[Entry]) -> None:
         for entry in entries:
-            fields, held = entry[:6], entry[6]
-            own = isinstance(held, Sent) and "from" not in (entry[5] or ())
+            fields, held = entry[:-1], entry.value
+            own = isinstance(held, Sent) and "from" not in entry.data
             self._add(codec.dumps([*fields, [held.data, held.exact] if own else None]) + b"\n")
 
     def _add(self, line: bytes) -> None:
@@ -97,12 +100,12 @@ class Transcript:
     def read(self, page: bytes, *, typed: bool = True) -> list[Entry]:
         """Take in the page at `place`, and give the entries that it completes."""
         *lines, self._unfinished = (self._unfinished + zlib.decompress(page)).split(b"\n")
-        entries: list[Any] = []
+        entries: list[Entry] = []
         for line in lines:
             self._add(line + b"\n")
-            *fields, value = loads(line)
+            seq, *fields, value = loads(line)
             if value is not None:
                 value = Sent(*value)
                 value.typed = typed
-            entries.append((*fields, value))
+            entries.append(Entry.read(seq, fields, value))
         return entries

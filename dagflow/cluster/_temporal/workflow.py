@@ -9,22 +9,21 @@ from __future__ import annotations
 
 import asyncio
 import functools
-import math
 from datetime import timedelta
 from typing import ClassVar
 
 from temporalio import workflow
 from temporalio.exceptions import ApplicationError
 
-from dagflow._engine import faults, replay
 from dagflow._engine.approvals import Decision
-from dagflow._engine.budget import Budget, Ledger
+from dagflow._engine.budget import Budget
 from dagflow._engine.execution import Execution
+from dagflow._engine.opening import Opening
 from dagflow._engine.settings import Settings
 from dagflow._errors import DagflowError
 from dagflow._history.box import ABSENT
-from dagflow._history.log import Log, standing
-from dagflow._runs.session import ENDED
+from dagflow._history.log import Log
+from dagflow._history.records import ENDED
 from dagflow.cluster._temporal import parcels, protocol, wire
 from dagflow.cluster._temporal.driver import Driver
 from dagflow.cluster._temporal.names import Catalog
@@ -51,7 +50,6 @@ class RunWorkflow:
         self._baseline = (0, 0)
         self._status = "running"
         self._deadline: float | None = None
-        self._timer: asyncio.TimerHandle | None = None
 
     @workflow.run
     async def run(self, header: bytes, graph: bytes, events: bytes) -> bytes:
@@ -60,7 +58,7 @@ class RunWorkflow:
         if fields["version"] > protocol.VERSION:
             raise ApplicationError("the client's dagflow is newer; upgrade the workers")
         start = Start(**fields)
-        self._cancelled, self._deadline = start.cancelled, start.deadline
+        self._cancelled = start.cancelled
         work = asyncio.create_task(self._work(start, graph, events))
         while not work.done():
             try:
@@ -91,44 +89,35 @@ class RunWorkflow:
         return parcels.whole(data) if small else await _activity(start, "dagflow.wrap", "outgoing")
 
     async def _drive(self, start: Start) -> None:
-        options = dict(start.settings)
-        budget = Budget(**options.pop("budget") or {})
-        settings = Settings(**options)
-        execution = Execution(settings, self._log, SentValues(self.catalog), workflow.time)
-        self._begin(execution, start)
-        ledger = Ledger(budget, self._log.spent())
-        driver = self._driver = Driver(execution, ledger, self.catalog, start, self._take_chunks)
+        execution = self._open(start)
+        execution.deadline = start.deadline
+        driver = self._driver = Driver(execution, self.catalog, start, self._take_chunks)
         self._baseline = self._history()
         watch = asyncio.create_task(watch_queues(driver))
-        while self._advance(driver, settings.timeout):
+        while self._advance(driver):
             await workflow.wait_condition(lambda: bool(driver.inbox) or self._cancelled)
         watch.cancel()
+        self._deadline = execution.deadline
         self._driver = None
 
-    def _begin(self, execution: Execution, start: Start) -> None:
-        log, entries = self._log, standing(self._log.entries)
-        budget = {"budget": start.settings["budget"]} if start.settings["budget"] else {}
-        if not entries:
-            execution.emit("run_started", None, {"title": start.settings["title"], **budget})
+    def _open(self, start: Start) -> Execution:
+        options, log = dict(start.settings), self._log
+        budget = Budget(**given) if (given := options.pop("budget")) else None
+        settings = Settings(**options, budget=budget, retry_failed=start.reopen)
+        values, chance = SentValues(self.catalog), workflow.random().random
+        log.publish(len(log.entries))
         try:
             graph = wire.decode_graph(protocol.unpack(self._graph), self.catalog)
-            if not any(entry[2] == "expanded" for entry in entries):
-                if entries:
-                    execution.emit("run_resumed", None, budget)
-                return execution.start(graph)
-            with log.folded() as fold:
-                reopened = replay.failures_to_retry(fold.nodes) if start.reopen else None
-            void, missing = replay.resume(execution, graph, entries, reopened)
+            opening = Opening(graph, settings, log, values, workflow.time, chance, start.salt)
+            return opening.open(crashed=False)
         except DagflowError as error:
-            execution.scheduler.vertices.clear()  # The record stands as it was.
-            return execution.stop("failed", error)
-        if start.reopen or void or missing:
-            execution.emit("run_resumed", None, {"void": void, **budget})
-            execution.record(missing)
-        else:
-            execution.status = log.status()
+            execution = Execution(settings, log, values, workflow.time, salt="", chance=chance)
+            if not log.entries:
+                execution.emit("run_started", None, {"title": settings.title})
+            execution.stop("failed", error)  # The record stands as it was.
+            return execution
 
-    def _advance(self, driver: Driver, timeout: float | None) -> bool:
+    def _advance(self, driver: Driver) -> bool:
         """False once the run has ended, or should be handed over."""
         execution = driver.execution
         while driver.inbox:
@@ -143,7 +132,6 @@ class RunWorkflow:
         hold_back = self._is_past(HAND_OVER_WHEN_IDLE if driver.idle else HOLD_BACK)
         driver.advance(launch=not hold_back)
         self._write()
-        self._keep_time(driver, timeout)
         if execution.status != self._status:
             self._status = execution.status
             error = _why_it_failed(self._log) if self._status == "failed" else ""
@@ -161,21 +149,6 @@ class RunWorkflow:
         grown = [now - then for now, then in zip(self._history(), self._baseline, strict=True)]
         used = (*grown, self._signals, self._updates)
         return any(count >= limit for count, limit in zip(used, limits, strict=True))
-
-    def _keep_time(self, driver: Driver, timeout: float | None) -> None:
-        """The run's timeout stops at a pause, and starts afresh after it."""
-        if driver.execution.status != "running":
-            if self._timer is not None:
-                self._timer.cancel()
-            self._timer = self._deadline = None
-        elif timeout is not None and timeout < math.inf and self._timer is None:
-            self._deadline = self._deadline or workflow.time() + timeout
-            late = faults.run_timeout(timeout)
-            self._timer = asyncio.get_running_loop().call_later(
-                max(self._deadline - workflow.time(), 0.001),
-                driver.inbox.append,
-                lambda: driver.execution.stop("failed", late),
-            )
 
     # From activities
 
@@ -245,8 +218,8 @@ class RunWorkflow:
 
 def _why_it_failed(log: Log) -> str:
     """Usage can be reported after the end, so that need not be the last event."""
-    ending = next(entry for entry in reversed(log.entries) if entry[2] == "run_failed")
-    return str(ending[5]["error"]["type"])
+    ending = next(entry for entry in reversed(log.entries) if entry.kind == "run_failed")
+    return str(ending.data["error"]["type"])
 
 
 async def _activity(start: Start, name: str, argument: str) -> bytes:

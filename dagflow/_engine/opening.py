@@ -1,0 +1,202 @@
+"""Starts a run, resumes it or reopens it. Every driver gets its `Execution` here."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from dagflow._engine import quarantine
+from dagflow._engine.budget import Budget, Ledger
+from dagflow._engine.changes import Difference
+from dagflow._engine.execution import Execution
+from dagflow._engine.expansion import Durations
+from dagflow._engine.record import Record
+from dagflow._engine.resume import Resumption
+from dagflow._engine.reuse import Reuse
+from dagflow._engine.settings import Settings
+from dagflow._engine.values import Values
+from dagflow._errors import JournalError, OverBudget
+from dagflow._graph.node import Node
+from dagflow._history.box import Box
+from dagflow._history.events import Data, Entry
+from dagflow._history.log import Log
+from dagflow._history.records import ENDED, FINISHED
+from dagflow._scheduler import State
+
+# Tokens are not journaled, so a reader may have seen numbers past the last one recorded.
+_SEQ_GAP_AFTER_CRASH = 1_000_000
+
+
+def should_reopen(settings: Settings, error_type: str | None, earlier: Budget | None) -> bool:
+    """Whether a run that failed or was cancelled, with the budget `earlier`, goes on."""
+    richer = error_type == OverBudget.__name__ and settings.budget not in (None, earlier)
+    return settings.retry_failed or richer
+
+
+@dataclasses.dataclass
+class Opening:
+    """`salt` is for a run that is new. `other_run` reads the events of a run to reuse."""
+
+    graph: Node[Any]
+    settings: Settings
+    log: Log
+    values: Values
+    clock: Callable[[], float]
+    chance: Callable[[], float]
+    salt: str
+    durations: Durations | None = None
+    other_run: Callable[[str], list[Entry]] | None = None
+    differences: list[Difference] = dataclasses.field(default_factory=list)  # Those found.
+
+    def open(self, *, may_reopen: bool = True, crashed: bool = True) -> Execution:
+        """Raises `JournalError`, and leaves the log as it was, if the run cannot go on.
+
+        `crashed` says that a run which is recorded as running has lost its process.
+        """
+        record = Record(self.log.entries)
+        status = self.log.status()
+        reopen = may_reopen and status in ("failed", "cancelled") and self._should_reopen(record)
+        if not record.rows and (reopen or status not in ENDED):
+            return self._begin()
+        if status in ("failed", "cancelled") and not reopen:
+            return self._look_back(record)
+        try:
+            resumed = self._resume(record, reopen)
+        except (KeyError, TypeError, AttributeError, IndexError) as error:
+            raise JournalError(
+                f"run {self.settings.id!r} cannot be read back: {error!r}"
+            ) from error
+        execution, self.differences = resumed.execution, resumed.differences
+        execution.log = self.log
+        execution.ledger = Ledger(self.settings.budget or _budget_of(record), self.log.spent())
+        self._restore_values(resumed, record)
+        if status == "succeeded" and not resumed.differences:
+            if not execution.sink.over:
+                raise JournalError(f"the graph has changed: {execution.sink.id!r} no longer ends")
+            execution.status = status
+        elif (
+            reopen
+            or resumed.missing
+            or any(resumed.notes.values())
+            or (crashed and status == "running")
+        ):
+            if crashed and status == "running":
+                self.log.seq += _SEQ_GAP_AFTER_CRASH
+            execution.emit("run_resumed", None, resumed.notes | budget_data(self.settings.budget))
+            for entry in resumed.missing:
+                self.log.append(self.clock(), *entry[2:])
+            if crashed and status == "running":
+                _count_deaths(execution, record)
+        else:
+            execution.status = status
+        return execution
+
+    def _new_execution(self, log: Log, record: Record | None = None) -> Execution:
+        return Execution(
+            self.settings,
+            log,
+            self.values,
+            self.clock,
+            salt=(record and record.salt) or self.salt,
+            chance=self.chance,
+            durations=self.durations,
+        )
+
+    def _begin(self) -> Execution:
+        settings, execution = self.settings, self._new_execution(self.log)
+        data: Data = {"title": settings.title, "salt": self.salt}
+        if settings.reuse is not None:
+            data |= {"reuse": settings.reuse, "redo": [*settings.redo]}
+            self._reusing(data)(execution)
+        execution.emit("run_started", None, data | budget_data(settings.budget))
+        execution.start(self.graph)
+        for past in execution.pasts:
+            past.supply()
+        return execution
+
+    def _reusing(self, started: Data) -> Callable[[Execution], None]:
+        assert self.other_run is not None
+        old = Record(self.other_run(started["reuse"]))
+        redo, offered = old.named(started["redo"]), old.rows.keys() - old.retired.keys()
+        return lambda execution: execution.pasts.append(
+            Reuse(old, execution, offered, redo=redo, descendants=True)
+        )
+
+    def _resume(self, record: Record, reopen: bool) -> Resumption:
+        reusing = None
+        for entry in record.entries[:3]:
+            if "reuse" in entry.data and self.log.status() != "succeeded":
+                with suppress(JournalError):  # That run has been deleted since.
+                    reusing = self._reusing(entry.data)
+
+        def new_execution(log: Log) -> Execution:
+            execution = self._new_execution(log, record)
+            if reusing is not None:
+                reusing(execution)
+            return execution
+
+        may_change = self.settings.on_change == "continue"
+        return Resumption(
+            record,
+            self.graph,
+            new_execution,
+            may_change=may_change,
+            redo=self.settings.redo if self.settings.reuse is None else (),
+            withheld=record.failures_to_retry() if reopen else None,
+        )
+
+    def _should_reopen(self, record: Record) -> bool:
+        endings = (e for e in reversed(record.entries) if e.kind in ("run_failed", "run_cancelled"))
+        error = next(endings).data.get("error")
+        return should_reopen(self.settings, error and error["type"], _budget_of(record))
+
+    def _look_back(self, record: Record) -> Execution:
+        """The run stays ended. If the graph still fits, its values get their types back."""
+        with suppress(JournalError, KeyError, TypeError, AttributeError, IndexError):
+            resumed = Resumption(record, self.graph, self._new_execution, may_change=False)
+            self._restore_values(resumed, record)
+        execution = self._new_execution(self.log)
+        execution.status = self.log.status()
+        return execution
+
+    def _restore_values(self, resumed: Resumption, record: Record) -> None:
+        values, sink = resumed.values, resumed.execution.sink
+        if sink.state == State.SUCCEEDED and not isinstance(sink.value, Box):
+            values |= {e.seq: sink.value for e in record.entries if e.kind == "run_succeeded"}
+        self.log.restore_values(values)
+
+
+def _count_deaths(execution: Execution, record: Record) -> None:
+    """Each task that was running when the process died may have been the cause."""
+    since = max(entry.seq for entry in record.entries if entry.node is None)
+    for task in list(execution.scheduler.vertices):
+        if task.kind == "task" and task.state == State.QUEUED:
+            suspect = quarantine.is_suspect(execution.deaths.get(task.id, 0))
+            kinds = [e.kind for e in record.events.get(task.id, ()) if e.seq > since]
+            last = next(
+                (k for k in reversed(kinds) if k in ("started", "admitted", "retrying")), ""
+            )
+            if last == ("admitted" if suspect else "started"):
+                execution.process_died(task)
+
+
+def cancel_recorded(log: Log, now: float) -> None:
+    """Cancel a run that nothing is driving. This needs none of its code."""
+    with log.folded() as fold:
+        if fold.status in ENDED:
+            return
+        left = [record for record in fold.nodes.values() if record.status not in FINISHED]
+    for record in left:
+        log.append(now, "cancelled", record.id, record.attempts)
+    log.append(now, "run_cancelled")
+
+
+def _budget_of(record: Record) -> Budget | None:
+    budgets = [e.data["budget"] for e in record.entries if e.node is None and "budget" in e.data]
+    return Budget(**budgets[-1]) if budgets else None
+
+
+def budget_data(budget: Budget | None) -> Data:
+    return {} if budget is None else {"budget": dataclasses.asdict(budget)}

@@ -1,0 +1,129 @@
+"""A run's history, indexed by node, to compare a graph with."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+from dagflow._engine.identity import call_of
+from dagflow._errors import GraphError
+from dagflow._history.events import Entry, Row, in_effect
+
+WORK = ("task", "approval")  # The kinds whose results are facts. The rest are worked out again.
+
+# Why a node has left the graph.
+REMOVED = "removed"  # The same work, if it turns up again, takes its result.
+DISCARDED = "discarded"  # Its result is never used again.
+
+
+class Record:
+    def __init__(self, entries: list[Entry]) -> None:
+        self.entries = in_effect(entries)
+        self.salt = ""
+        self.rows: dict[str, Row] = {}
+        self.makers: dict[str, str | None] = {}
+        self.children: dict[str | None, list[str]] = defaultdict(list)
+        self.expansions: dict[tuple[str | None, int], Entry] = {}  # By maker and attempt.
+        self.events: dict[str, list[Entry]] = defaultdict(list)
+        self.ends: dict[str, Entry] = {}  # Each node's success or failure.
+        self.begun: dict[str, Entry] = {}  # Its last start, or its question.
+        self.retired: dict[str, str] = {}
+        self.kept: set[str] = set()
+        for entry in self.entries:
+            self._index(entry)
+        self.retired = self.with_insides(self.retired)
+
+    def _index(self, entry: Entry) -> None:
+        kind, node = entry.kind, entry.node
+        if kind == "expanded":
+            self.expansions[node, entry.attempt] = entry
+            for row in entry.data["nodes"]:
+                self.rows[row.id], self.makers[row.id] = row, node
+                self.children[node].append(row.id)
+        if node is None:
+            self.salt = entry.data.get("salt", self.salt)
+            self.retired |= entry.data.get("retired", {})
+            self.kept.update(entry.data.get("kept", ()))
+            return
+        self.events[node].append(entry)
+        if kind in ("succeeded", "failed"):
+            self.ends[node] = entry
+        elif kind in ("started", "waiting"):
+            self.begun[node] = entry
+
+    def succeeded(self, id: str) -> bool:
+        return id in self.ends and self.ends[id].kind == "succeeded"
+
+    def inputs(self, id: str) -> str | None:
+        """The digest of the values that the node got, if it got any and that was recorded."""
+        for entry in (self.begun.get(id), self.ends.get(id)):
+            if entry is not None and "given" in entry.data:
+                return entry.data["given"]
+        row = self.rows[id]
+        return None if row.needs or call_of(row.digest) else row.digest
+
+    def holder_of(self, id: str) -> Entry:
+        """The event that holds the value of a node that succeeded."""
+        entry = self.ends[id]
+        while (source := entry.data.get("from")) is not None:
+            entry = self.begun[source] if source == entry.node else self.ends[source]
+        return entry
+
+    def inside(self, ids: Iterable[str]) -> Iterator[str]:
+        """These nodes, and all that they built."""
+        found = list(ids)
+        for id in found:
+            yield id
+            found += self.children.get(id, ())
+
+    def with_insides(self, reasons: dict[str, str]) -> dict[str, str]:
+        """What a retired flow built is retired too, for the same reason unless it has its own."""
+        found = dict(reasons)
+        for id, maker in self.makers.items() if reasons else ():
+            if maker in found:
+                found.setdefault(id, found[maker])
+        return found
+
+    def named(self, names: Iterable[str]) -> set[str]:
+        """The nodes with these ids or names, and all inside them: what `redo` stands for."""
+        found: set[str] = set()
+        for name in names:
+            matches = [r.id for r in self.rows.values() if r.name == name]
+            if not matches and name not in self.rows:
+                import difflib
+
+                close = difflib.get_close_matches(name, {row.name for row in self.rows.values()}, 1)
+                hint = f"did you mean {close[0]!r}?" if close else "see the ids in that run's nodes"
+                raise GraphError(f"redo names {name!r}, which is not in the recorded run; {hint}")
+            # The first of several namesakes has their name as its id, and that means it alone.
+            alone = name in self.rows and name not in self.retired
+            found.update([name] if alone or not matches else matches)
+        return set(self.inside(found))
+
+    def failures_to_retry(self) -> set[str]:
+        """The failed tasks and rejected approvals that no finished work has built on."""
+        # (id, whole): a node's value depends on all inside it; a node inside, only on its inputs.
+        stack = [
+            (id, True)
+            for id, row in self.rows.items()
+            if row.kind in (*WORK, "step", "otherwise")
+            if self.succeeded(id) and id not in self.retired
+        ]
+        results = {maker: entry.data["result"] for (maker, _), entry in self.expansions.items()}
+        seen = set(stack)
+        while stack:
+            id, whole = stack.pop()
+            row = self.rows[id]
+            reached = [(need, True) for need in row.needs if row.kind != "part"]
+            if (maker := self.makers[id]) is not None:
+                reached.append((maker, False))
+            if whole:
+                reached += [(child, True) for child in self.children.get(id, ())]
+                reached += [(results[id], True)] if id in results else []
+            stack += [item for item in reached if item not in seen]
+            seen.update(reached)
+        return {
+            id
+            for id, entry in self.ends.items()
+            if entry.kind == "failed" and self.rows[id].kind in WORK and (id, True) not in seen
+        }

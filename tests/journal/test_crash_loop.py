@@ -1,0 +1,66 @@
+"""A task that kills its process is found and failed. The runs that were only beside it go on."""
+
+import subprocess
+import sys
+
+import pytest
+
+from dagflow import Run
+
+# Ordinary tasks take longer than the killer, so each is running whenever that is possible.
+PROGRAM = """
+import asyncio, os, sys, dagflow
+
+@dagflow.task
+async def killer():
+    os._exit(137)
+
+@dagflow.task
+async def slow(number):
+    await asyncio.sleep(0.2)
+    return number
+
+async def main():
+    graphs = {"before": [slow(n) for n in range(3)], "bad": killer().otherwise("spare")}
+    graphs["after"] = [slow(n) for n in range(3)]
+    runs = [dagflow.Run(graph, journal=sys.argv[1], id=id) for id, graph in graphs.items()]
+    await asyncio.gather(*(run.aresult() for run in runs))
+
+asyncio.run(main())
+"""
+
+
+def test_the_task_that_kills_its_process_fails_and_no_other_does(tmp_path):
+    journal, command = tmp_path / "runs.db", [sys.executable, "-c", PROGRAM]
+    codes = [subprocess.call([*command, journal]) for _ in range(6)]
+    assert codes == [137] * 5 + [0]
+    bad = Run.load(journal, "bad")
+    assert bad.result() == "spare"
+    assert (
+        "the process died 5 times while 'killer' was running" in bad.nodes["killer"].error.message
+    )
+    for id in ("before", "after"):
+        assert Run.load(journal, id).result() == [0, 1, 2]
+
+
+NESTED = """
+import os, sys, dagflow
+
+@dagflow.task
+def inner():
+    return os._exit(137) if sys.argv[2] == "die" else "done"
+
+@dagflow.task
+def outer():
+    return dagflow.run(inner(), journal=sys.argv[1], id="inner")
+
+print(dagflow.run(outer(), journal=sys.argv[1], id="outer", retry_failed=True))
+"""
+
+
+@pytest.mark.parametrize("deaths", [4, 5])
+def test_a_suspect_can_start_a_run_and_a_mended_one_can_be_tried_again(deaths, tmp_path):
+    command = [sys.executable, "-c", NESTED, tmp_path / "runs.db"]
+    assert [subprocess.call([*command, "die"]) for _ in range(deaths)] == [137] * deaths
+    runs = [subprocess.run([*command, "live"], capture_output=True) for _ in range(3)]
+    assert (b"ProcessDied" in runs[0].stderr, runs[-1].stdout) == (deaths == 5, b"done\n")
