@@ -27,6 +27,7 @@ from dagflow._scheduler import State
 
 # Tokens are not journaled, so a reader may have seen numbers past the last one recorded.
 _SEQ_GAP_AFTER_CRASH = 1_000_000
+_PHASES = ("started", "admitted", "retrying")
 
 
 def should_reopen(settings: Settings, error_type: str | None, earlier: Budget | None) -> bool:
@@ -72,22 +73,17 @@ class Opening:
         execution.log = self.log
         execution.ledger = Ledger(self.settings.budget or _budget_of(record), self.log.spent())
         self._restore_values(resumed, record)
+        died = crashed and status == "running"
         if status == "succeeded" and not resumed.differences:
             if not execution.sink.over:
                 raise JournalError(f"the graph has changed: {execution.sink.id!r} no longer ends")
             execution.status = status
-        elif (
-            reopen
-            or resumed.missing
-            or any(resumed.notes.values())
-            or (crashed and status == "running")
-        ):
-            if crashed and status == "running":
-                self.log.seq += _SEQ_GAP_AFTER_CRASH
+        elif reopen or died or resumed.missing or any(resumed.notes.values()):
+            self.log.seq += _SEQ_GAP_AFTER_CRASH if died else 0
             execution.emit("run_resumed", None, resumed.notes | budget_data(self.settings.budget))
             for entry in resumed.missing:
                 self.log.append(self.clock(), *entry[2:])
-            if crashed and status == "running":
+            if died:
                 _count_deaths(execution, record)
         else:
             execution.status = status
@@ -174,11 +170,8 @@ def _count_deaths(execution: Execution, record: Record) -> None:
     for task in list(execution.scheduler.vertices):
         if task.kind == "task" and task.state == State.QUEUED:
             suspect = quarantine.is_suspect(execution.deaths.get(task.id, 0))
-            kinds = [e.kind for e in record.events.get(task.id, ()) if e.seq > since]
-            last = next(
-                (k for k in reversed(kinds) if k in ("started", "admitted", "retrying")), ""
-            )
-            if last == ("admitted" if suspect else "started"):
+            events = [e for e in record.events[task.id] if e.seq > since and e.kind in _PHASES]
+            if events and events[-1].kind == ("admitted" if suspect else "started"):
                 execution.process_died(task)
 
 

@@ -18,7 +18,7 @@ DISCARDED = "discarded"  # Its result is never used again.
 
 class Record:
     def __init__(self, entries: list[Entry]) -> None:
-        self.entries = in_effect(entries)
+        self.entries = [*in_effect(entries)]
         self.salt = ""
         self.rows: dict[str, Row] = {}
         self.makers: dict[str, str | None] = {}

@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, Any, cast
 
 from dagflow._context import Attempt, running
 from dagflow._engine.live_node import LiveNode
+from dagflow._history.events import Data
 from dagflow._history.fold import usage_of
 from dagflow._history.records import NO_USAGE
-from dagflow._history.events import Data
 from dagflow._local.loops import Handle, leave_backend
 from dagflow._values.codec import showable
 
