@@ -60,6 +60,7 @@ class Reuse(Comparison):
         trusted = True
         if maker and not (maker.spec.definition and not maker.spec.definition.built_in):
             trusted = self._source(maker) is not None and not self.changed_aspects(maker)
+            trusted = trusted and not self._follows_new_work(maker)
         expansion = self.expansion_of(maker)
         rows = [r for r in expansion.data["nodes"] if r.id in self._offered] if expansion else []
         self.pair(rows, batch.nodes, trusted=trusted)
@@ -106,14 +107,14 @@ class Reuse(Comparison):
         if (id := self._source(live)) is None or id in self._redo or id not in self._offered:
             return
         if fact := self._fact(live, id):
-            if not (self._descendants and live.kind in WORK and self._follows_new_work(live)):
+            if live.kind == "step" or not self._follows_new_work(live):
                 heapq.heappush(self._due, (fact.seq, live.index, live))
         elif live.kind == "task" and (begun := self.record.begun.get(id)):
             key = begun.data.get("key") or idempotency_key(self.record.salt, id)
             self.execution.keys[live.id] = key
 
     def _follows_new_work(self, live: LiveNode) -> bool:
-        return not self._anew.isdisjoint(live.needs)
+        return self._descendants and not self._anew.isdisjoint(live.needs)
 
     def _fact(self, live: LiveNode, id: str) -> Entry | None:
         if live.kind != "step":

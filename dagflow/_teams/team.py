@@ -107,13 +107,10 @@ class Team(Flow[Message]):
             profile=self._planner.profile,
         )
         self._replanning = with_role(self._flow(self._plan_rest, "replan"), "planner")
-        self._executing: Flow[Message] = Flow(
-            self._execute,
-            name=name,
-            key=f"{name}.execute",
-            role="team",
-            profile=lambda: {"memory": memory},
+        executing: Flow[Message] = Flow(
+            self._execute, name="execute", key=f"{name}.execute", profile=lambda: {"memory": memory}
         )
+        self._executing = with_role(executing.options(name=name), "team")
         self._on_plan = self._flow(self._add_steps, "steps")
         self._on_outcomes = self._flow(self._review, "review")
         self._on_replan = self._flow(self._revise, "revise")

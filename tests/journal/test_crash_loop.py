@@ -52,7 +52,7 @@ def inner():
 
 @dagflow.task
 def outer():
-    return dagflow.run(inner(), journal=sys.argv[1], id="inner")
+    return dagflow.run(inner(), journal=sys.argv[1], id="inner", retry_failed=True)
 
 print(dagflow.run(outer(), journal=sys.argv[1], id="outer", retry_failed=True))
 """
