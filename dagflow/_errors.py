@@ -87,4 +87,6 @@ class MissingExtra(DagflowError, ImportError):
 
 
 def severity_of(error: BaseException) -> Severity:
-    return error._severity if isinstance(error, DagflowError) else Severity.ORDINARY
+    if isinstance(error, DagflowError):
+        return error._severity  # noqa: SLF001
+    return Severity.ORDINARY

@@ -7,7 +7,7 @@ So the journal holds each reply and tool result once, and a resume rebuilds the 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from operator import attrgetter
 from typing import Any, TypedDict, TypeVar, Unpack, overload
@@ -20,12 +20,12 @@ from dagflow._agents.conversation import Conversation, Finished, Setup, ToolResu
 from dagflow._agents.output import typed_output
 from dagflow._agents.shapes import shape_of
 from dagflow._agents.text import Sections, clip, complaint, render, sections_of, to_text
-from dagflow._agents.tools import as_tools, calls_in_text
+from dagflow._agents.tools import Tool, as_tools, calls_in_text
 from dagflow._errors import GraphError, PlanError
 from dagflow._graph import Flow, Node, Outcome, Retry
 from dagflow._graph.internal import tolerate
 from dagflow._graph.spec import check_count
-from dagflow.models import Message, ModelError
+from dagflow.models import Message, Model, ModelError, Request
 from dagflow.models._errors import ContextOverflow
 from dagflow.models._messages import user
 from dagflow.models._tokens import estimate_input
@@ -306,3 +306,17 @@ def _shrinkable(talk: Conversation) -> Iterator[tuple[int, Sections]]:
 def end_with(talk: Conversation, answer: Any, ended_by: ToolResult | None = None) -> Any:
     finish = talk.setup.finish
     return finish(Finished(answer, talk.transcript(), talk.results, ended_by)) if finish else answer
+
+
+def tools_of(agent: Agent[Any]) -> Sequence[Tool]:
+    return agent._tools  # noqa: SLF001
+
+
+def models_of(agent: Agent[Any]) -> Sequence[Model]:
+    return agent._caller.models  # noqa: SLF001
+
+
+def first_request(
+    agent: Agent[Any], prompt: Any, context: Any, history: History, setup: Setup
+) -> Request:
+    return agent._open(prompt, context, history, setup).request()  # noqa: SLF001

@@ -16,9 +16,8 @@ from dagflow._engine.budget import Budget
 from dagflow._errors import GraphError, JournalError
 from dagflow._graph import Node, Task, approval
 from dagflow._graph.tasks import sink_of
-from dagflow._journal.store import Store
 from dagflow._plans import Plan
-from dagflow._runs.run import Run, RunOptions
+from dagflow._runs.run import Run, RunOptions, listing_of, session_of
 from dagflow._teams import Team
 from dagflow.models import Message
 
@@ -44,7 +43,7 @@ class Job(BaseModel):
 
     @classmethod
     def of_run(cls, place: Path | Temporal, id: str) -> Job:
-        launch = (Store.at(place).get(id) if isinstance(place, Path) else place._get(id)).launch
+        launch = listing_of(place, id).launch
         if not isinstance(launch, dict) or "job" not in launch:
             raise GraphError(
                 f"run {id!r} was not started from the command line; resume it from the program "
@@ -94,7 +93,7 @@ class Job(BaseModel):
         own["budget"] = self.budget
         own |= {"journal": place} if isinstance(place, Path) else {"cluster": place}
         run = Run(self.build(offline="cluster" in own), **(own | options))
-        run._session.launch = {"job": self.stored()}
+        session_of(run).launch = {"job": self.stored()}
         return run
 
     def stored(self) -> dict[str, Any]:

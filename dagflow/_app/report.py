@@ -12,7 +12,7 @@ from dagflow._agents.text import to_text
 from dagflow._errors import GraphError
 from dagflow._history.records import Event, Failure, event_of
 from dagflow._journal.store import Listing
-from dagflow._runs.run import Run
+from dagflow._runs.run import Run, folded, session_of
 from dagflow._values.codec import showable
 from dagflow.models import Message
 
@@ -36,7 +36,7 @@ _FIRST_MESSAGE_FIELDS = frozenset(
 def status_of(run: Run[Any]) -> dict[str, Any]:
     """Everything but the result, which may be large."""
     status, progress, usage = run.status, run.progress, run.usage
-    with run._folded() as fold:
+    with folded(run) as fold:
         title, error = fold.title, fold.error
     return {
         "id": run.id,
@@ -56,7 +56,7 @@ def result_of(run: Run[Any]) -> dict[str, Any]:
     """The answer as text and the value as data. Both are None unless the run has succeeded."""
     if run.status != "succeeded":
         return {"answer": None, "value": None, "partial": False, "missing": []}
-    value = run._session.value()
+    value = session_of(run).value()
     message = _as_message(value)
     cut_off = isinstance(value, BaseModel) and getattr(value, "partial", None) is True
     return {
@@ -116,6 +116,6 @@ def export(run: Run[Any]) -> Iterator[dict[str, Any]]:
     yield {"type": "run", "version": EXPORT_VERSION, **status_of(run)}
     for node in node_data(run):
         yield {"type": "node", **node}
-    log = run._session.log
+    log = session_of(run).log
     for entry in log.entries[: log.visible]:
         yield {"type": "event", **event_data(event_of(entry))}

@@ -15,7 +15,7 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, ValidationError
 
 from dagflow._errors import DagflowError, GraphError
-from dagflow._plans.plan import MAX_SIZE
+from dagflow._plans.step import MAX_SIZE
 from dagflow._plans.validation import suggestion
 from dagflow._plans.yaml_text import from_yaml
 from dagflow._teams.routing import plain_name

@@ -134,7 +134,7 @@ def _review(
 
 def _lists_workers(path: Path) -> bool:
     """Whether it is a team file. Any other, or a broken one, is left to the plan reader."""
-    from dagflow._plans.plan import MAX_SIZE
+    from dagflow._plans.step import MAX_SIZE
     from dagflow._plans.yaml_text import from_yaml
 
     try:

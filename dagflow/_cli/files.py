@@ -14,6 +14,7 @@ from dagflow._cli.output import Exit, print_json, print_text
 from dagflow._drawable import Drawable
 from dagflow._engine.simulation import simulate
 from dagflow._errors import GraphError
+from dagflow._history.records import snapshot_of
 from dagflow._runs.run import Run
 from dagflow._values.codec import showable
 from dagflow._views.text import count, duration
@@ -78,7 +79,7 @@ def _predict(file: str, limit: int | None, team: Path | None, json: bool) -> Non
         subject = as_team(flag.crew_of(team=team).build(offline=True)).check(subject)
     elif team:
         raise GraphError("a graph file builds its own team; leave out --team")
-    size = len(subject.steps if isinstance(subject, Plan) else subject._snapshot().nodes)
+    size = len(subject.steps if isinstance(subject, Plan) else snapshot_of(subject).nodes)
     found = simulate(subject, limit=limit)
     if json:
         return print_json({"nodes": size, "limit": limit, **showable(found)})

@@ -17,7 +17,7 @@ from dagflow._app import report
 from dagflow._cli import options as flag
 from dagflow._cli.output import command_line, print_json, print_text, say, stdout
 from dagflow._errors import GraphError
-from dagflow._history.records import ENDED, NodeRecord
+from dagflow._history.records import ENDED, NodeRecord, snapshot_of
 from dagflow._journal.store import Store
 from dagflow._runs.run import Run
 from dagflow._values.codec import showable
@@ -39,7 +39,9 @@ def runs(
 ) -> None:
     """List the recorded runs, newest first."""
     if (temporal := flag.cluster_of(cluster)) is not None:
-        listings = temporal._runs()
+        from dagflow.cluster._temporal import connection_of
+
+        listings = connection_of(temporal).runs()
     else:
         none_yet = journal == flag.DEFAULT_JOURNAL and not journal.exists()
         listings = [] if none_yet else Store.at(journal).runs()
@@ -84,7 +86,7 @@ def show(
     if json:
         path = {"critical_path": showable(run.critical_path()), "nodes": showable(run.to_rows())}
         return print_json(report.status_of(run) | report.result_of(run) | path)
-    stdout.print(summary(run._snapshot()))
+    stdout.print(summary(snapshot_of(run)))
     if (answer := report.result_of(run)["answer"]) is not None:
         print_text(f"\n{answer}")
 

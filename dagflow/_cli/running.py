@@ -11,7 +11,7 @@ from typer import Argument, Option
 from dagflow._cli import options as flag
 from dagflow._cli.output import Exit, command_line, print_json, print_text, say, stderr
 from dagflow._errors import DagflowError, GraphError, JournalError, OverBudget, Paused, RunError
-from dagflow._runs.run import Run
+from dagflow._runs.run import Run, folded, runner_of
 
 if TYPE_CHECKING:
     from dagflow._app.job import Job
@@ -194,7 +194,7 @@ def _drive(run: Run[Any], job: Job, place: Place) -> Exit:
             follow(run, stderr)
         run.result()
     except KeyboardInterrupt:
-        run._runner.stop()
+        runner_of(run).stop()
         onward = "Go on" if isinstance(place, Path) else "The run goes on. Follow it"
         say(f"Interrupted. {onward} with: {resume}", "yellow")
         return Exit.INTERRUPTED
@@ -203,14 +203,14 @@ def _drive(run: Run[Any], job: Job, place: Place) -> Exit:
         say(f"Paused: {paused}.\nAnswer with: {approve}\nThen: {resume}", "yellow")
         return Exit.PAUSED
     except RunError as error:
-        with run._folded() as fold:
+        with folded(run) as fold:
             broke = fold.error is not None and fold.error.type == OverBudget.__name__
         flags = "and a larger --budget-tokens, -cost or -calls" if broke else "--retry-failed"
         say(f"error: {error}", "red")
         say(f"To go on from there: {resume} {flags}", "dim")
         return Exit.FAILED
     except JournalError as error:
-        if not run._runner.has_driven:
+        if not runner_of(run).has_driven:
             raise
         say(f"error: {error}", "red")
         return Exit.FAILED

@@ -97,11 +97,11 @@ def worker(
 ) -> None:
     """Run a cluster's tasks: those of a team, and those in graph files."""
     from dagflow._app.graph_file import rehearse
-    from dagflow.cluster import Temporal
+    from dagflow.cluster._temporal import Temporal, connection_of
 
     if only and skip:
         raise GraphError("give --only or --skip, not both")
-    temporal = Temporal(cluster)
+    temporal = connection_of(Temporal(cluster))
     from dagflow.cluster._temporal.worker import work
 
     crew = flag.crew_of(model, base_url, team, docs, allow_code, stream)
@@ -112,10 +112,10 @@ def worker(
         stopped = asyncio.Event()
         with suppress(NotImplementedError):  # Windows has only Ctrl-C.
             asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stopped.set)
-        await temporal._check()
+        await temporal.check()
         await work(
-            await temporal._client(),
-            temporal._queue,
+            await temporal.client(),
+            temporal.queue,
             only=only or (),
             skip=skip or (),
             limit=limit,

@@ -15,8 +15,8 @@ from dagflow._engine.live_node import LiveNode, Scope
 from dagflow._engine.values import value_of
 from dagflow._errors import GraphError
 from dagflow._graph.internal import RecordedCalls, recorded_calls
-from dagflow._graph.naming import ids_for, options_of, reachable, scope_of
-from dagflow._graph.node import Node, as_node, built, fill
+from dagflow._graph.naming import ids_for, options_of, scope_of
+from dagflow._graph.node import Node, as_node, built, fill, reachable
 from dagflow._graph.spec import Definition, Spec
 from dagflow._history.events import Row
 from dagflow._scheduler import Pool, Worker
@@ -124,7 +124,8 @@ class Expander:
             )
         batch = []
         priority, timeout = (maker.priority, maker.timeout) if maker else (0, None)
-        for node, id in zip(nodes, ids_for(nodes, scope.prefix, scope.round), strict=True):
+        ids = ids_for([node._spec.name for node in nodes], scope.prefix, scope.round)
+        for node, id in zip(nodes, ids, strict=True):
             needs, spec = [known[need._serial] for need in node._needs], node._spec
             live = known[node._serial] = LiveNode(id, node, spec, needs)
             live.priority = priority if spec.priority is None else spec.priority

@@ -11,7 +11,14 @@ from dagflow._drawable import Drawable
 from dagflow._engine.expansion import UNKNOWN_SECONDS
 from dagflow._graph.spec import check_count
 from dagflow._graph.tasks import sink_of
-from dagflow._history.records import NodeRecord, Snapshot
+from dagflow._history.records import (
+    NodeRecord,
+    Snapshot,
+    built_by,
+    pool_of,
+    priority_of,
+    snapshot_of,
+)
 from dagflow._scheduler import Change, Pool, Scheduler, State, Vertex, Worker
 
 _NEAR_ENOUGH = 1.01
@@ -37,7 +44,7 @@ def simulate(graph: Any, *, limit: int | None = None) -> Prediction:
     """
     if limit is not None:
         check_count("limit", limit)
-    snapshot = (graph if isinstance(graph, Drawable) else sink_of(graph))._snapshot()
+    snapshot = snapshot_of(graph if isinstance(graph, Drawable) else sink_of(graph))
     best = _Simulation(snapshot, None)
     low, high = 1, max(best.peak, 1)
     while low < high:
@@ -63,7 +70,7 @@ class _Simulation:
         self._last: Vertex | None = None
         self._made_by: dict[str | None, list[NodeRecord]] = defaultdict(list)
         for record in snapshot.nodes.values():
-            self._made_by[record._maker].append(record)
+            self._made_by[built_by(record)].append(record)
         if snapshot.nodes:
             for root in self._add(None):
                 self._scheduler.start(root)
@@ -95,16 +102,16 @@ class _Simulation:
             ran = record.kind == "task" and (record.times or record.status == "pending")
             kind = "task" if unrun or ran else "gather"
         vertex = self._vertices[record.id] = Vertex(record.id, kind, needs)
-        vertex.priority = record._priority
+        vertex.priority, pool = priority_of(record), pool_of(record)
         if kind == "task":
             vertex.estimate = self._duration(record)
-            if record._limit is not None:
-                vertex.pool = self._pools.setdefault(record._limit, Pool(record._limit[1]))
+            if pool is not None:
+                vertex.pool = self._pools.setdefault(pool, Pool(pool[1]))
         elif kind != "gather" and record.started is not None and record.ended is not None:
             vertex.estimate = record.ended - record.started
         if kind == "step":
-            seats = Worker(record._limit and record._limit[1])
-            vertex.untried = ((self._workers.setdefault(record._limit, seats), 1.0),)
+            seats = Worker(pool and pool[1])
+            vertex.untried = ((self._workers.setdefault(pool, seats), 1.0),)
             vertex.seat = None
         return vertex
 

@@ -9,8 +9,8 @@ from typing import Any, Protocol, TypeVar, Unpack
 from dagflow._errors import GraphError
 from dagflow._graph.node import Node, built
 from dagflow._graph.primitives import Outcome, settle_node
-from dagflow._graph.spec import Options, Spec, with_options
-from dagflow._graph.tasks import Task
+from dagflow._graph.spec import Options, Spec
+from dagflow._graph.tasks import Task, with_options
 
 T = TypeVar("T")
 

@@ -10,39 +10,13 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Container, Iterable
-from operator import attrgetter
-from typing import Any
 
-from dagflow._graph.node import Node
 from dagflow._graph.spec import Spec
-from dagflow._history.events import NodeOptions, Row
-from dagflow._history.records import Snapshot, record_of
+from dagflow._history.events import NodeOptions
 
 _LONGEST_SCOPE = 96
 _LONGEST_NAME = 64
 _ESCAPES = {ord(char): f"%{ord(char):02X}" for char in "%/#@~"}
-_by_wiring = attrgetter("_serial")
-
-
-def reachable(sink: Node[Any], known: Container[int], most: float) -> list[Node[Any]]:
-    """The nodes that `sink` depends on whose serials are not `known`, in wiring order.
-
-    The search stops once it has more than `most`.
-    """
-    if sink._serial in known:
-        return []
-    found = [sink]
-    seen = {sink._serial}
-    for node in found:
-        for need in node._needs + node._starts:
-            serial = need._serial
-            if serial not in seen and serial not in known:
-                seen.add(serial)
-                found.append(need)
-        if len(found) > most:
-            break
-    found.sort(key=_by_wiring)
-    return found
 
 
 def _hashed(text: str) -> str:
@@ -53,13 +27,12 @@ def scope_of(flow_id: str) -> str:
     return (flow_id if len(flow_id) <= _LONGEST_SCOPE else _hashed(flow_id)) + "/"
 
 
-def ids_for(nodes: Iterable[Node[Any]], scope: str = "", round: int = 1) -> list[str]:
+def ids_for(names: Iterable[str], scope: str = "", round: int = 1) -> list[str]:
     suffix = f"@{round}" if round > 1 else ""
     stems: dict[str, str] = {}
     counts: dict[str, int] = {}
     ids = []
-    for node in nodes:
-        name = node._spec.name
+    for name in names:
         count = counts[name] = counts.get(name, 0) + 1
         if count == 1:
             stem = name[:_LONGEST_NAME].translate(_ESCAPES)
@@ -95,14 +68,3 @@ def options_of(spec: Spec) -> NodeOptions:
     if spec.role == "agent":
         options["agent"] = True
     return options
-
-
-def describe(sink: Node[Any]) -> Snapshot:
-    """The graph as far as it is known before it runs: flows are not yet expanded."""
-    nodes = reachable(sink, (), float("inf"))
-    ids = dict(zip(nodes, ids_for(nodes), strict=True))
-    records = {}
-    for node, id in ids.items():
-        spec, needs = node._spec, [ids[need] for need in node._needs]
-        records[id] = record_of(Row(id, spec.name, spec.kind, needs, None, options_of(spec)))
-    return Snapshot(records, ids[sink])

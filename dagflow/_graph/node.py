@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import copy
 import itertools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, Generic, NoReturn, TypeVar, overload
+from operator import attrgetter
+from typing import Any, Generic, NoReturn, TypeVar, overload
 
 from dagflow._drawable import Drawable
 from dagflow._errors import GraphError
+from dagflow._graph.naming import ids_for, options_of
 from dagflow._graph.spec import Spec
-
-if TYPE_CHECKING:
-    from dagflow._history.records import Snapshot
+from dagflow._history.events import Row
+from dagflow._history.records import Snapshot, record_of
 
 T_co = TypeVar("T_co", covariant=True)
 U = TypeVar("U")
@@ -25,6 +26,7 @@ _SCALARS = frozenset({str, int, float, bool, bytes, type(None)})
 _OTHERWISE = Spec("otherwise", "otherwise")
 _GATHER = Spec("gather", "gather")
 _serials = itertools.count()
+_by_wiring = attrgetter("_serial")
 
 
 class Node(Drawable, Generic[T_co]):
@@ -71,9 +73,7 @@ class Node(Drawable, Generic[T_co]):
         return Node(_OTHERWISE, (self, fallback if node is None else node))
 
     def _snapshot(self) -> Snapshot:
-        from dagflow._graph.naming import describe
-
-        return describe(self)
+        return _describe(self)
 
     def _not_a_value(self, use: str) -> NoReturn:
         raise GraphError(
@@ -168,3 +168,35 @@ def as_node(value: Any) -> Node[Any] | None:
     found: list[Node[Any]] = []
     _find_nodes(value, found)
     return Node(_GATHER, (value,)) if found else None
+
+
+def reachable(sink: Node[Any], known: Container[int], most: float) -> list[Node[Any]]:
+    """The nodes that `sink` depends on whose serials are not `known`, in wiring order.
+
+    The search stops once it has more than `most`.
+    """
+    if sink._serial in known:
+        return []
+    found = [sink]
+    seen = {sink._serial}
+    for node in found:
+        for need in node._needs + node._starts:
+            serial = need._serial
+            if serial not in seen and serial not in known:
+                seen.add(serial)
+                found.append(need)
+        if len(found) > most:
+            break
+    found.sort(key=_by_wiring)
+    return found
+
+
+def _describe(sink: Node[Any]) -> Snapshot:
+    """The graph as far as it is known before it runs: flows are not yet expanded."""
+    nodes = reachable(sink, (), float("inf"))
+    ids = dict(zip(nodes, ids_for(node._spec.name for node in nodes), strict=True))
+    records = {}
+    for node, id in ids.items():
+        spec, needs = node._spec, [ids[need] for need in node._needs]
+        records[id] = record_of(Row(id, spec.name, spec.kind, needs, None, options_of(spec)))
+    return Snapshot(records, ids[sink])

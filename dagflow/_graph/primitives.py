@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
 
 from dagflow._errors import GraphError
 from dagflow._graph.node import Node
-from dagflow._graph.spec import Spec, check_count, with_options
-from dagflow._graph.tasks import Task
+from dagflow._graph.spec import Spec, check_count
+from dagflow._graph.tasks import Task, with_options
 from dagflow._history.records import Failure, NodeStatus
 
 if TYPE_CHECKING:

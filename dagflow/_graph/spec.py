@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import json
 import sys
 import weakref
 from collections import deque
@@ -157,45 +156,3 @@ def check_seconds(option: str, value: object, *, zero: bool = False) -> None:
         raise GraphError(f"{option} must be a number of seconds, not {value!r}")
     if not (value >= 0 if zero else value > 0):
         raise GraphError(f"{option} must be {'0 or more' if zero else 'above 0'}, not {value!r}")
-
-
-def with_options(spec: Spec, options: Options) -> Spec:
-    """Check `options` and apply them. Metadata adds to what is there."""
-    from dagflow._graph.node import Node
-    from dagflow._graph.tasks import Task
-
-    changes: dict[str, Any] = dict(options)
-    for option, value in options.items():
-        if option not in Options.__optional_keys__:
-            known = ", ".join(sorted(Options.__optional_keys__))
-            raise GraphError(f"{spec.name!r} has no option {option!r}; the options are {known}")
-        if spec.kind != "task" and option in ("retry", "hedge", "cache") and value:
-            raise GraphError(f"{spec.name!r} is a flow; set {option}= on the tasks that it calls")
-
-    name = options.get("name", spec.name)
-    if not isinstance(name, str) or not name:
-        raise GraphError(f"a name must be text and not empty, not {name!r}")
-    if (retry := options.get("retry")) is not None and not isinstance(retry, Retry):
-        changes["retry"] = Retry(retry)
-    if (timeout := options.get("timeout")) is not None:
-        check_seconds("timeout", timeout)
-    if (estimate := options.get("estimate")) is not None:
-        check_seconds("estimate", estimate, zero=True)
-    if not isinstance(hedge := options.get("hedge", False), bool):
-        check_seconds("hedge", hedge)
-    if (priority := options.get("priority")) is not None and priority not in range(11):
-        raise GraphError(f"priority must be a whole number from 0 to 10, not {priority!r}")
-    if "after" in options:
-        after = options["after"]
-        changes["after"] = (after,) if isinstance(after, Node) else tuple(after)
-        if not all(isinstance(node, Node) for node in changes["after"]):
-            raise GraphError("after= takes a list of nodes, as calls of tasks give them")
-    if not isinstance(options.get("fallback"), Task | None):
-        raise GraphError("fallback= takes a task or flow; for a plain value, use .otherwise(value)")
-    if (metadata := options.get("metadata")) is not None:
-        try:
-            copy = json.loads(json.dumps({**metadata}, allow_nan=False))
-        except (TypeError, ValueError) as error:
-            raise GraphError(f"the metadata of {name!r} must be a JSON dict: {error}") from None
-        changes["metadata"] = {**(spec.metadata or {}), **copy}
-    return spec._replace(**changes)

@@ -5,13 +5,22 @@ from __future__ import annotations
 import copy
 import functools
 import inspect
+import json
 from collections.abc import Awaitable, Callable, Iterable
 from types import MethodType
 from typing import Any, Generic, Protocol, Self, TypeVar, Unpack, overload
 
 from dagflow._errors import GraphError
 from dagflow._graph.node import Node, as_node
-from dagflow._graph.spec import Definition, Options, Profile, Spec, check_count, with_options
+from dagflow._graph.spec import (
+    Definition,
+    Options,
+    Profile,
+    Retry,
+    Spec,
+    check_count,
+    check_seconds,
+)
 
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
@@ -102,7 +111,7 @@ class Task(Generic[T_co]):
     def _wire(self, spec: Spec, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Node[T_co]:
         shape = (len(args), *kwargs) if kwargs else len(args)
         if shape not in self._accepted:
-            self._check_call(args, kwargs)
+            check_call(self, args, kwargs)
             self._accepted.add(shape)
         node: Node[T_co] = Node(spec, args, kwargs)
         if (fallback := spec.fallback) is None:
@@ -110,21 +119,6 @@ class Task(Generic[T_co]):
         if spec.after:
             fallback = fallback.options(after=spec.after)
         return node.otherwise(fallback(*args, **kwargs))
-
-    def _signature(self) -> inspect.Signature | None:
-        try:
-            return inspect.signature(self._definition.fn)
-        except ValueError:  # Some built-in functions have none.
-            return None
-
-    def _check_call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        if (signature := self._signature()) is None:
-            return
-        try:
-            signature.bind(*args, **kwargs)
-        except TypeError as error:
-            takes = ", ".join(signature.parameters)
-            raise GraphError(f"bad call of {self.name}({takes}): {error}") from None
 
     def __get__(self, instance: object, owner: type | None = None) -> Self:
         # Only a decorated method binds: an agent kept in a class attribute must not.
@@ -143,19 +137,80 @@ class Flow(Task[T_co]):
     _kind = "flow"
 
 
-def spec_of(task: Task[Any]) -> Spec:
-    return task._spec
+def spec_of(subject: Task[Any] | Node[Any]) -> Spec:
+    return subject._spec
 
 
 def definition_of(task: Task[Any]) -> Definition:
     return task._definition
 
 
+def signature_of(task: Task[Any]) -> inspect.Signature | None:
+    try:
+        return inspect.signature(task._definition.fn)
+    except ValueError:  # Some built-in functions have none.
+        return None
+
+
+def check_call(task: Task[Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    if (signature := signature_of(task)) is None:
+        return
+    try:
+        signature.bind(*args, **kwargs)
+    except TypeError as error:
+        takes = ", ".join(signature.parameters)
+        raise GraphError(f"bad call of {task.name}({takes}): {error}") from None
+
+
+def with_options(spec: Spec, options: Options) -> Spec:
+    """Check `options` and apply them. Metadata adds to what is there."""
+    changes: dict[str, Any] = dict(options)
+    for option, value in options.items():
+        if option not in Options.__optional_keys__:
+            known = ", ".join(sorted(Options.__optional_keys__))
+            raise GraphError(f"{spec.name!r} has no option {option!r}; the options are {known}")
+        if spec.kind != "task" and option in ("retry", "hedge", "cache") and value:
+            raise GraphError(f"{spec.name!r} is a flow; set {option}= on the tasks that it calls")
+
+    name = options.get("name", spec.name)
+    if not isinstance(name, str) or not name:
+        raise GraphError(f"a name must be text and not empty, not {name!r}")
+    if (retry := options.get("retry")) is not None and not isinstance(retry, Retry):
+        changes["retry"] = Retry(retry)
+    if (timeout := options.get("timeout")) is not None:
+        check_seconds("timeout", timeout)
+    if (estimate := options.get("estimate")) is not None:
+        check_seconds("estimate", estimate, zero=True)
+    if not isinstance(hedge := options.get("hedge", False), bool):
+        check_seconds("hedge", hedge)
+    if (priority := options.get("priority")) is not None and priority not in range(11):
+        raise GraphError(f"priority must be a whole number from 0 to 10, not {priority!r}")
+    if "after" in options:
+        after = options["after"]
+        changes["after"] = (after,) if isinstance(after, Node) else tuple(after)
+        if not all(isinstance(node, Node) for node in changes["after"]):
+            raise GraphError("after= takes a list of nodes, as calls of tasks give them")
+    if not isinstance(options.get("fallback"), Task | None):
+        raise GraphError("fallback= takes a task or flow; for a plain value, use .otherwise(value)")
+    if (metadata := options.get("metadata")) is not None:
+        try:
+            copy = json.loads(json.dumps({**metadata}, allow_nan=False))
+        except (TypeError, ValueError) as error:
+            raise GraphError(f"the metadata of {name!r} must be a JSON dict: {error}") from None
+        changes["metadata"] = {**(spec.metadata or {}), **copy}
+    return spec._replace(**changes)
+
+
+def with_spec(task: Task[T], spec: Spec) -> Task[T]:
+    changed = copy.copy(task)
+    changed._spec = spec
+    return changed
+
+
 def with_role(task: Task[T], role: str) -> Task[T]:
     """The same task, as a part of an agent, team or pattern."""
-    changed = task.options(metadata={"role": role})
-    changed._spec = changed._spec._replace(role=role)
-    return changed
+    spec = with_options(task._spec, {"metadata": {"role": role}})
+    return with_spec(task, spec._replace(role=role))
 
 
 def sink_of(graph: Any) -> Node[Any]:

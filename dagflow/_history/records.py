@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, Protocol
 
 from dagflow._history.box import unbox
 from dagflow._history.events import Entry, Row
@@ -168,6 +168,24 @@ class NodeRecord:
         return self.times[-1].end if self.times and self.status in FINISHED else None
 
 
+def built_by(record: NodeRecord) -> str | None:
+    """The id of the flow that built it."""
+    return record._maker
+
+
+def held_by(record: NodeRecord) -> Any:
+    """Its value as the log holds it, which may be a `Box`."""
+    return record._value
+
+
+def priority_of(record: NodeRecord) -> int:
+    return record._priority
+
+
+def pool_of(record: NodeRecord) -> tuple[str, int] | None:
+    return record._limit
+
+
 def record_of(row: Row) -> NodeRecord:
     record = NodeRecord(row.id, row.name, row.kind, tuple(row.needs))
     if options := row.options:
@@ -196,3 +214,21 @@ class Snapshot:
         """A graph that has not run, closed by the last of `records`."""
         nodes = {record.id: record for record in records}
         return cls(nodes, next(reversed(nodes), None), title)
+
+
+class _Pictured(Protocol):
+    def _snapshot(self) -> Snapshot: ...
+
+
+class _Changing(Protocol):
+    def _version(self) -> int: ...
+
+
+def snapshot_of(subject: _Pictured) -> Snapshot:
+    """Of a graph, a plan or a run."""
+    return subject._snapshot()
+
+
+def version_of(run: _Changing) -> int:
+    """The number of its events, which grows whenever its snapshot changes."""
+    return run._version()

@@ -11,7 +11,7 @@ from collections import OrderedDict
 from typing import Any
 
 from dagflow._graph.spec import Definition
-from dagflow._graph.tasks import Task
+from dagflow._graph.tasks import Task, definition_of
 from dagflow._history.box import ABSENT
 from dagflow._journal import ambient
 from dagflow._journal.store import Store
@@ -133,5 +133,5 @@ def clear_cache(
 
     With no `journal`, this clears the cache that runs without one keep in memory.
     """
-    key = None if task is None else task._definition.key
+    key = None if task is None else definition_of(task).key
     return memory.clear(key) if journal is None else Store.at(journal).clear_cache(key)

@@ -10,7 +10,7 @@ import uuid
 import weakref
 from typing import Any
 
-from dagflow._graph.tasks import Task
+from dagflow._graph.tasks import Task, definition_of
 from dagflow._journal.ambient import place_of
 from dagflow._values.fingerprint import Fingerprint, captured
 
@@ -39,7 +39,7 @@ class StrictFingerprint(Fingerprint):
             codes = self.text([method.__code__ for method in methods])
             return f"{value.__module__}.{value.__qualname__}{codes}"
         if (identity := getattr(type(value), "_identity", None)) is not None:
-            return self.text(identity(value) if callable(identity) else value._identity)
+            return self.text(identity(value) if callable(identity) else identity.__get__(value))
         return super()._inside(value)
 
     def _object(self, value: Any) -> str:
@@ -54,7 +54,7 @@ class StrictFingerprint(Fingerprint):
         if isinstance(value, types.CodeType):
             return self.text([value.co_code, value.co_consts, value.co_names, value.co_varnames])
         if isinstance(value, Task):
-            return self.text(value._definition.fn)
+            return self.text(definition_of(value).fn)
         if isinstance(value, types.FunctionType):
             own = value.__module__ == self._module
             return self.text([value.__module__, value.__code__, captured(value, with_globals=own)])

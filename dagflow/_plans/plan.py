@@ -8,36 +8,14 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict
 
 from dagflow._drawable import Drawable
 from dagflow._errors import PlanError
 from dagflow._history.records import NodeRecord, Snapshot
-
-MAX_STEPS = 10_000
-MAX_SIZE = 4_000_000  # Characters.
-MAX_VOTES = 100
-
-
-class Step(BaseModel):
-    """One piece of work. It gets the results of the steps that it `needs`.
-
-    It goes to the named `worker`, or else to one with the `skills`. If an `optional` step fails,
-    those that need it still run. `priority` is 0 to 10, higher first, and `estimate` is seconds.
-    `votes` asks for that many independent answers and keeps the commonest.
-    """
-
-    model_config = ConfigDict(extra="forbid", validate_assignment=True, allow_inf_nan=False)
-
-    id: str = Field(min_length=1)
-    prompt: str = Field(pattern=r"\S")
-    needs: list[str] = []
-    worker: str | None = None
-    skills: list[str] = []
-    optional: bool = False
-    priority: int | None = Field(default=None, ge=0, le=10)
-    estimate: float | None = Field(default=None, ge=0)
-    votes: int = Field(default=1, ge=1, le=MAX_VOTES)
+from dagflow._plans.reader import read
+from dagflow._plans.step import MAX_SIZE, Step
+from dagflow._plans.validation import ordered, structure_problems
 
 
 class Plan(BaseModel, Drawable):
@@ -78,8 +56,6 @@ class Plan(BaseModel, Drawable):
         Path(path).write_bytes(text.encode())
 
     def _snapshot(self) -> Snapshot:
-        from dagflow._plans.validation import ordered, structure_problems
-
         if problems := structure_problems(self.steps):
             raise PlanError(problems)
         ids = {step.id for step in self.steps}
@@ -103,12 +79,9 @@ def _record(step: Step) -> NodeRecord:
 
 
 def _checked(text: str) -> Plan:
-    from dagflow._plans.reader import read
-    from dagflow._plans.validation import structure_problems
-
-    plan, problems, notes = read(text)
-    if problems := problems + structure_problems(plan.steps):
+    goal, steps, problems, notes = read(text)
+    if problems := problems + structure_problems(steps):
         raise PlanError(problems)
     for note in notes:
         warnings.warn(note, stacklevel=3)
-    return plan
+    return Plan(goal=goal, steps=steps)

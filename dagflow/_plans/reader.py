@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from pydantic import ValidationError
 
 from dagflow._errors import PlanError
-from dagflow._plans.plan import MAX_STEPS, Plan, Step
+from dagflow._plans.step import MAX_STEPS, Step
 from dagflow._plans.text import STEP_LISTS, extract
 from dagflow._plans.validation import structure_problems, suggestion
 
@@ -32,7 +32,8 @@ _POSITION = re.compile(r"-?[0-9]{1,9}")
 class Reading(NamedTuple):
     """What could be read of a plan, what is wrong with it, and what was assumed."""
 
-    plan: Plan
+    goal: str
+    steps: list[Step]
     problems: list[str]
     notes: list[str]
 
@@ -46,7 +47,7 @@ def read(text: str, known: Collection[str] = ()) -> Reading:
     ids = fresh_ids(known, len(items))
     steps = [read_step(item, id, problems) for item, id in zip(items, ids, strict=True)]
     notes = _resolve_positions(steps, known)
-    return Reading(Plan(goal=goal, steps=steps), problems, notes)
+    return Reading(goal, steps, problems, notes)
 
 
 def fresh_ids(known: Collection[str], count: int, first: int = 0) -> list[str]:

@@ -7,7 +7,7 @@ import re
 from typing import Any
 
 from dagflow._errors import PlanError
-from dagflow._plans.plan import MAX_SIZE
+from dagflow._plans.step import MAX_SIZE
 from dagflow._plans.yaml_text import from_yaml
 from dagflow.models._json_text import loads, spans, without_thinking
 

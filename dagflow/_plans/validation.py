@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING
 
-from dagflow._plans.plan import MAX_STEPS, Step
+from dagflow._plans.step import MAX_STEPS, Step
 
 if TYPE_CHECKING:
     import networkx as nx

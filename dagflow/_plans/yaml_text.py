@@ -6,7 +6,7 @@ import re
 from typing import Any
 
 from dagflow._errors import PlanError
-from dagflow._plans.plan import MAX_SIZE
+from dagflow._plans.step import MAX_SIZE
 from dagflow.models._json_text import MAX_DEPTH
 
 # What YAML's own messages do not name.

@@ -27,8 +27,9 @@ from dagflow._history.records import (
     RunUsage,
     Snapshot,
     event_of,
+    snapshot_of,
 )
-from dagflow._journal.store import Store
+from dagflow._journal.store import Listing, Store
 from dagflow._runs.local_session import LocalSession
 from dagflow._runs.outcome import outcome_of
 from dagflow._runs.runner import Runner
@@ -90,17 +91,18 @@ class Run(Drawable, Generic[T_co]):
         if unknown := options.keys() - RunOptions.__optional_keys__:
             known = ", ".join(sorted(RunOptions.__optional_keys__))
             raise GraphError(f"a run has no option {min(unknown)!r}; the options are {known}")
-        self._graph = sink = sink_of(graph)
+        sink = sink_of(graph)
         on_event, on_done = options.pop("on_event", None), options.pop("on_done", None)
         cluster, redo = options.pop("cluster", None), options.pop("redo", ())
         id = options.pop("id", None)
         rest: dict[str, Any] = {**options, "redo": (redo,) if isinstance(redo, str) else (*redo,)}
         settings = Settings(uuid.uuid4().hex[:12] if id is None else id, **rest)
         session = cluster._session(sink, settings) if cluster else LocalSession(sink, settings)
-        self._session = session
-        self._runner = Runner(
-            session, on_event, functools.partial(on_done, self) if on_done else None
-        )
+        done = functools.partial(on_done, self) if on_done else None
+        self._attach(sink, session, Runner(session, on_event, done))
+
+    def _attach(self, graph: Node[Any] | None, session: Session, runner: Runner) -> None:
+        self._graph, self._session, self._runner = graph, session, runner
 
     @classmethod
     def load(cls, source: str | os.PathLike[str] | Cluster, id: str) -> Run[Any]:
@@ -109,17 +111,10 @@ class Run(Drawable, Generic[T_co]):
         Its values are plain JSON data. To go on with it, pass its graph and id to `Run`.
         """
         if not isinstance(source, str | os.PathLike):
-            return cls._of(source._load(id))
+            return run_of(source._load(id))
         store = Store.at(source)
         store.get(id)
-        return cls._of(StoredSession(id, store))
-
-    @classmethod
-    def _of(cls, session: Session) -> Run[Any]:
-        run: Run[Any] = cls.__new__(cls)
-        run._graph, run._session, run._runner = None, session, Runner(session, None, None)  # type: ignore[assignment]
-        session.refresh()
-        return run
+        return run_of(StoredSession(id, store))
 
     # Running
 
@@ -186,7 +181,7 @@ class Run(Drawable, Generic[T_co]):
     @property
     def progress(self) -> Progress:
         """How many nodes are in each state, with `done` and `total`."""
-        with self._folded() as fold:
+        with folded(self) as fold:
             return fold.progress
 
     @property
@@ -198,13 +193,13 @@ class Run(Drawable, Generic[T_co]):
     @property
     def waiting(self) -> list[NodeRecord]:
         """The approvals that wait for an answer. The question is in `metadata["question"]`."""
-        with self._folded() as fold:
+        with folded(self) as fold:
             return [fold.record(id) for id in fold.waiting if id not in self._session.answered()]
 
     @property
     def usage(self) -> RunUsage:
         """Model calls, tokens and cost: in all, `by_model` and `by_worker`."""
-        with self._folded() as fold:
+        with folded(self) as fold:
             return fold.usage
 
     @property
@@ -241,13 +236,6 @@ class Run(Drawable, Generic[T_co]):
 
         return rows(self._snapshot())
 
-    @contextmanager
-    def _folded(self) -> Iterator[Fold]:
-        self._runner.refresh()
-        with self._session.log.folded() as fold:
-            yield fold
-
-    @property
     def _version(self) -> int:
         self._runner.refresh()
         return self._session.log.visible
@@ -257,7 +245,7 @@ class Run(Drawable, Generic[T_co]):
         with self._session.log.folded() as fold:
             if fold.nodes or self._graph is None:
                 return fold.snapshot(status)
-        return self._graph._snapshot()
+        return snapshot_of(self._graph)
 
     def _repr_mimebundle_(self, **_: Any) -> Any:
         from dagflow._views import live
@@ -271,6 +259,36 @@ class Run(Drawable, Generic[T_co]):
 
     def __repr__(self) -> str:
         return f"<Run {self.id!r} {self.status} {self.progress}>"
+
+
+def run_of(session: Session) -> Run[Any]:
+    """A handle on a run that was started elsewhere."""
+    run: Run[Any] = Run.__new__(Run)
+    run._attach(None, session, Runner(session, None, None))
+    session.refresh()
+    return run
+
+
+def listing_of(source: str | os.PathLike[str] | Cluster, id: str) -> Listing:
+    if isinstance(source, str | os.PathLike):
+        return Store.at(source).get(id)
+    return source._listing(id)
+
+
+def session_of(run: Run[Any]) -> Session:
+    return run._session
+
+
+def runner_of(run: Run[Any]) -> Runner:
+    return run._runner
+
+
+@contextmanager
+def folded(run: Run[Any]) -> Iterator[Fold]:
+    """The run's records, up to date and held still."""
+    run._runner.refresh()
+    with run._session.log.folded() as fold:
+        yield fold
 
 
 @overload

@@ -12,6 +12,7 @@ from dagflow._history.records import RunStatus
 if TYPE_CHECKING:
     from dagflow._engine.settings import Settings
     from dagflow._graph.node import Node
+    from dagflow._journal.store import Listing
     from dagflow._local.loops import Loop
     from dagflow._runs.watchers import Watchers
 
@@ -79,3 +80,5 @@ class Cluster(Protocol):
     def _session(self, graph: Node[Any], settings: Settings) -> Session: ...
 
     def _load(self, id: str) -> Session: ...
+
+    def _listing(self, id: str) -> Listing: ...

@@ -8,6 +8,7 @@ from dagflow._agents.text import to_text
 from dagflow._agents.tools import is_agent_or_group
 from dagflow._errors import GraphError
 from dagflow._graph import Node, Task
+from dagflow._graph.tasks import check_call, signature_of
 from dagflow.models import Message
 
 
@@ -16,7 +17,7 @@ def check_aggregate(aggregate: object) -> None:
         raise GraphError(
             f"aggregate= takes a task, such as vote() or synthesize(model), not {aggregate!r}"
         )
-    aggregate._check_call(("question", {}), {"missing": {}} if _asks_missing(aggregate) else {})
+    check_call(aggregate, ("question", {}), {"missing": {}} if _asks_missing(aggregate) else {})
 
 
 def aggregated(
@@ -30,7 +31,7 @@ def aggregated(
 
 
 def _asks_missing(aggregate: Task[Any]) -> bool:
-    signature = aggregate._signature()
+    signature = signature_of(aggregate)
     return signature is not None and "missing" in signature.parameters
 
 

@@ -6,14 +6,15 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from dagflow._agents import prompts
-from dagflow._agents.agent import Agent, BuiltInAgent
+from dagflow._agents.agent import Agent, BuiltInAgent, first_request
 from dagflow._agents.calls import Models
 from dagflow._agents.conversation import Setup
 from dagflow._agents.output import Output
 from dagflow._errors import PlanError
 from dagflow._graph import Node, Retry
-from dagflow._plans.plan import Plan, Step
+from dagflow._plans.plan import Plan
 from dagflow._plans.reader import SIZES, Reading, fresh_ids, read
+from dagflow._plans.step import Step
 from dagflow._plans.validation import structure_problems
 from dagflow._teams.routing import Roster
 from dagflow.models import Message, Request
@@ -62,18 +63,18 @@ class Planner:
         return {"workers": self.roster.written(), "max_steps": self.max_steps}
 
     def request(self, goal: str, context: Any) -> Request:
-        return self.agent._open(
-            self._prompt(goal), context, _examples(), self._setup(goal, {})
-        ).request()
+        return first_request(
+            self.agent, self._prompt(goal), context, _examples(), self._setup(goal, {})
+        )
 
     def accept(self, reading: Reading, goal: str, kept: Mapping[str, Step]) -> Plan:
         """The new steps of a reply, or a `PlanError`. A kept step that is repeated is ignored."""
-        steps = [step for step in reading.plan.steps if step.id not in kept]
+        steps = [step for step in reading.steps if step.id not in kept]
         problems = [
             *reading.problems,
             *(
                 f"step {step.id!r} is already done or under way; give new work a new id"
-                for step in reading.plan.steps
+                for step in reading.steps
                 if step.id in kept and step.prompt != kept[step.id].prompt
             ),
             *structure_problems(steps, kept, self.max_steps),

@@ -12,8 +12,8 @@ from dagflow._agents.arguments import in_order
 from dagflow._agents.text import clip
 from dagflow._errors import GraphError
 from dagflow._graph import Task
-from dagflow._graph.tasks import definition_of
-from dagflow._plans.plan import Step
+from dagflow._graph.tasks import check_call, definition_of
+from dagflow._plans.step import Step
 from dagflow._plans.validation import suggestion
 
 Candidates = list[tuple[Task[Any], float]]
@@ -36,7 +36,7 @@ class Roster:
                 raise GraphError(
                     f"a worker is an Agent, a Team or a @task of (prompt, context), not {worker!r}"
                 )
-            worker._check_call(("prompt", {}), {})
+            check_call(worker, ("prompt", {}), {})
             if plain_name(worker.name) in self._by_name:
                 raise GraphError(f"two workers are called {worker.name!r}; rename one")
             self._by_name[plain_name(worker.name)] = worker

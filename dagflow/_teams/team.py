@@ -18,8 +18,9 @@ from dagflow._graph import Flow, Node, Outcome, Retry, Task
 from dagflow._graph.internal import tolerate
 from dagflow._graph.spec import check_count, check_seconds
 from dagflow._graph.tasks import with_role
-from dagflow._plans.plan import MAX_STEPS, Plan
+from dagflow._plans.plan import Plan
 from dagflow._plans.reader import read
+from dagflow._plans.step import MAX_STEPS
 from dagflow._plans.validation import ordered, structure_problems
 from dagflow._teams.aggregation import Aggregator, sort_out
 from dagflow._teams.answers import check_aggregate
@@ -186,11 +187,20 @@ class Team(Flow[Message]):
         return self._add_steps(replace(work.only(set(done)), replans=work.replans - 1), plan)
 
 
+def roster_of(team: Team) -> Roster:
+    return team._roster  # noqa: SLF001
+
+
+def supervisors_of(team: Team) -> tuple[Task[Any], Task[Any]]:
+    """Who plans, and who merges."""
+    return team._planner.agent, team._aggregator.writer  # noqa: SLF001
+
+
 def _reread(plan: Any) -> tuple[Plan, list[str]]:
     """A plan may have been edited in place, or have come as text or JSON from an approval."""
     if not isinstance(plan, Plan):
         reading = read(plan if isinstance(plan, str) else json.dumps(to_data(plan)))
-        return reading.plan, reading.problems
+        return Plan(goal=reading.goal, steps=reading.steps), reading.problems
     try:
         return Plan.model_validate(plan.model_dump(warnings=False)), []
     except ValidationError as error:

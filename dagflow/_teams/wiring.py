@@ -13,7 +13,7 @@ from dagflow._errors import GraphError, PlanError
 from dagflow._graph import Flow, Node, Outcome
 from dagflow._graph.internal import step as step_node
 from dagflow._graph.internal import tolerate
-from dagflow._plans.plan import Step
+from dagflow._plans.step import Step
 from dagflow._teams import votes
 from dagflow._teams.answers import gaps, signed
 from dagflow._teams.routing import Candidates, Roster

@@ -9,7 +9,7 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 from dagflow._extras import install_command
-from dagflow._history.records import Snapshot
+from dagflow._history.records import Snapshot, snapshot_of
 from dagflow._views.still import mimebundle
 from dagflow._views.watch import Watch
 
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 def live(run: Run[Any]) -> dict[str, Any]:
     """One mime bundle: the picture of this moment and, if anywidget is there, the widget."""
-    bundle = mimebundle(run._snapshot())
+    bundle = mimebundle(snapshot_of(run))
     if find_spec("anywidget") is None:
         return bundle
     from dagflow._views.widget import RunWidget

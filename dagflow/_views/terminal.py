@@ -15,7 +15,7 @@ from rich.spinner import Spinner
 from rich.table import Table
 from rich.text import Text
 
-from dagflow._history.records import FINISHED, Event, NodeRecord
+from dagflow._history.records import FINISHED, Event, NodeRecord, version_of
 from dagflow._views.folding import FOLDED
 from dagflow._views.text import count, duration, one_line, printable, spent
 from dagflow._views.wiring import role_of, short_id
@@ -63,7 +63,7 @@ class _Active:
 
 def follow(run: Run[Any], console: Console) -> None:
     """Start or resume `run`, and report on it until it ends or pauses."""
-    past = run._version  # The number of events so far: a resumed run does not retell them.
+    past = version_of(run)  # The number of events so far: a resumed run does not retell them.
     run.start()
     follower = _Follower(run, console)
     animated = console.is_terminal and not console.is_dumb_terminal

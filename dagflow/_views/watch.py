@@ -13,7 +13,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from dagflow._history.records import FINISHED, Snapshot
+from dagflow._history.records import FINISHED, Snapshot, snapshot_of, version_of
 
 if TYPE_CHECKING:
     from dagflow._runs.run import Run
@@ -29,8 +29,8 @@ class Watch:
 
     def __init__(self, run: Run[Any]) -> None:
         self.run = run
-        self._version = run._version
-        self.first = run._snapshot()
+        self._version = version_of(run)
+        self.first = snapshot_of(run)
         self._size = len(self.first.nodes)
         if self._size > _LARGE and run.status == "running":
             self.first = Snapshot({}, title=self.first.title, status="running")
@@ -55,11 +55,11 @@ class Watch:
         seen = self._version
         due = time.monotonic() + max(every, _FIRST_REST * self._size)
         while not stop.wait(_POLL):
-            version, running = self.run._version, self.run.status == "running"
+            version, running = version_of(self.run), self.run.status == "running"
             if time.monotonic() < due if running else version == seen:
                 continue
             seen, began = version, time.thread_time()
-            snapshot = self.run._snapshot()
+            snapshot = snapshot_of(self.run)
             draw(replace(snapshot, time=time.time()) if snapshot.status == "running" else snapshot)
             if snapshot.status in FINISHED:
                 return

@@ -9,7 +9,7 @@ import anywidget
 import traitlets
 
 from dagflow._errors import DagflowError
-from dagflow._history.records import Snapshot
+from dagflow._history.records import Snapshot, snapshot_of
 from dagflow._views.details import details
 from dagflow._views.page import asset, script, state
 from dagflow._views.text import printable
@@ -51,7 +51,7 @@ class RunWidget(anywidget.AnyWidget):
     def _perform(self, request: dict[str, Any]) -> Any:
         match request:
             case {"action": "details", "node": str(node)}:
-                return details(self._run._snapshot(), node)
+                return details(snapshot_of(self._run), node)
             case {"action": "approve", "node": str(node)}:
                 self._run.approve(node)
             case {"action": "reject", "node": str(node), "reason": str(reason)}:
@@ -60,7 +60,7 @@ class RunWidget(anywidget.AnyWidget):
                 self._run.cancel()
             case {"action": "unfold", "depth": int() | None as depth}:
                 self._depth = depth
-                self._draw(self._run._snapshot())
+                self._draw(snapshot_of(self._run))
             case _:
                 raise DagflowError(f"the view cannot do {request.get('action')!r}")
         return None

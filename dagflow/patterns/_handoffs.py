@@ -110,14 +110,14 @@ class Desk(Pattern):
             if agent in others:
                 raise GraphError(f"{agent.name!r} hands off to itself; take it off its own list")
         self._agents = {worker.name: worker for worker in self.workers}
-        self._routes = {worker.name: targets.get(worker, []) for worker in self.workers}
+        self.routes = {worker.name: targets.get(worker, []) for worker in self.workers}
         self._max_hops = max_hops
-        self._last = last
+        self.last = last
         self._on_outcome = self._flow(self._follow, "next")
 
     def _profile(self) -> dict[str, Any]:
-        routes = {name: [other.name for other in others] for name, others in self._routes.items()}
-        return {"routes": routes, "max_hops": self._max_hops, "last": self._last}
+        routes = {name: [other.name for other in others] for name, others in self.routes.items()}
+        return {"routes": routes, "max_hops": self._max_hops, "last": self.last}
 
     def _wire_up(
         self, prompt: str, context: dict[str, Any], history: tuple[Message, ...]
@@ -152,12 +152,12 @@ class Desk(Pattern):
         if len(turn.hops) >= self._max_hops:
             return None
         agent = self._agents[turn.path[-1]]
-        others = [other for other in self._routes[agent.name] if other.name not in turn.path]
+        others = [other for other in self.routes[agent.name] if other.name not in turn.path]
         best = max([agent, *others], key=lambda each: keyword_hits(each, turn.prompt))
         return None if best is agent else best
 
     def _rescuer(self, turn: _Turn) -> Task[Any] | None:
-        return self._last if self._last and self._last.name not in turn.path else None
+        return self.last if self.last and self.last.name not in turn.path else None
 
     def _setup(self, turn: _Turn) -> Setup:
         def finish(finished: Finished) -> Any:
@@ -166,7 +166,7 @@ class Desk(Pattern):
             carried = finished.messages[len(turn.history) + 1 :]
             return replace(finished.ended_by.value, carried=carried)
 
-        others = self._routes[turn.path[-1]]
+        others = self.routes[turn.path[-1]]
         stuck = len(turn.hops) >= self._max_hops and not self._rescuer(turn)
         tools = [_transfer_tool(other, listed=not stuck) for other in others]
         instructions = _prompts.NO_MORE_HOPS if stuck and others else ""

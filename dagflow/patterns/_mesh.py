@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Unpack
 
 from dagflow._agents import Agent
+from dagflow._agents.agent import tools_of
 from dagflow._agents.calls import State
 from dagflow._agents.conversation import Finished, Setup, ToolResult
 from dagflow._agents.text import clip, to_text
@@ -64,18 +65,18 @@ class Mesh(Pattern):
         check_count("max_asks", max_asks, least=0)
         check_count("max_depth", max_depth, least=0)
         for peer in self.workers:
-            for tool in peer._tools if isinstance(peer, Agent) else ():
+            for tool in tools_of(peer) if isinstance(peer, Agent) else ():
                 if tool.name in ("ask_peer", "broadcast", "share"):
                     raise GraphError(
                         f"a mesh gives {peer.name!r} its own tool {tool.name!r}; rename yours"
                     )
-        self._max_asks = max_asks
-        self._max_depth = max_depth
+        self.max_asks = max_asks
+        self.max_depth = max_depth
         self._on_answer = self._flow(self._close, "answer")
-        self._collect = self._flow(_by_name, "answers")
+        self.collect = self._flow(_by_name, "answers")
 
     def _profile(self) -> dict[str, Any]:
-        return super()._profile() | {"max_asks": self._max_asks, "max_depth": self._max_depth}
+        return super()._profile() | {"max_asks": self.max_asks, "max_depth": self.max_depth}
 
     def _wire_up(
         self, prompt: str, context: dict[str, Any], history: tuple[Message, ...]
@@ -121,8 +122,8 @@ class _Visit(State):
         peers = Roster(self.others).describe()
         instructions = _prompts.PEER.format(name=self.peer.name, peers=peers)
         tools = [Tool("share", _prompts.SHARE, closed_object(topic=_TEXT, text=_TEXT), _share)]
-        if self.depth < self.mesh._max_depth and self.mesh._max_asks:
-            instructions += "\n" + _prompts.PEER_MAY_ASK.format(asks=self.mesh._max_asks)
+        if self.depth < self.mesh.max_depth and self.mesh.max_asks:
+            instructions += "\n" + _prompts.PEER_MAY_ASK.format(asks=self.mesh.max_asks)
             peer = {**_TEXT, "enum": [other.name for other in self.others]}
             one, everyone = closed_object(peer=peer, question=_TEXT), closed_object(question=_TEXT)
             shared: dict[str, Any] = {
@@ -137,12 +138,12 @@ class _Visit(State):
         return Setup(tools, instructions, finish=self._finish)
 
     def _may_ask(self, calls: Sequence[ToolCall]) -> bool:
-        return sum(call.name in ("ask_peer", "broadcast") for call in calls) < self.mesh._max_asks
+        return sum(call.name in ("ask_peer", "broadcast") for call in calls) < self.mesh.max_asks
 
     def _ask(
         self, arguments: dict[str, Any], calls: Sequence[ToolCall], results: Sequence[ToolResult]
     ) -> Node[Any]:
-        peer = self.mesh._roster.find(_text(arguments, "peer"))
+        peer = self.mesh.roster.find(_text(arguments, "peer"))
         if peer is None or peer is self.peer:
             raise ValueError(f"peer: one of {', '.join(w.name for w in self.others)} is required")
         return self._send(peer, _text(arguments, "question"), self._knowledge(calls, results))
@@ -152,7 +153,7 @@ class _Visit(State):
     ) -> Node[Any]:
         question, known = _text(arguments, "question"), self._knowledge(calls, results)
         asked = [self._send(peer, question, known, broadcast=True) for peer in self.others]
-        return self.mesh._collect([peer.name for peer in self.others], tolerate(asked))
+        return self.mesh.collect([peer.name for peer in self.others], tolerate(asked))
 
     def _send(
         self, peer: Task[Any], question: str, known: Knowledge, broadcast: bool = False
@@ -180,7 +181,7 @@ class _Visit(State):
             return [(peer, answers[peer.name]) for peer in self.others if peer.name in answers]
         if result.call.name != "ask_peer":
             return []
-        peer = self.mesh._roster.find(arguments_of(result.call)["peer"])
+        peer = self.mesh.roster.find(arguments_of(result.call)["peer"])
         return [(peer, result.value)] if peer else []
 
     def _show(self, value: Any) -> str:

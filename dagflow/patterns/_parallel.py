@@ -52,26 +52,26 @@ class Panel(Pattern):
         for weighted in aggregate.names if isinstance(aggregate, Count) else ():
             if all(worker.name != weighted for worker in self.workers):
                 raise GraphError(f"there is a weight for {weighted!r}, who is not in {name!r}")
-        self._need = need
-        self._writer = aggregate
+        self.need = need
+        self.writer = aggregate
         self._merge = with_role(self._flow(self._aggregate, "aggregate"), "aggregate")
         self._sign = self._flow(signed, "sign")
 
     def _profile(self) -> dict[str, Any]:
-        return super()._profile() | {"need": self._need}
+        return super()._profile() | {"need": self.need}
 
     def _wire_up(
         self, prompt: str, context: dict[str, Any], history: tuple[Message, ...]
     ) -> Node[Message]:
         asked = [send(self.name, w, prompt, context, history, broadcast=True) for w in self.workers]
-        return self._merge(prompt, tolerate(asked, need=self._need))
+        return self._merge(prompt, tolerate(asked, need=self.need))
 
     def _aggregate(self, question: str, outcomes: list[Outcome[Any]]) -> Node[Message]:
         answers, notes = answers_and_notes((w.name for w in self.workers), outcomes)
         merged: Any
-        if self._writer is None:
+        if self.writer is None:
             merged = "\n\n".join(f"[{name}] {to_text(value)}" for name, value in answers.items())
         else:
-            merged = aggregated(self._writer, question, answers, notes)
+            merged = aggregated(self.writer, question, answers, notes)
         partial, missing = gaps(answers)
         return self._sign(self.name, merged, partial or bool(notes), [*notes, *missing])

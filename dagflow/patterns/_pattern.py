@@ -36,7 +36,7 @@ class Pattern(Flow[Message]):
     ) -> None:
         if unknown := profile.keys() - Profile.__optional_keys__:
             raise GraphError(f"{kind} {name!r} has no option {min(unknown)!r}")
-        self._roster = roster = Roster(members, f"{kind} {name!r}")
+        self.roster = roster = Roster(members, f"{kind} {name!r}")
         self.workers = roster.workers
         names = ", ".join(worker.name for worker in self.workers)
         super().__init__(

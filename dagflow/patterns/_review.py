@@ -10,6 +10,7 @@ from dagflow._agents.calls import Models
 from dagflow._drawable import Drawable
 from dagflow._errors import GraphError
 from dagflow._graph import Node, Task
+from dagflow._history.records import snapshot_of
 from dagflow._plans import Plan
 from dagflow._runs.run import run
 from dagflow._teams import Team
@@ -54,7 +55,7 @@ def review(
         if isinstance(subject, Plan):
             snapshot, covered = _team_checks.staffed(subject, team)
         else:
-            snapshot, covered = subject._snapshot(), set()
+            snapshot, covered = snapshot_of(subject), set()
         findings = _graph_checks.check(snapshot, covered)
         findings += _graph_checks.bottleneck(snapshot, limit)
         design = subject.to_dot()

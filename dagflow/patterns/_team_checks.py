@@ -3,18 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import combinations, islice, pairwise
 from typing import Any
 
 import networkx as nx
 
 from dagflow._agents import Agent
+from dagflow._agents.agent import models_of, tools_of
 from dagflow._agents.terms import terms
 from dagflow._agents.text import clip
 from dagflow._graph import Node, Task
-from dagflow._history.records import NodeRecord, Snapshot
+from dagflow._graph.node import needs_of
+from dagflow._graph.tasks import definition_of, spec_of
+from dagflow._history.records import NodeRecord, Snapshot, snapshot_of
 from dagflow._plans import Plan
 from dagflow._teams import Team
+from dagflow._teams.team import roster_of, supervisors_of
 from dagflow.patterns._aggregators import Count, Judge
 from dagflow.patterns._concern import Concern
 from dagflow.patterns._graph_checks import END, START, dominators
@@ -41,9 +46,9 @@ def outline(worker: Task[Any], indent: str = "") -> str:
 
 
 def check(worker: Task[Any]) -> Iterator[Concern]:
-    if isinstance(worker, Agent) and len(worker._tools) > MOST_TOOLS:
+    if isinstance(worker, Agent) and (tools := len(tools_of(worker))) > MOST_TOOLS:
         message = (
-            f"{worker.name!r} has {len(worker._tools)} tools; a model chooses less well among "
+            f"{worker.name!r} has {tools} tools; a model chooses less well among "
             f"more than {MOST_TOOLS}, so split it into agents with fewer"
         )
         yield Concern("too_many_tools", (worker.name,), message)
@@ -79,34 +84,35 @@ def workers_in(sink: Node[Any]) -> list[Task[Any]]:
     """The agents, teams and patterns that a graph calls. Before a run, each is a single node."""
     nodes, seen = [sink], {id(sink)}
     for node in nodes:
-        new = {id(need): need for need in node._needs if id(need) not in seen}
+        new = {id(need): need for need in needs_of(node) if id(need) not in seen}
         seen.update(new)
         nodes += new.values()
-    definitions = filter(None, (node._spec.definition for node in reversed(nodes)))
+    definitions = filter(None, (spec_of(node).definition for node in reversed(nodes)))
     owners = (getattr(definition.fn, "__self__", None) for definition in definitions)
     return list(dict.fromkeys(o for o in owners if isinstance(o, Agent | Team | Pattern)))
 
 
 def _has_fallback(worker: Task[Any]) -> bool:
     agent = worker.agent if isinstance(worker, Judge) else worker
-    if isinstance(agent, Agent) and len(agent._caller.models) > 1:
+    if isinstance(agent, Agent) and len(models_of(agent)) > 1:
         return True
     # Counting calls nothing, and a group's own weak points are found when it is checked.
-    return isinstance(agent, Count | Team | Pattern) or worker._spec.fallback is not None
+    return isinstance(agent, Count | Team | Pattern) or spec_of(worker).fallback is not None
 
 
 def _stages(group: Task[Any]) -> Iterator[tuple[str, list[Sequence[Task[Any]]]]]:
     """Each kind of job, with the stages that it passes. Any one worker of a stage will do."""
     members = _members(group)
     if isinstance(group, Team):
-        yield "every job", [[group._planner.agent], members, [group._aggregator.writer]]
-        for skill in group._roster.skills:
+        planner, writer = supervisors_of(group)
+        yield "every job", [[planner], members, [writer]]
+        for skill in roster_of(group).skills:
             yield f"every {skill!r} step", [[w for w in members if skill in w.skills]]
     elif isinstance(group, Panel):
-        stages = [[w] for w in members] if group._need == len(members) else [members]
-        yield "every job", [*stages, *([[group._writer]] if group._writer else [])]
+        stages = [[w] for w in members] if group.need == len(members) else [members]
+        yield "every job", [*stages, *([[group.writer]] if group.writer else [])]
     elif isinstance(group, Desk):
-        yield "every new conversation", [[members[0], *filter(None, [group._last])]]
+        yield "every new conversation", [[members[0], *filter(None, [group.last])]]
     else:
         yield "every job", [members]
 
@@ -129,8 +135,8 @@ def _single_points(group: Task[Any]) -> Iterator[Concern]:
 
 def _routes(desk: Desk) -> Iterator[Concern]:
     graph: nx.DiGraph[str] = nx.DiGraph()
-    graph.add_nodes_from(desk._routes)
-    graph.add_edges_from((name, to.name) for name, others in desk._routes.items() for to in others)
+    graph.add_nodes_from(desk.routes)
+    graph.add_edges_from((name, to.name) for name, others in desk.routes.items() for to in others)
     for cycle in islice(nx.simple_cycles(graph), _MOST_CYCLES):
         first = cycle.index(min(cycle))
         cycle = cycle[first:] + cycle[:first]
@@ -138,8 +144,8 @@ def _routes(desk: Desk) -> Iterator[Concern]:
         message = f"a conversation can go round {path} until it reaches max_hops"
         yield Concern("handoff_cycle", tuple(cycle), message)
     entry = desk.workers[0].name
-    reached = {entry, *nx.descendants(graph, entry), *([desk._last.name] if desk._last else [])}
-    if desk._last is None and all(desk._routes[name] for name in reached):
+    reached = {entry, *nx.descendants(graph, entry), *([desk.last.name] if desk.last else [])}
+    if desk.last is None and all(desk.routes[name] for name in reached):
         message = f"every agent of {desk.name!r} can hand on; add one that cannot, or set last="
         yield Concern("no_terminal_agent", (desk.name,), message)
     if unreached := tuple(name for name in graph if name not in reached):
@@ -152,9 +158,9 @@ def sample_job(group: Task[Any]) -> Snapshot:
 
     def calls(worker: Task[Any], seated: bool) -> Iterator[NodeRecord]:
         # An agent's limit counts only a team's steps, but a plain task's counts every call.
-        limit = worker.limit if seated or worker._kind == "task" else None
+        limit = worker.limit if seated or spec_of(worker).kind == "task" else None
         if limit or not _members(worker):
-            pool = (worker._definition.key, limit) if limit else None
+            pool = (definition_of(worker).key, limit) if limit else None
             yield NodeRecord("", worker.name, "task", estimate=worker.latency, _limit=pool)
         for member in _members(worker):
             yield from calls(member, isinstance(worker, Team))
@@ -168,18 +174,20 @@ def sample_job(group: Task[Any]) -> Snapshot:
 def staffed(plan: Plan, team: Team | None) -> tuple[Snapshot, set[str]]:
     """The plan with its workers' limits, and the steps whose failure something would make good."""
     plan = team.check(plan) if team else plan
-    snapshot = plan._snapshot()
+    snapshot = snapshot_of(plan)
+    records = dict(snapshot.nodes)
     covered = {step.id for step in plan.steps if step.optional or step.votes > 1}
-    if team is None or _has_fallback(team._aggregator.writer):
+    if team is None or _has_fallback(supervisors_of(team)[1]):
         covered.add(snapshot.sink or "")
     for step in plan.steps if team else ():
         assert team
-        workers = [worker for worker, _ in team._roster.candidates(step)]
-        if len(workers) > 1 or team._roster.stand_ins(step) or _has_fallback(workers[0]):
+        workers = [worker for worker, _ in roster_of(team).candidates(step)]
+        if len(workers) > 1 or roster_of(team).stand_ins(step) or _has_fallback(workers[0]):
             covered.add(step.id)
-        record = snapshot.nodes[step.id]
+        record = records[step.id]
         record.worker = " or ".join(worker.name for worker in workers)
         record.estimate = workers[0].latency if step.estimate is None else step.estimate
         if all(worker.limit for worker in workers):
-            record._limit = (record.worker, sum(worker.limit or 0 for worker in workers))
-    return snapshot, covered
+            seats = sum(worker.limit or 0 for worker in workers)
+            records[step.id] = replace(record, _limit=(record.worker, seats))
+    return replace(snapshot, nodes=records), covered

@@ -12,6 +12,7 @@ import pytest
 
 from dagflow import Budget, DagflowError, GraphError, Run, RunError, approval, run, settle, task
 from dagflow.cluster import Temporal
+from dagflow.cluster._temporal import connection_of
 from tests.cli.test_running import on, script
 from tests.cluster import jobs
 from tests.cluster.jobs import add, echo, held, logged
@@ -29,9 +30,9 @@ def history(cluster, id):
     """Temporal's own record of the run's newest workflow."""
 
     async def fetch():
-        return await (await cluster._client()).get_workflow_handle(id).fetch_history()
+        return await (await connection_of(cluster).client()).get_workflow_handle(id).fetch_history()
 
-    return cluster._call(fetch()).events
+    return connection_of(cluster).call(fetch()).events
 
 
 def test_killing_a_worker_the_client_and_the_server_loses_and_repeats_nothing(program, tmp_path):
@@ -57,7 +58,7 @@ def test_killing_a_worker_the_client_and_the_server_loses_and_repeats_nothing(pr
         def pid_of(node, attempt=1):
             waiting = threading.Event()
             while not waiting.wait(0.1):  # Until the other process has started the run.
-                if cluster._call(cluster._describe("r")):
+                if connection_of(cluster).call(connection_of(cluster).describe("r")):
                     waiting.set()
             events = Run.load(cluster, "r").events()
             wanted = ("emitted", node, True)
@@ -152,11 +153,15 @@ def test_a_terminated_workflow_is_a_failed_run_that_can_be_reopened(cluster, tmp
         return held(str(tmp_path), logged(str(tmp_path), "once"))
 
     async def terminate():
-        await (await cluster._client()).get_workflow_handle(r.id).terminate(reason="by hand")
+        await (
+            (await connection_of(cluster).client())
+            .get_workflow_handle(r.id)
+            .terminate(reason="by hand")
+        )
 
     r = Run(graph(), cluster=cluster)
     until(r, "emitted")
-    cluster._call(terminate())
+    connection_of(cluster).call(terminate())
     with pytest.raises(RunError, match="Temporal ended the run: by hand"):
         r.result()
     (tmp_path / "open").touch()

@@ -9,6 +9,7 @@ from importlib.resources import files
 from fastapi import APIRouter
 from fastapi.responses import HTMLResponse
 
+from dagflow._history.records import snapshot_of
 from dagflow._views import page as view
 from dagflow._views.details import details as details_of
 from dagflow.cluster._service.common import Depth, Json, Service
@@ -28,7 +29,7 @@ def index() -> HTMLResponse:
 
 @router.get("/view/state")
 def state(runs: Service, id: str, depth: Depth = None) -> Json:
-    snapshot = runs.get(id)._snapshot()
+    snapshot = snapshot_of(runs.get(id))
     if snapshot.status == "running":
         snapshot = replace(snapshot, time=time.time())
     return Json(view.state(snapshot, depth))
@@ -36,4 +37,4 @@ def state(runs: Service, id: str, depth: Depth = None) -> Json:
 
 @router.get("/view/details")
 def details(runs: Service, id: str, node: str) -> Json:
-    return Json(details_of(runs.get(id)._snapshot(), node))
+    return Json(details_of(snapshot_of(runs.get(id)), node))

@@ -20,7 +20,7 @@ from dagflow._app.report import event_data, listing_data, only_waiting, result_o
 from dagflow._engine.resume import GraphChanged
 from dagflow._errors import DagflowError, JournalError
 from dagflow._history.records import ENDED, Event
-from dagflow._runs.run import Run
+from dagflow._runs.run import Run, session_of
 from dagflow._views.files import run_dot
 from dagflow.cluster._service import page
 from dagflow.cluster._service.common import Depth, Json, Service
@@ -69,7 +69,7 @@ async def status(runs: Service, id: str, wait: Annotated[float, Query(ge=0, le=6
     run = await to_thread.run_sync(runs.get, id)
     if wait:
         with anyio.move_on_after(wait):
-            async for _ in _follow(runs, id, run._session.log.seq):
+            async for _ in _follow(runs, id, session_of(run).log.seq):
                 pass
     return Json(await to_thread.run_sync(lambda: status_of(runs.get(id))))
 

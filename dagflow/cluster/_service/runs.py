@@ -20,7 +20,7 @@ from dagflow._errors import DagflowError
 from dagflow._history.records import ENDED
 from dagflow._journal.store import Listing, Store
 from dagflow._journal.writer import Writer
-from dagflow._runs.run import Run, RunOptions
+from dagflow._runs.run import Run, RunOptions, run_of
 from dagflow._runs.stored_session import StoredSession
 from dagflow.cluster._service.callbacks import Callbacks
 from dagflow.cluster._service.submission import Menu, Submission
@@ -109,7 +109,7 @@ class Runs:
             return live
         listing = self._find(id)
         if self._cluster is not None and live is None and listing.status == "pending":
-            return Run._of(StoredSession(id, self._store))  # Perhaps it is not there yet.
+            return run_of(StoredSession(id, self._store))  # Perhaps it is not there yet.
         return self._loaded(id, listing.number)
 
     def act(self, id: str, action: Callable[[Run[Any]], None]) -> None:

@@ -14,7 +14,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from temporalio.client import WorkflowExecutionStatus as Status
 from temporalio.client import (
@@ -37,18 +37,16 @@ from dagflow._errors import GraphError, JournalError
 from dagflow._graph.node import Node
 from dagflow._history.box import ABSENT
 from dagflow._history.events import Data, Entry
-from dagflow._history.records import ENDED, RunStatus
+from dagflow._history.records import ENDED, RunStatus, held_by
 from dagflow._local.loops import Loop
 from dagflow._runs.session import Session
 from dagflow._runs.watchers import Watchers
 from dagflow._values.codec import showable
 from dagflow._values.tagged import same_values
 from dagflow.cluster._temporal import parcels, protocol, wire
+from dagflow.cluster._temporal.connection import Connection
 from dagflow.cluster._temporal.protocol import ClusterError
 from dagflow.cluster._temporal.transcript import Sent, Transcript
-
-if TYPE_CHECKING:
-    from dagflow.cluster._temporal import Temporal
 
 logger = logging.getLogger("dagflow")
 _GOING_ON = (Status.RUNNING, Status.CONTINUED_AS_NEW)
@@ -60,7 +58,7 @@ class ClusterSession(Session):
     goes_on_alone = True
 
     def __init__(
-        self, cluster: Temporal, id: str, start: tuple[Node[Any], Settings] | None = None
+        self, cluster: Connection, id: str, start: tuple[Node[Any], Settings] | None = None
     ) -> None:
         super().__init__(id)
         self.can_drive = start is not None
@@ -81,15 +79,15 @@ class ClusterSession(Session):
         first, self._interrupted = not self._opened_before, False
         if first:
             with self._explained():
-                self._cluster._call(self._start_or_attach())
+                self._cluster.call(self._start_or_attach())
         self._opened_before = True
         self._open = not (first and self._closed)
         return self._open
 
     async def _start_or_attach(self, *, cancelled: bool = False) -> None:
         options = protocol.settings_data(self._settings)
-        start = protocol.Start(options, uuid.uuid4().hex, self._cluster._heartbeat)
-        if (found := await self._cluster._describe(self.id)) is None:
+        start = protocol.Start(options, uuid.uuid4().hex, self._cluster.heartbeat)
+        if (found := await self._cluster.describe(self.id)) is None:
             return await self._start(dataclasses.replace(start, cancelled=cancelled))
         memo = await found.memo()
         budget = options["budget"] or memo.get("budget")
@@ -110,13 +108,13 @@ class ClusterSession(Session):
 
     async def _has_same_graph(self) -> bool:
         """Another release may have written the same arguments in another way."""
-        client = await self._cluster._client()
+        client = await self._cluster.client()
         parcel = (await parcels.arguments_of(client, self.id))[1]
         stored = await parcels.unwrap(parcel, functools.partial(parcels.read_chunk, client))
         return same_values(protocol.unpack(stored), protocol.unpack(self._graph))
 
     async def _start(self, start: protocol.Start) -> None:
-        client, queue = await self._cluster._client(), self._cluster._queue
+        client, queue = await self._cluster.client(), self._cluster.queue
         graph = await parcels.wrap(client, queue, self._graph)
         events = await parcels.wrap(client, queue, self._transcript.all_pages())
         memo = {
@@ -140,13 +138,13 @@ class ClusterSession(Session):
             )
 
     async def _handle(self, run_id: str | None = None) -> WorkflowHandle[Any, Any]:
-        return (await self._cluster._client()).get_workflow_handle(self.id, run_id=run_id)
+        return (await self._cluster.client()).get_workflow_handle(self.id, run_id=run_id)
 
     # Following
 
     async def drive(self, loop: Loop, watchers: Watchers) -> None:
         log, context = self.log, contextvars.copy_context()
-        following = self._cluster._submit(self._follow())
+        following = self._cluster.submit(self._follow())
         following.add_done_callback(lambda _: log.changed.fire())
         try:
             while True:
@@ -223,7 +221,7 @@ class ClusterSession(Session):
                 return await self._read_wreck(handle, error.cause)
             parcel = error.cause.details[0]
         if self.status() not in ENDED:
-            read = functools.partial(parcels.read_chunk, await self._cluster._client())
+            read = functools.partial(parcels.read_chunk, await self._cluster.client())
             pages, self._transcript = await parcels.unwrap(parcel, read), Transcript()
             self._take(self._transcript.read(pages, typed=self.can_drive))
         self._closed = True
@@ -261,14 +259,14 @@ class ClusterSession(Session):
 
     def refresh(self) -> None:
         with self._explained(absent_is_fine=True):
-            self._cluster._call(self._catch_up())
+            self._cluster.call(self._catch_up())
 
     def status(self) -> RunStatus:
         return "pending" if len(self.log.entries) == self._reopened_after else super().status()
 
     def value(self) -> Any:
         with self.log.folded() as fold:
-            held = fold.nodes[fold.sink or ""]._value
+            held = held_by(fold.nodes[fold.sink or ""])
         if isinstance(held, Sent) and not held.exact and self.can_drive:
             raise wire.Unsendable("the run's value")
         return super().value()
@@ -294,14 +292,14 @@ class ClusterSession(Session):
                 await asyncio.sleep(_SLOWEST)
 
         with self._explained():
-            refusal = self._cluster._call(send())
+            refusal = self._cluster.call(send())
         if refusal:
             raise GraphError(refusal)
         self.refresh()
 
     def cancel(self) -> None:
         async def send() -> None:
-            if self.can_drive and await self._cluster._describe(self.id) is None:
+            if self.can_drive and await self._cluster.describe(self.id) is None:
                 await self._start_or_attach(cancelled=True)
             await (await self._handle()).cancel()
             with suppress(TimeoutError):  # With no worker, it takes effect when one starts.
@@ -309,7 +307,7 @@ class ClusterSession(Session):
                 await self._catch_up()
 
         with self._explained(absent_is_fine=True):
-            self._cluster._call(send())
+            self._cluster.call(send())
 
     @contextmanager
     def _explained(self, *, absent_is_fine: bool = False) -> Iterator[None]:
@@ -331,7 +329,7 @@ class ClusterSession(Session):
             return f"run {self.id!r} has ended, or is gone from the cluster ({error})"
         if no_worker:
             return (
-                f"no worker answers for run {self.id!r} on the queue {self._cluster._queue!r} "
+                f"no worker answers for run {self.id!r} on the queue {self._cluster.queue!r} "
                 f"({error}); start one with: dagflow worker"
             )
         return f"Temporal at {self._cluster.address} does not answer for run {self.id!r} ({error})"

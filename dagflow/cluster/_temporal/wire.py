@@ -5,14 +5,12 @@ Values are tagged JSON (`_values/tagged.py`). This adds the tags for nodes and t
 
 from __future__ import annotations
 
-import copy
 from typing import Any
 
 from dagflow._errors import GraphError
-from dagflow._graph.naming import reachable
-from dagflow._graph.node import Holder, Node
+from dagflow._graph.node import Holder, Node, arguments_of, reachable
 from dagflow._graph.spec import Spec
-from dagflow._graph.tasks import Task
+from dagflow._graph.tasks import Task, spec_of, with_spec
 from dagflow._values.tagged import Reader, Writer, untagged
 from dagflow._values.tagged import Unsendable as Unsendable
 from dagflow.cluster._temporal import names
@@ -43,10 +41,11 @@ def encode_graph(sink: Node[Any]) -> list[Any]:
     rows = []
     for node in nodes:
         try:
-            call = [writer.spec(node._spec), writer.write([*node._args])]
-            rows.append([*call, writer.write(node._kwargs)])
+            args, kwargs = arguments_of(node)
+            call = [writer.spec(spec_of(node)), writer.write([*args])]
+            rows.append([*call, writer.write(kwargs or None)])
         except (Unsendable, RecursionError) as error:
-            raise GraphError(f"in a call of {node._spec.name!r}: {error}") from None
+            raise GraphError(f"in a call of {spec_of(node).name!r}: {error}") from None
     return rows
 
 
@@ -67,13 +66,13 @@ class _Writer(Writer):
         if type(value) is Node and value in self._positions:
             return {"$": "node", "v": self._positions[value]}
         if isinstance(value, Task):
-            return {"$": "task", "v": self.spec(value._spec)}
+            return {"$": "task", "v": self.spec(spec_of(value))}
         return super().tagged(value)
 
     def spec(self, spec: Spec) -> dict[str, Any]:
         """Only what differs from the declaration, which a worker has and which may hold code."""
         definition = spec.definition
-        base = Spec(spec.kind, "") if definition is None else definition.task._spec
+        base = Spec(spec.kind, "") if definition is None else spec_of(definition.task)
         options = {
             option: getattr(spec, option)
             for option in (*_OPTIONS, *_SETTLE_OPTIONS, "after")
@@ -97,9 +96,7 @@ class _Reader(Reader):
             return super().tagged(data)
         spec = self.spec(data["v"])
         assert spec.definition is not None
-        task = copy.copy(spec.definition.task)
-        task._spec = spec
-        return task
+        return with_spec(spec.definition.task, spec)
 
     def spec(self, data: dict[str, Any]) -> Spec:
         options = self.read(data["options"])
@@ -114,4 +111,4 @@ class _Reader(Reader):
                 "the client's. Only arguments travel, so pass them as arguments, and start the "
                 "workers from the same file"
             )
-        return definition.task._spec._replace(**options)
+        return spec_of(definition.task)._replace(**options)
