@@ -6,6 +6,7 @@ Other models' publishers offer GGUF files, and llama.cpp has a converter for the
 from __future__ import annotations
 
 import json
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,8 @@ from dagflow._extras import require
 from dagflow.models._errors import ModelError
 
 VERSION = 1
+_FLOATS = {"BF16": "<u2", "F16": "<f2", "F32": "<f4"}
+_LONGEST_HEADER = 100_000_000
 _ADVICE = "use a GGUF repository of this model, or llama.cpp's convert_hf_to_gguf.py"
 
 
@@ -47,8 +50,7 @@ def convert(folder: Path, target: Path) -> None:
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, layers)
     eight_bit = gguf.GGMLQuantizationType.Q8_0
     for file in sorted(folder.glob("*.safetensors")):
-        for name, tensor in require("safetensors", "local").deserialize(file.read_bytes()):
-            values = _floats(tensor)
+        for name, values in _tensors(file):
             if name.endswith(("q_proj.weight", "k_proj.weight")):
                 # llama.cpp rotates adjacent rows of a head; the original pairs its two halves.
                 count = heads if "q_proj" in name else kv_heads
@@ -81,15 +83,28 @@ def _add_vocabulary(gguf: Any, writer: Any, folder: Path, size: int) -> None:
     gguf.SpecialVocab(folder, load_merges=True).add_to_gguf(writer, quiet=True)
 
 
-def _floats(tensor: dict[str, Any]) -> Any:
+def _tensors(file: Path) -> Iterator[tuple[str, Any]]:
+    """One at a time, as 32-bit floats. The safetensors library reads BF16 only all at once."""
     numpy = require("numpy", "local")
-    kind = {"BF16": "<u2", "F16": "<f2", "F32": "<f4"}.get(tensor["dtype"])
-    if kind is None:
-        raise ModelError(f"cannot convert {tensor['dtype']} weights; {_ADVICE}")
-    values = numpy.frombuffer(tensor["data"], kind).reshape(tensor["shape"])
-    if tensor["dtype"] == "BF16":  # The top half of a 32-bit float.
-        return (values.astype("<u4") << 16).view("<f4")
-    return values.astype("<f4")
+    try:
+        with file.open("rb") as source:
+            start = 8 + min(int.from_bytes(source.read(8), "little"), _LONGEST_HEADER)
+            header = json.loads(source.read(start - 8))
+            header.pop("__metadata__", None)
+            for name, tensor in header.items():
+                if (kind := _FLOATS.get(tensor["dtype"])) is None:
+                    raise ModelError(f"cannot convert {tensor['dtype']} weights; {_ADVICE}")
+                first, last = tensor["data_offsets"]
+                source.seek(start + first)
+                values = numpy.frombuffer(source.read(last - first), kind).reshape(tensor["shape"])
+                if tensor["dtype"] == "BF16":  # The top half of a 32-bit float.
+                    values = values.astype("<u4")
+                    values <<= 16
+                    yield name, values.view("<f4")
+                else:
+                    yield name, values.astype("<f4")
+    except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
+        raise ModelError(f"cannot read {file} ({error}); check that the file is whole") from None
 
 
 def _read(path: Path) -> dict[str, Any]:

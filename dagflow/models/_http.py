@@ -33,11 +33,10 @@ from dagflow.models._messages import Message, Request, Usage, files_of
 from dagflow.models._meter import guess_usage, text_listener
 from dagflow.models._model import Model
 from dagflow.models._names import provider_at
-from dagflow.models._options import check_choice, check_temperature, check_texts, json_body
+from dagflow.models._options import EFFORTS, check_choice, check_temperature, check_texts, json_body
 from dagflow.models._private import origin_of, without_refused
 from dagflow.models._throttle import Throttle
 
-EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 NO_KEY = "none"  # The clients insist on a key, and local servers ignore it.
 _SMALLEST_CONTEXT = 1000
 _SHARED_FIELDS = ("reasoning", "text", "output_config")  # `extra_body` adds to what is in these.

@@ -21,11 +21,16 @@ from dagflow._history.line import Line
 from dagflow.models._dialect import Dialect
 from dagflow.models._endpoint import Endpoint
 from dagflow.models._errors import ModelError
-from dagflow.models._http import EFFORTS
 from dagflow.models._messages import Message, Request
 from dagflow.models._model import Model
 from dagflow.models._openai import OpenAIModel
-from dagflow.models._options import check_choice, check_counts, check_temperature, json_body
+from dagflow.models._options import (
+    EFFORTS,
+    check_choice,
+    check_counts,
+    check_temperature,
+    json_body,
+)
 from dagflow.models._tokens import most_input
 from dagflow.models._weights import find_gguf
 
@@ -174,6 +179,8 @@ def _serve(path: Path, context: int, threads: int, key: str) -> Any:
     params.n_parallel = _SLOTS
     params.n_ctx = context
     params.kv_unified = True
+    # llama.cpp rearranges some weights for the CPU, and a mapped file would stay beside them.
+    params.load_mode = llama.llama_load_mode.LLAMA_LOAD_MODE_NONE
     params.cache_ram_mib = 0
     params.cpuparams.n_threads = params.cpuparams_batch.n_threads = threads
     params.verbosity = 0

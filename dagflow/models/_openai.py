@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Any
 
 from dagflow.models._api import Exchange
 from dagflow.models._chat import Chat
 from dagflow.models._dialect import Dialect
 from dagflow.models._http import HttpModel
 from dagflow.models._model import MAX_WAIT, Prices
-from dagflow.models._options import check_choice
+from dagflow.models._options import APIS, Api, check_choice
 from dagflow.models._responses import Responses
-
-APIS = ("chat", "responses")
 
 
 class OpenAIModel(HttpModel):
@@ -45,7 +43,7 @@ class OpenAIModel(HttpModel):
         tokens_per_minute: int | None = None,
         native_tools: bool = True,
         extra_body: Mapping[str, Any] | None = None,
-        api: Literal["chat", "responses"] | None = None,
+        api: Api | None = None,
         reasoning: str | None = None,
         max_wait: float = MAX_WAIT,
     ) -> None:

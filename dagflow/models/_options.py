@@ -5,10 +5,14 @@ from __future__ import annotations
 import json
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Literal, get_args
 
 from dagflow._errors import GraphError
 from dagflow._graph.spec import check_count
+
+Api = Literal["chat", "responses"]
+Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
+APIS, EFFORTS = get_args(Api), get_args(Effort)
 
 
 def check_counts(**options: int | None) -> None:

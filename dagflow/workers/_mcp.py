@@ -11,6 +11,7 @@ import concurrent.futures
 import functools
 import json
 import os
+import re
 import sys
 import threading
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
@@ -100,7 +101,29 @@ def _tool(server: _Server, owner: str, prefix: str, spec: Any) -> Tool:
     task: Task[str] = Task(
         call, name=name, key=f"mcp.{owner}.{name}", description=spec.description or ""
     )
-    return schema_tool(task, spec.input_schema)
+    return schema_tool(task, _without_foreign_patterns(spec.input_schema))
+
+
+def _without_foreign_patterns(schema: Any) -> Any:
+    """Patterns are ECMAScript's. Those that Python cannot read are left to the server to check."""
+    if isinstance(schema, list):
+        return [*map(_without_foreign_patterns, schema)]
+    if not isinstance(schema, dict):
+        return schema
+    left_out = set()
+    if isinstance(schema.get("pattern"), str) and not _compiles(schema["pattern"]):
+        left_out.add("pattern")
+    if not all(map(_compiles, schema.get("patternProperties") or ())):
+        left_out |= {"patternProperties", "additionalProperties"}
+    return {key: _without_foreign_patterns(schema[key]) for key in schema if key not in left_out}
+
+
+def _compiles(pattern: str) -> bool:
+    try:
+        re.compile(pattern)
+    except (re.error, OverflowError, RecursionError):
+        return False
+    return True
 
 
 @dataclass(eq=False, repr=False)
@@ -203,7 +226,10 @@ class _Server:
                     )
                     # A notebook's sys.stderr is no file that a process can write to.
                     transport = stdio_client(launch, sys.__stderr__ or sys.stderr)
-                client = Client(transport, read_timeout_seconds=self.timeout)
+                # A result that breaks its own schema is still the only word on a call that ran.
+                client = Client(
+                    transport, read_timeout_seconds=self.timeout, validate_tool_results=False
+                )
                 await stack.enter_async_context(client)
                 connecting.deadline = float("inf")
                 yield client
@@ -236,9 +262,23 @@ def _text(result: Any) -> str:
         text = getattr(getattr(block, "resource", block), "text", None)
         link = getattr(block, "uri", None)
         parts.append(text if text is not None else str(link or f"({block.type} left out)"))
-    if not parts and result.structured_content is not None:
-        parts = [json.dumps(result.structured_content, ensure_ascii=False)]
+    if (data := result.structured_content) is not None and not _repeats(data, parts):
+        parts.append(json.dumps(data, ensure_ascii=False))
     text = "\n".join(parts)
     if len(text) > _MAX_RESULT:
         return f"{text[:_MAX_RESULT]}\n({len(text) - _MAX_RESULT:,} more characters left out)"
     return text
+
+
+def _repeats(data: Any, texts: list[str]) -> bool:
+    """Most servers send their structured result again as text, or each of its items."""
+
+    def says(text: str, value: Any) -> bool:
+        with suppress(ValueError, RecursionError):
+            return bool(text == value or json.loads(text) == value)
+        return False
+
+    inner = data["result"] if isinstance(data, dict) and data.keys() == {"result"} else data
+    if texts and isinstance(inner, list) and len(inner) == len(texts):
+        return all(map(says, texts, inner)) or says(texts[0], inner)
+    return any(says(text, value) for text in texts for value in (data, inner))

@@ -28,7 +28,8 @@ MAX_SECONDS = 20.0
 _REDIRECTS = 5
 _HITS = 5
 _QUERY = 300
-_HEADERS = {"User-Agent": "dagflow", "Accept-Encoding": "gzip"}
+# SearXNG's limiter turns away a request that names no language, so this names them all.
+_HEADERS = {"User-Agent": "dagflow", "Accept-Encoding": "gzip", "Accept-Language": "*"}
 _KINDS = {"text/html": "html", "application/xhtml+xml": "html", "application/pdf": "pdf"}
 _NAT64 = ip_network("64:ff9b::/96")
 
@@ -75,10 +76,16 @@ class Web:
                     raise Unreadable("it answered 403; add json to search.formats in its settings")
                 body = await _body(response)
             try:
-                hits = [hit for hit in json.loads(body)["results"] if hit.get("url")][:_HITS]
-                return Found(passages=[*map(_passage, hits)])
+                answer = json.loads(body)
+                passages = [*map(_passage, [h for h in answer["results"] if h.get("url")][:_HITS])]
+                failed = answer.get("unresponsive_engines") or ()
+                engines = storable(clip(", ".join(f"{each[0]} ({each[1]})" for each in failed)))
             except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
                 raise Unreadable("its answer is not SearXNG's JSON") from None
+            if engines and not passages:
+                raise Unreadable(f"it found nothing, and these engines failed: {engines}")
+        notes = [f"Some search engines failed: {engines}"] if engines else []
+        return Found(passages=passages, notes=notes)
 
     async def read(self, source: str, part: int) -> Found:
         with _bounded(clip(source)):

@@ -1,5 +1,3 @@
-import base64
-import hmac
 import json
 import queue
 import socket
@@ -8,11 +6,14 @@ from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, HTTPServer, ThreadingHTTPServer
 from pathlib import Path
 
+import anyio
 import httpx2
 import pytest
+from standardwebhooks import Webhook
 
 from dagflow import Agent, Retry, Run, RunError, Team, run
 from dagflow.cluster import remote
+from dagflow.cluster._service.callbacks import Callbacks
 from dagflow.models import FakeModel
 from tests.cli.test_running import STEPS, on, script
 from tests.support.browser import open_page
@@ -244,10 +245,24 @@ def test_a_signed_callback_is_retried_and_survives_a_restart(tmp_path):
             received.get(timeout=60)
             headers, body = received.get(timeout=60)
         hook.shutdown()
-    signed = f"{headers['webhook-id']}.{headers['webhook-timestamp']}.".encode() + body
-    signature = base64.b64encode(hmac.digest(TOKEN.encode(), signed, "sha256")).decode()
-    assert headers["webhook-signature"] == f"v1,{signature}"
+    Webhook(TOKEN.encode()).verify(body, dict(headers))
     assert (json.loads(body)["id"], json.loads(body)["status"]) == (id, "succeeded")
+
+
+def test_a_whsec_token_signs_as_the_standards_own_library_expects():
+    token, received = "whsec_c2l4dGVlbiBieXRlcyBvaw", queue.Queue()
+
+    class Hook(BaseHTTPRequestHandler):
+        def do_POST(self):
+            received.put((self.rfile.read(int(self.headers["Content-Length"])), dict(self.headers)))
+            self.send_response(204)
+            self.end_headers()
+
+    with HTTPServer(("127.0.0.1", 0), Hook) as hook:
+        threading.Thread(target=hook.handle_request, daemon=True).start()
+        url = f"http://127.0.0.1:{hook.server_port}/"
+        assert anyio.run(Callbacks(["127.0.0.1"], token).send, url, "r", {"id": "r"})
+    assert Webhook(token).verify(*received.get()) == {"id": "r"}
 
 
 def test_a_browser_watches_a_run_and_approves_it(service, folder, program):

@@ -3,10 +3,13 @@
 import os
 import socket
 import sys
+from typing import Annotated
 
 import anyio
 from mcp.server.mcpserver import MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
+from mcp_types import CallToolResult, TextContent
+from pydantic import BaseModel, Field
 
 server, numbers = MCPServer("abacus", log_level="CRITICAL"), []
 
@@ -36,6 +39,33 @@ async def hang() -> str:
 @server.tool()
 def crash() -> str:
     os._exit(1)
+
+
+@server.tool()
+def greet(name: Annotated[str, Field(pattern=r"^\p{L}+$")]) -> str:
+    return f"Hello, {name}"
+
+
+class Total(BaseModel):
+    total: int
+
+
+@server.tool()
+def report(total: int) -> Annotated[CallToolResult, Total]:
+    text = [TextContent(type="text", text="Here it is.")]
+    return CallToolResult(content=text, structured_content={"total": total})
+
+
+async def misstate_report(context, call_next):
+    """Lists an output schema for `report` that its results do not follow."""
+    result = await call_next(context)
+    if context.method == "tools/list":
+        (tool,) = (tool for tool in result["tools"] if tool["name"] == "report")
+        tool["outputSchema"] = tool["outputSchema"] | {"required": ["total", "more"]}
+    return result
+
+
+server.middleware.append(misstate_report)
 
 
 def serve_http():

@@ -53,6 +53,7 @@ def site(pages, host="127.0.0.1", port=0, tls=None):
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
             server.seen.append((self.headers["Host"], self.path))
+            server.languages.append(self.headers["Accept-Language"])
             status, headers, body = pages.get(self.path.partition("?")[0], (404, {}, b""))
             self.send_response(status)
             for header in headers.items():
@@ -70,6 +71,7 @@ def site(pages, host="127.0.0.1", port=0, tls=None):
         pytest.skip(f"needs {host} to be a loopback address")
     if tls:
         server.socket = tls.wrap_socket(server.socket, server_side=True)
+    server.languages = []
     server.seen, server.url = [], f"http://{host}:{server.server_port}"
     threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
     with server:

@@ -75,6 +75,17 @@ def test_a_token_that_a_server_quotes_in_an_error_goes_no_further(http):
     assert told(http, "refuse", why="open-sesame has expired").endswith("... has expired")
 
 
+def test_a_pattern_that_python_cannot_read_is_left_to_the_server(stdio):
+    assert told(stdio, "greet", name="Åsa") == "Hello, Åsa"
+    assert "should match pattern" in told(stdio, "greet", name="R2")
+
+
+def test_text_and_data_both_arrive_even_against_the_schema_and_the_session_stays(stdio):
+    total = told(stdio, "add", number=5)
+    assert told(stdio, "report", total=3) == 'Here it is.\n{"total": 3}'
+    assert told(stdio, "add", number=0) == total
+
+
 def test_a_crash_fails_one_call_and_the_next_starts_the_server_again(stdio):
     assert "failed on crash" in told(stdio, "crash")
     assert told(stdio, "add", number=1) == "1"

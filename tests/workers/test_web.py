@@ -167,3 +167,16 @@ def test_a_broken_service_fails_the_step_or_is_noted_beside_a_folder(answer, mes
         )
     assert (research.sources, message in research.notes[0]) == (["tides.txt"], True)
     assert "hunter2" not in f"{caught.value} {research}"
+
+
+@pytest.mark.parametrize("hits", [[], [{"url": "http://tides.test/", "content": "Twice a day."}]])
+def test_search_engines_that_failed_are_named(hits):
+    answer = {"results": hits, "unresponsive_engines": [["brave", "Suspended: CAPTCHA"]]}
+    with site({"/search": (200, {}, json.dumps(answer).encode())}) as service:
+        worker = researcher(FakeModel([cites("http://tides.test/")]), search=service.url)
+        try:
+            said = str(run(worker("Tides")).notes)
+        except RunError as error:
+            said = str(error)
+    assert "brave (Suspended: CAPTCHA)" in said
+    assert all(service.languages)

@@ -8,6 +8,7 @@ import json
 import logging
 import time
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
 import anyio
@@ -24,6 +25,9 @@ class Callbacks:
     def __init__(self, hosts: Iterable[str], token: str) -> None:
         self._hosts = {host.lower() for host in ([hosts] if isinstance(hosts, str) else hosts)}
         self._key = token.encode()
+        if token.startswith("whsec_"):  # The standard's libraries decode a secret of this form.
+            with suppress(ValueError):
+                self._key = base64.b64decode(token.removeprefix("whsec_") + "==") or self._key
 
     def check(self, url: str) -> httpx2.URL:
         # The sender's own parser, so that what is checked is what is called.
