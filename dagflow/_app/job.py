@@ -6,7 +6,6 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Unpack
-from urllib.parse import urlsplit
 
 from pydantic import BaseModel, ValidationError
 
@@ -20,6 +19,8 @@ from dagflow._plans import Plan
 from dagflow._runs.run import Run, RunOptions, listing_of, session_of
 from dagflow._teams import Team
 from dagflow.models import Message
+from dagflow.models._address import without_secrets
+from dagflow.models._spec import kind_of
 
 if TYPE_CHECKING:
     from dagflow.cluster import Temporal
@@ -30,7 +31,7 @@ PLAN_APPROVAL = "approve-plan"
 class Job(BaseModel):
     """A goal, a plan or a graph file, and who works on it. It never holds a key."""
 
-    version: Literal[1] = 1
+    version: Literal[1, 2] = 1
     goal: str | None = None
     plan: Plan | None = None
     graph: str | None = None  # FILE.py[:NAME]
@@ -98,11 +99,11 @@ class Job(BaseModel):
 
     def stored(self) -> dict[str, Any]:
         data = self.model_dump(mode="json", exclude_defaults=True)
-        data["version"] = self.version
-        if self.crew.base_url:  # A key may hide in a URL's user, password or query.
-            url = urlsplit(self.crew.base_url)
-            public = url._replace(netloc=url.netloc.rpartition("@")[2], query="", fragment="")
-            data["crew"]["base_url"] = public.geturl()
+        # An older release would ignore the settings, and take `anthropic:` for part of a name.
+        is_new = self.crew.settings or "anthropic" in map(kind_of, self.crew.models)
+        data["version"] = 2 if is_new else self.version
+        if self.crew.base_url:
+            data["crew"]["base_url"] = without_secrets(self.crew.base_url)
         return data
 
 

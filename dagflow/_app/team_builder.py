@@ -19,7 +19,7 @@ from dagflow._graph import Task
 from dagflow._plans.validation import suggestion
 from dagflow._teams import Team
 from dagflow.models import FakeModel, LocalModel, Model, OpenAIModel
-from dagflow.models._spec import is_local
+from dagflow.models._spec import from_spec, kind_of
 from dagflow.workers._writer import writer
 
 if TYPE_CHECKING:
@@ -131,21 +131,25 @@ class _Builder:
         spec = self._file.model(name)
         if self._offline:
             return FakeModel([], name=spec.name)
-        options = spec.given("temperature", "max_tokens", "context", "timeout")
-        if is_local(spec.name) and not spec.base_url:
-            if remote := spec.given("api_key_env", "prices", "concurrency", "native_tools"):
-                raise GraphError(f"the local model {name!r} takes no {min(remote)}")
+        kind = kind_of(spec.name, spec.base_url)
+        options = self._crew.settings_for(kind)
+        options |= spec.given("temperature", "max_tokens", "context", "timeout")
+        options |= spec.given("api", "reasoning", "extra_body")
+        remote = spec.given("prices", "concurrency", "native_tools", "max_wait")
+        if kind == "local" and not spec.base_url:
+            if unused := remote | spec.given("api_key_env", "api"):
+                raise GraphError(f"the local model {name!r} takes no {min(unused)}")
             source = spec.name.partition(":")[2].strip()
             if source:
                 options["source"] = path if (path := self._path(source)).exists() else source
             return LocalModel(stream=True, **options)
         if spec.api_key_env:
             options["api_key"] = _secret(spec.api_key_env)
-        elif spec.base_url:  # OPENAI_API_KEY is not for whichever server a file names.
+        elif spec.base_url:  # The vendor's key is not for whichever server a file names.
             options["api_key"] = "none"
-        options |= spec.given("prices", "concurrency", "native_tools")
-        url = spec.base_url or self._crew.base_url
-        return OpenAIModel(spec.name, base_url=url, stream=True, **options)
+        url = spec.base_url or self._crew.url_for(kind)
+        make = from_spec if kind == "anthropic" else OpenAIModel
+        return make(spec.name, base_url=url, stream=True, **options | remote)
 
     def _path(self, text: str) -> Path:
         return (self._folder / os.path.expanduser(text.replace("\\", "/"))).resolve()

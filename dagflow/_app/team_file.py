@@ -19,14 +19,35 @@ from dagflow._plans.step import MAX_SIZE
 from dagflow._plans.validation import suggestion
 from dagflow._plans.yaml_text import from_yaml
 from dagflow._teams.routing import plain_name
+from dagflow.models._options import Api, Effort
 
-VERSION = "1"
+VERSION = 2
 _MAX_WORKERS = 200
+_DECIMAL = r"[-+]?([0-9]*\.[0-9]+([eE][-+]?[0-9]{1,2})?|[0-9][eE][-+]?[0-9]{1,2})"
 _HINTS = {
     "allow_code": "a file cannot allow code to run; give --allow-code",
     "api_key": "keep the key in an environment variable, and name that as api_key_env",
     "token": "keep the token in an environment variable, and name that as token_env",
 }
+
+
+class _Quoted(str):
+    """Text that was in quotes, and so is no number."""
+
+
+def _json(value: Any) -> Any:
+    """Bare numbers and truth values get their types back, since a server is strict about them."""
+    if isinstance(value, dict):
+        return {str(key): _json(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_json(item) for item in value]
+    if isinstance(value, _Quoted) or value is None:
+        return value and str(value)
+    if value.lower() in ("true", "false"):
+        return value.lower() == "true"
+    if re.fullmatch(r"[-+]?(0|[1-9][0-9]{0,99})", value):
+        return int(value)
+    return float(value) if re.fullmatch(_DECIMAL, value) else value
 
 
 def _listed(value: Any) -> Any:
@@ -41,6 +62,12 @@ def _split(value: Any) -> Any:
 
 def _spelling(value: Any) -> Any:
     return re.sub("[ -]", "_", value.strip().lower()) if isinstance(value, str) else value
+
+
+def _two_or_four(prices: list[float]) -> list[float]:
+    if len(prices) not in (2, 4):
+        raise ValueError("give two, for input and output, or four, with cache reads and writes")
+    return prices
 
 
 def _variable(name: str) -> str:
@@ -83,9 +110,13 @@ class ModelEntry(_Section):
     max_tokens: int | None = Field(default=None, gt=0)
     context: int | None = Field(default=None, gt=0)
     timeout: float | None = Field(default=None, gt=0)
-    prices: tuple[Price, Price] | None = None
+    prices: Annotated[list[Price], AfterValidator(_two_or_four)] | None = None
     concurrency: int | None = Field(default=None, gt=0)
     native_tools: bool = True
+    api: Annotated[Api, _ANY_CASE] | None = None
+    reasoning: Annotated[Effort, _ANY_CASE] | None = None
+    extra_body: Annotated[dict[str, Any], BeforeValidator(_json)] = {}
+    max_wait: float | None = Field(default=None, ge=0)
 
 
 class ServerEntry(_Section):
@@ -214,11 +245,11 @@ def _read(path: Path) -> dict[str, Any]:
         raise GraphError("the team file is not UTF-8 text; save it as UTF-8") from None
     if len(text) > MAX_SIZE:
         raise GraphError(f"the team file is longer than {MAX_SIZE:,} characters")
-    data = _keys(from_yaml(text, "team file"), "version: 1, and a list of workers")
+    data = _keys(from_yaml(text, "team file", _Quoted), "version: 1, and a list of workers")
     if (version := data.pop("version", None)) is None:
         raise GraphError(f"the team file has no version; begin it with `version: {VERSION}`")
-    if version not in (VERSION, f"{VERSION}.0"):
-        raise GraphError(f"this dagflow reads version {VERSION}, not {version!r}; upgrade it")
+    if str(version).removesuffix(".0") not in map(str, range(1, VERSION + 1)):
+        raise GraphError(f"this dagflow reads up to version {VERSION}, not {version!r}; upgrade it")
     return data
 
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import json
 import os
+import re
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -11,6 +13,7 @@ from typer import Argument, Option
 
 from dagflow._engine import settings
 from dagflow._engine.budget import Budget
+from dagflow._errors import GraphError
 
 if TYPE_CHECKING:
     from dagflow._app.crew import Crew
@@ -55,12 +58,24 @@ Models = Annotated[
     Option(
         "--model",
         metavar="NAME",
-        help="A model's name, `local`, or `local:REPO_OR_PATH`. Repeat it for fallbacks. "
-        "Default: DAGFLOW_MODEL.",
+        help="A model's name, `anthropic:NAME`, `local`, or `local:REPO_OR_PATH`. "
+        "Repeat it for fallbacks. Default: DAGFLOW_MODEL.",
     ),
 ]
 BaseUrl = Annotated[
-    str | None, Option(metavar="URL", help="An OpenAI-compatible server. Default: OPENAI_BASE_URL.")
+    str | None, Option(metavar="URL", help="The models' server. Default: OPENAI_BASE_URL.")
+]
+Reasoning = Annotated[
+    str | None,
+    Option(metavar="EFFORT", help="none, minimal, low, medium, high, xhigh or max."),
+]
+MaxTokens = Annotated[int | None, Option(min=1, metavar="N", help="The longest reply of a model.")]
+Temperature = Annotated[float | None, Option(metavar="T", help="The models' temperature.")]
+Api = Annotated[
+    str | None, Option(metavar="NAME", help="chat or responses. Default: what the server asks for.")
+]
+ExtraBody = Annotated[
+    str | None, Option(metavar="JSON", help="More fields for every request to a model.")
 ]
 TeamFile = Annotated[
     Path | None,
@@ -108,14 +123,15 @@ def crew_of(
     docs: Path | None = None,
     allow_code: bool = False,
     stream: bool = False,
+    settings: dict[str, Any] | None = None,
 ) -> Crew:
     """Fills in the environment and the working folder, which may differ on resume."""
     from dagflow._app.crew import Crew
-    from dagflow.models._spec import is_local
+    from dagflow.models._spec import all_anthropic, is_local
 
     names = models or [name for name in [os.environ.get("DAGFLOW_MODEL", "").strip()] if name]
     names = [_anchored(name) if is_local(name) else name for name in names]
-    if not any(map(is_local, names)):
+    if not (any(map(is_local, names)) or all_anthropic(names)):
         base_url = base_url or os.environ.get("OPENAI_BASE_URL")
     return Crew(
         models=tuple(names),
@@ -124,7 +140,39 @@ def crew_of(
         docs=docs and docs.resolve(),
         allow_code=allow_code,
         stream=stream,
+        settings=settings or {},
     )
+
+
+def settings_of(
+    reasoning: str | None,
+    max_tokens: int | None,
+    temperature: float | None,
+    api: str | None,
+    extra_body: str | None,
+) -> dict[str, Any]:
+    """The options for the models that were given. They are stored with the run."""
+    from dagflow.models._options import APIS, EFFORTS, check_choice, check_temperature
+
+    reasoning, api = reasoning and reasoning.lower(), api and api.lower()
+    check_choice("--reasoning", reasoning, EFFORTS)
+    check_choice("--api", api, APIS)
+    check_temperature(temperature)
+    given = {"reasoning": reasoning, "max_tokens": max_tokens, "temperature": temperature}
+    given |= {"api": api, "extra_body": None if extra_body is None else _fields(extra_body)}
+    return {name: value for name, value in given.items() if value is not None}
+
+
+def _fields(text: str) -> Any:
+    try:
+        fields = json.loads(text, parse_constant=int)
+    except (ValueError, RecursionError):
+        fields = None
+    if not isinstance(fields, dict):
+        raise GraphError("""--extra-body takes a JSON object, such as '{"seed": 7}'""")
+    if re.search(r'(api.?key|secret|password|authorization)\w*":', json.dumps(fields), re.I):
+        raise GraphError("--extra-body is stored with the run, so it may hold no key or password")
+    return fields
 
 
 def cluster_of(address: str | None) -> Temporal | None:

@@ -26,6 +26,11 @@ def run(
     ] = None,
     model: flag.Models = None,
     base_url: flag.BaseUrl = None,
+    reasoning: flag.Reasoning = None,
+    max_tokens: flag.MaxTokens = None,
+    temperature: flag.Temperature = None,
+    api: flag.Api = None,
+    extra_body: flag.ExtraBody = None,
     team: flag.TeamFile = None,
     docs: flag.Docs = None,
     allow_code: flag.AllowCode = False,
@@ -67,11 +72,12 @@ def run(
         raise GraphError("a graph file builds its own team; leave out the flags for the team")
     if stream and (approve_plan or plan):
         raise GraphError("--stream starts steps before there is a whole plan; leave it out")
+    settings = flag.settings_of(reasoning, max_tokens, temperature, api, extra_body)
     job = Job(
         goal=goal,
         plan=None if plan is None else Plan.load(plan),
         graph=graph and absolute(graph),
-        crew=flag.crew_of(model, base_url, team, docs, allow_code, stream),
+        crew=flag.crew_of(model, base_url, team, docs, allow_code, stream, settings),
         approve_plan=approve_plan,
         limit=limit,
         timeout=timeout,
@@ -89,6 +95,11 @@ def plan(
     ] = None,
     model: flag.Models = None,
     base_url: flag.BaseUrl = None,
+    reasoning: flag.Reasoning = None,
+    max_tokens: flag.MaxTokens = None,
+    temperature: flag.Temperature = None,
+    api: flag.Api = None,
+    extra_body: flag.ExtraBody = None,
     team: flag.TeamFile = None,
     docs: flag.Docs = None,
     journal: flag.Journal = flag.DEFAULT_JOURNAL,
@@ -96,7 +107,9 @@ def plan(
     """Write a plan for a goal, and run none of its steps."""
     from dagflow._app.job import Job
 
-    job = Job(goal=goal, crew=flag.crew_of(model, base_url, team, docs), plan_only=True)
+    settings = flag.settings_of(reasoning, max_tokens, temperature, api, extra_body)
+    crew = flag.crew_of(model, base_url, team, docs, settings=settings)
+    job = Job(goal=goal, crew=crew, plan_only=True)
     prepared = job.prepare(journal)
     if code := _drive(prepared, job, journal):
         raise typer.Exit(code)
@@ -122,6 +135,11 @@ def resume(
     redo: flag.Redo = None,
     model: flag.Models = None,
     base_url: flag.BaseUrl = None,
+    reasoning: flag.Reasoning = None,
+    max_tokens: flag.MaxTokens = None,
+    temperature: flag.Temperature = None,
+    api: flag.Api = None,
+    extra_body: flag.ExtraBody = None,
     limit: flag.Limit = None,
     budget_tokens: flag.BudgetTokens = None,
     budget_cost: flag.BudgetCost = None,
@@ -134,14 +152,20 @@ def resume(
 ) -> None:
     """Go on with a run. Finished work is not repeated."""
     from dagflow._app.job import Job
-    from dagflow.models._spec import is_local
+    from dagflow.models._spec import all_anthropic, is_local
 
     place = flag.place_of(journal, cluster)
     job = Job.of_run(place, id)
     if model or base_url:
-        kept = None if any(map(is_local, model or ())) else job.crew.base_url
-        other = flag.crew_of(model or [*job.crew.models], base_url or kept)
-        job.crew = job.crew.model_copy(update={"models": other.models, "base_url": other.base_url})
+        names = model or [*job.crew.models]
+        moved = all_anthropic(names) != all_anthropic(job.crew.models)
+        moved |= any(map(is_local, model or ()))
+        other = flag.crew_of(names, base_url or (None if moved else job.crew.base_url))
+        kept = {key: value for key, value in job.crew.settings.items() if key != "api" or not moved}
+        changes = {"models": other.models, "base_url": other.base_url, "settings": kept}
+        job.crew = job.crew.model_copy(update=changes)
+    settings = flag.settings_of(reasoning, max_tokens, temperature, api, extra_body)
+    job.crew = job.crew.model_copy(update={"settings": job.crew.settings | settings})
     job.limit = limit or job.limit
     job.budget = flag.budget_of(budget_tokens, budget_cost, budget_calls, job.budget)
     prepared = job.prepare(

@@ -28,6 +28,11 @@ def serve(
     graph: flag.Graphs = None,
     model: flag.Models = None,
     base_url: flag.BaseUrl = None,
+    reasoning: flag.Reasoning = None,
+    max_tokens: flag.MaxTokens = None,
+    temperature: flag.Temperature = None,
+    api: flag.Api = None,
+    extra_body: flag.ExtraBody = None,
     team: flag.TeamFile = None,
     docs: flag.Docs = None,
     allow_code: flag.AllowCode = False,
@@ -54,7 +59,8 @@ def serve(
     """Serve runs over HTTP. The limit and the budget are for each run."""
     from dagflow import cluster as service
 
-    crew = flag.crew_of(model, base_url, team, docs, allow_code, stream)
+    settings = flag.settings_of(reasoning, max_tokens, temperature, api, extra_body)
+    crew = flag.crew_of(model, base_url, team, docs, allow_code, stream, settings)
     for_goals, graphs = offered(crew, graph or [], offline=cluster is not None)
     service.serve(
         for_goals,
@@ -81,6 +87,11 @@ def worker(
     graph: flag.Graphs = None,
     model: flag.Models = None,
     base_url: flag.BaseUrl = None,
+    reasoning: flag.Reasoning = None,
+    max_tokens: flag.MaxTokens = None,
+    temperature: flag.Temperature = None,
+    api: flag.Api = None,
+    extra_body: flag.ExtraBody = None,
     team: flag.TeamFile = None,
     docs: flag.Docs = None,
     allow_code: flag.AllowCode = False,
@@ -104,7 +115,8 @@ def worker(
     temporal = connection_of(Temporal(cluster))
     from dagflow.cluster._temporal.worker import work
 
-    crew = flag.crew_of(model, base_url, team, docs, allow_code, stream)
+    settings = flag.settings_of(reasoning, max_tokens, temperature, api, extra_body)
+    crew = flag.crew_of(model, base_url, team, docs, allow_code, stream, settings)
     for_goals, graphs = offered(crew, graph or [], offline=False)
     served = [for_goals, *map(rehearse, graphs.values())]
 

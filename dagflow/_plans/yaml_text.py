@@ -18,15 +18,15 @@ _SLIPS = {
 }
 
 
-def from_yaml(text: str, what: str = "plan") -> Any:
-    """Build the data from parser events, leaving every scalar as text.
+def from_yaml(text: str, what: str = "plan", quoted: type[str] = str) -> Any:
+    """Build the data from parser events, leaving every scalar as text, or as `quoted` if it is.
 
     A loader would turn the id `no` into False and `1.10` into 1.1, keep one of two equal keys,
     and follow aliases without limit.
     """
     import yaml
 
-    builder = _YamlBuilder(what)
+    builder = _YamlBuilder(what, quoted)
     try:
         for event in yaml.parse(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader)):
             builder.add(event)
@@ -48,8 +48,9 @@ def _advice(text: str) -> str:
 
 
 class _YamlBuilder:
-    def __init__(self, what: str) -> None:
+    def __init__(self, what: str, quoted: type[str]) -> None:
         self._what = what
+        self._quoted = quoted
         self.documents: list[Any] = []
         self._open: list[tuple[Any, int, list[Any]]] = [(None, 0, self.documents)]
         self._anchors: dict[str, tuple[Any, int]] = {}
@@ -67,7 +68,7 @@ class _YamlBuilder:
             return
         if kind == "ScalarEvent":
             is_null = not event.style and event.value in ("", "~", "null", "Null", "NULL")
-            value = None if is_null else event.value
+            value = None if is_null else self._quoted(event.value) if event.style else event.value
             self._size += len(event.value) + 1
         elif kind == "AliasEvent":
             if event.anchor not in self._anchors:

@@ -47,3 +47,12 @@ class Address:
         for secret in self._secrets:
             text = text.replace(secret, "[key]")
         return text
+
+
+def without_secrets(url: str) -> str:
+    """A key may hide in a URL's user, password or query. A malformed URL shows nothing."""
+    try:
+        parts = urlsplit(url)
+    except ValueError:
+        return ""
+    return parts._replace(netloc=parts.netloc.rpartition("@")[2], query="", fragment="").geturl()

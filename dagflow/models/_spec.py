@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
 from typing import Any, Literal
 
 from dagflow.models._anthropic import AnthropicModel
@@ -31,6 +32,10 @@ def kind_of(spec: str, base_url: str | None = None) -> Literal["openai", "anthro
         return "anthropic"
     # Beside a base URL, a bare `local` is what that server calls its model.
     return "local" if is_local(spec) and (rest or not base_url) else "openai"
+
+
+def all_anthropic(specs: Sequence[str]) -> bool:
+    return {kind_of(spec) for spec in specs} == {"anthropic"}
 
 
 def from_spec(spec: str | None, base_url: str | None = None, **options: Any) -> Model:

@@ -202,8 +202,8 @@ def test_a_mistake_is_named_with_its_place(text, message, build):
 @pytest.mark.parametrize(
     ("data", "message"),
     [
-        (b"workers: [coder]", "begin it with `version: 1`"),
-        (b"version: 2\nnew: key", "reads version 1, not '2'"),
+        (b"workers: [coder]", "begin it with `version: 2`"),
+        (b"version: 3\nnew: key", "reads up to version 2, not '3'"),
         ("version: 1".encode("utf-16"), "save it as UTF-8"),
         (b"", "expected keys"),
     ],
