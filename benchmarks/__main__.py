@@ -139,6 +139,8 @@ def teams(_: argparse.Namespace) -> None:
     tails = [statistics.quantiles(seconds, n=20)[-1] for seconds in (plain, hedged)]
     rows = [
         ("500 agent steps ÷ the bare client, CPU", spread(measure("steps"))),
+        ("200 rate-limited calls ÷ the least possible, time", spread(measure("rate_limited"))),
+        ("2,000 calls waiting on a budget ÷ with none, CPU", spread(measure("budgeted"))),
         ("Unstreamed ÷ streamed plan, time", spread(measure("streamed"))),
         ("Hedged ÷ plain, 95th percentile", f"{tails[1] / tails[0]:.2f}"),
         ("Hedged ÷ plain, calls", f"{more_calls / calls:.3f}"),

@@ -16,6 +16,60 @@ with ModelServer(lambda body: "A short scripted reply.") as server:
     print(server.url, flush=True)
     input()
 """
+_SERVE_20_A_SECOND = """
+import threading, time
+from tests.support.model_server import ModelServer, error
+lock, window = threading.Lock(), [0.0, 0]
+def answer(body):
+    with lock:
+        if time.monotonic() - window[0] >= 1:
+            window[:] = time.monotonic(), 0
+        window[1] += 1
+        return "Done." if window[1] <= 20 else error(429, retry_after=1)
+with ModelServer(answer) as server:
+    print(server.url, flush=True)
+    input()
+"""
+_PIPES = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+
+
+async def rate_limited() -> list[float]:
+    """Time for 200 calls against a limit of 20 a second ÷ the least possible, which is 9 s."""
+    from dagflow import Agent, arun
+    from dagflow.models import OpenAIModel
+
+    ratios = []
+    with subprocess.Popen([sys.executable, "-c", _SERVE_20_A_SECOND], **_PIPES) as server:
+        url = server.stdout.readline().strip()
+        for round in range(3):  # Each has a new name, so that it knows nothing of the limit.
+            agent = Agent("a", model=OpenAIModel(f"m{round}", base_url=url), retry=0)
+            await asyncio.sleep(1)
+            await arun(agent("Warm up."))
+            await asyncio.sleep(1)
+            start = time.perf_counter()
+            await arun([agent(f"Question {k}") for k in range(200)])
+            ratios.append((time.perf_counter() - start) / 9)
+        server.communicate("\n")
+    return ratios
+
+
+async def budgeted() -> list[float]:
+    """CPU for 2,000 calls of which a budget admits a few at a time ÷ the same with no budget."""
+    from dagflow import Agent, Budget, arun
+    from dagflow.models import FakeModel
+
+    async def reply(_: object) -> str:
+        await asyncio.sleep(0.001)
+        return "Done."
+
+    async def cpu(budget: Budget | None) -> float:
+        agent = Agent("a", model=FakeModel(reply))
+        gc.collect()
+        start = time.process_time()
+        await arun([agent(f"Question {k}") for k in range(2000)], budget=budget)
+        return time.process_time() - start
+
+    return [await cpu(Budget(tokens=60_000)) / await cpu(None) for _ in range(6)][1:]
 
 
 async def steps() -> list[float]:
@@ -25,8 +79,7 @@ async def steps() -> list[float]:
     from dagflow import Agent, arun
     from dagflow.models import OpenAIModel
 
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    with subprocess.Popen([sys.executable, "-c", _SERVE], **pipes) as server:
+    with subprocess.Popen([sys.executable, "-c", _SERVE], **_PIPES) as server:
         url = server.stdout.readline().strip()
         client = AsyncOpenAI(base_url=url, api_key="unused", max_retries=0)
         model = OpenAIModel("gpt-6-luna", base_url=url, api_key="unused")

@@ -4,6 +4,7 @@ python benchmarks/local_model.py                     # in this process
 python benchmarks/local_model.py --llama-server      # on the llama-server found on PATH
 python benchmarks/local_model.py --job               # instead, the README's goal to its answer
 python benchmarks/local_model.py --patterns          # instead, each pattern's example
+python benchmarks/local_model.py --memory            # instead, peak memory with four calls
 """
 
 import argparse
@@ -77,6 +78,18 @@ def tool_call(model):
     print(f"tool called with: {asked}; answer: {answer}")
 
 
+def memory(source):
+    """The cache for the whole context is claimed at the start, so short prompts are enough."""
+    import resource
+
+    agent = Agent("a", model=LocalModel(source, max_tokens=8))
+    Run([agent(f"Say {n}. " + "word " * 150) for n in range(4)]).result()
+    unit = 1 if sys.platform == "darwin" else 1024
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e9
+    size = find_gguf(source).stat().st_size / 1e9
+    print(f"file {size:.2f} GB, peak {peak:.2f} GB, difference {peak - size:.2f} GB")
+
+
 def job(source, server):
     """Through the command line, as a user would."""
     command = [sys.executable, "-m", "dagflow", "run", JOB, "--model"]
@@ -138,6 +151,7 @@ def main():
     parser.add_argument("--every", type=int, default=1, help="use only every nth goal")
     parser.add_argument("--patterns", action="store_true")
     parser.add_argument("--job", action="store_true")
+    parser.add_argument("--memory", action="store_true")
     options = parser.parse_args()
     source, settings = options.source, {"temperature": 0, "max_tokens": 1024}
     if options.patterns:
@@ -150,6 +164,8 @@ def main():
         began = time.monotonic()
         if options.job:
             job(source, server)
+        elif options.memory:
+            memory(source)
         elif options.patterns:
             patterns(model)
         else:

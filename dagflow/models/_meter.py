@@ -46,6 +46,12 @@ def stream_text(text: str) -> None:
         listener(text)
 
 
+def take_over(request: Request) -> Request:
+    """If this call is made by another model's `complete`, have that one step aside."""
+    wrapper = open_meter.get()
+    return wrapper.hand_over(request) if wrapper else request
+
+
 class Meter:
     """`request` is the one to send: under a budget, it has a cap on the reply."""
 

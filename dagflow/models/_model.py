@@ -19,7 +19,7 @@ from dagflow.models import _tokens
 from dagflow.models._errors import ContextOverflow, ModelError
 from dagflow.models._limiter import Limiter
 from dagflow.models._messages import Message, Request, Usage, files_of
-from dagflow.models._meter import Meter, listening, open_meter, stream_text
+from dagflow.models._meter import Meter, listening, open_meter, stream_text, take_over
 from dagflow.models._options import check_counts, check_prices
 from dagflow.models._prices import own_price
 from dagflow.models._throttle import Patience, Throttle
@@ -94,8 +94,7 @@ class Model:
         stream_text(text)
 
     async def __call__(self, request: Request) -> Message:
-        if wrapper := open_meter.get():
-            request = wrapper.hand_over(request)
+        request = take_over(request)
         if self.max_tokens and self.max_tokens < (request.max_tokens or self.max_tokens + 1):
             request = request.model_copy(update={"max_tokens": self.max_tokens})
         self._check_files(request)

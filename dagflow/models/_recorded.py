@@ -24,7 +24,7 @@ from dagflow._errors import GraphError
 from dagflow.models._errors import ContextOverflow, ModelError
 from dagflow.models._fake import FakeModel
 from dagflow.models._messages import Data, Message, Request, Usage
-from dagflow.models._meter import Meter, listening, meter_listener
+from dagflow.models._meter import Meter, listening, meter_listener, take_over
 from dagflow.models._model import Model
 from dagflow.models._wording import Comparison, Templates, current_templates
 
@@ -102,6 +102,7 @@ class Recorded(Model):
         return f"{super()._identity} {self._path.resolve()}"
 
     async def __call__(self, request: Request) -> Message:
+        request = take_over(request)
         templates = current_templates()
         key = Comparison(templates).key(request)
         with self._lock:

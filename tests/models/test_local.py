@@ -1,13 +1,19 @@
 import json
+import os
+import subprocess
+import sys
+import threading
 import urllib.error
 import urllib.request
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
 
 import pytest
 
-from dagflow import Agent, RunError, Team, run
+from dagflow import Agent, Run, RunError, Team, run
 from dagflow.models import LocalModel, ModelError
 from dagflow.models._weights import _download, find_gguf, pick
+from tests.support.model_apis import model_at
 
 pytest.importorskip("xllamacpp", reason="needs the 'local' extra")
 SMALL = "HuggingFaceTB/SmolLM2-360M-Instruct"
@@ -19,6 +25,16 @@ def test_a_four_bit_file_is_preferred_and_shards_stay_together():
     assert pick(names, None) == ["z-Q4_K_M.gguf"]
     assert pick(names, "Q8_0") == shards
     assert pick(["model.safetensors"], None) == []
+
+
+def test_drafts_are_left_out_and_a_tag_matches_whole():
+    helpers = [f"{kind}-m-Q4_K_M.gguf" for kind in ("mtp", "eagle3", "dflash", "dspark", "mmproj")]
+    names = [*helpers, "imatrix.gguf", "z-BF16.gguf", "z-F16.gguf", "z-Q4_0_8.gguf", "z-q4_0.gguf"]
+    picked = [pick(names, tag)[0] for tag in (None, "f16", "BF16", "Q4")]
+    assert picked == ["z-q4_0.gguf", "z-F16.gguf", "z-BF16.gguf", "z-Q4_0_8.gguf"]
+    assert pick([*helpers, "imatrix.gguf", "z-IQ2.gguf"], None) == ["z-IQ2.gguf"]
+    with pytest.raises(ModelError, match="no GGUF file matches 'F16'"):
+        pick(["z-BF16.gguf"], "F16")
 
 
 @pytest.mark.parametrize(
@@ -123,3 +139,115 @@ def test_the_real_model_calls_a_tool_and_plans_behind_a_key():
     assert url.startswith("http://127.0.0.1:")
     with pytest.raises(urllib.error.HTTPError, match="401"):
         urllib.request.urlopen(f"{url}/chat/completions", data=b"{}")
+
+
+@pytest.mark.local_model
+@pytest.mark.timeout(900)
+def test_calls_that_would_overfill_the_shared_context_take_turns():
+    model = LocalModel(SMALL, temperature=0, context=512, max_tokens=4)
+    agent = Agent("a", model=model, retry=0)
+    assert len(run([agent(f"{n} " + "1" * 150) for n in range(4)])) == 4
+
+
+@pytest.mark.local_model
+@pytest.mark.timeout(900)
+def test_a_gguf_repository_is_downloaded_once_and_then_runs_offline(tmp_path):
+    weights, commit, fetched = find_gguf(SMALL), "a" * 40, []
+    names = ["README.md", "dflash-m-Q4_K_M.gguf", "m-F16.gguf", "m-Q4_K_M.gguf"]
+    size = weights.stat().st_size
+
+    class Hub(BaseHTTPRequestHandler):
+        def do_HEAD(self):
+            self.send_response(200)
+            headers = {"X-Repo-Commit": commit, "ETag": f'"{"b" * 40}"', "Content-Length": size}
+            for name, value in headers.items():
+                self.send_header(name, str(value))
+            self.end_headers()
+
+        def do_GET(self):
+            if "/resolve/" in self.path:
+                fetched.append(self.path.rpartition("/")[2])
+                self.do_HEAD()
+                with weights.open("rb") as file:
+                    return self.connection.sendfile(file)
+            tree = [{"type": "file", "path": n, "size": size, "oid": "b" * 40} for n in names]
+            about = {"id": "a/b", "sha": commit, "siblings": [{"rfilename": n} for n in names]}
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write(json.dumps(tree if "/tree/" in self.path else about).encode())
+
+        def log_message(self, *_): ...
+
+    code = """
+from dagflow import Agent, run
+from dagflow.models import LocalModel
+model = LocalModel("a/b", temperature=0, max_tokens=12, context=512)
+print(run(Agent("a", model=model)("What is the capital of France?")))"""
+    with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as hub:
+        threading.Thread(target=hub.serve_forever, args=(0.01,), daemon=True).start()
+        env = {name: value for name, value in os.environ.items() if not name.startswith("HF_")}
+        env |= {"HF_ENDPOINT": f"http://127.0.0.1:{hub.server_port}", "HF_HOME": str(tmp_path)}
+        try:
+            assert b"Paris" in subprocess.check_output([sys.executable, "-c", code], env=env)
+        finally:
+            hub.shutdown()
+    assert b"Paris" in subprocess.check_output([sys.executable, "-c", code], env=env)
+    assert fetched == ["m-Q4_K_M.gguf"]
+
+
+# The small model was never trained to call tools, so this template shows it an example.
+TEMPLATE_WITH_TOOLS = """\
+<|im_start|>system
+Your tools: {{ (tools or []) | tojson }}<|im_end|>
+<|im_start|>user
+What is the weather in Rome?<|im_end|>
+<|im_start|>assistant
+<tool_call>{"name": "weather", "arguments": {"city": "Rome"}}</tool_call><|im_end|>
+<|im_start|>user
+Result: It is 25 degrees in Rome.<|im_end|>
+<|im_start|>assistant
+Rome has 25 degrees.<|im_end|>
+{% for m in messages %}<|im_start|>{{ "user" if m.role == "tool" else m.role }}
+{% if m.role == "tool" %}Result: {% endif %}{{ m.content or "" }}\
+{% for call in m.tool_calls or [] %}<tool_call>{"name": "{{ call.function.name }}", \
+"arguments": {{ call.function.arguments | tojson }}}</tool_call>{% endfor %}<|im_end|>
+{% endfor %}{% if add_generation_prompt %}<|im_start|>assistant
+{% endif %}"""
+
+
+@pytest.fixture(scope="module")
+def llama_cpp():
+    """The URL of a real server."""
+    import xllamacpp
+
+    params = xllamacpp.CommonParams()
+    params.model.path, params.chat_template = str(find_gguf(SMALL)), TEMPLATE_WITH_TOOLS
+    params.hostnames, params.port, params.verbosity = ["127.0.0.1"], 0, 0
+    params.n_ctx, params.n_parallel = 512, 1
+    params.cpuparams.n_threads = params.cpuparams_batch.n_threads = 1
+    server = xllamacpp.Server(params)
+    yield f"{server.listening_address}/v1"
+
+
+@pytest.mark.local_model
+@pytest.mark.timeout(900)
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize("api", ["responses", "messages"])
+def test_an_agent_calls_its_tool_on_a_real_server(llama_cpp, api, stream):
+    cities = []
+
+    def weather(city: str) -> str:
+        """Get the current weather in a city."""
+        cities.append(city)
+        return f"It is 19 degrees in {city}."
+
+    def agent(max_tokens, **options):
+        model = model_at(llama_cpp, api, temperature=0, max_tokens=max_tokens, stream=stream)
+        return Agent("helper", model=model, max_turns=2, retry=0, **options)
+
+    job = Run(agent(40, tools=[weather])("What is the weather in Paris?"))
+    assert "19" in str(job.result())
+    assert (cities, job.usage.calls) == (["Paris"], 2)
+    assert run(agent(2)("Tell a long story.")).partial
+    with pytest.raises(RunError, match="the prompt is too long"):
+        run(agent(2)("word " * 1000))

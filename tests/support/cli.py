@@ -11,7 +11,7 @@ COMMAND = [sys.executable, "-m", "dagflow"]
 
 def environment(**extra):
     """None of the developer's own models or keys."""
-    own = ("OPENAI_", "DAGFLOW_")
+    own = ("OPENAI_", "ANTHROPIC_", "DAGFLOW_")
     return {k: v for k, v in os.environ.items() if not k.startswith(own)} | extra
 
 

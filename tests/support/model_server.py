@@ -31,13 +31,14 @@ class Reply:
     fields: dict = field(default_factory=dict)  # More fields of the message.
     call_fields: dict = field(default_factory=dict)  # More fields of each tool call.
     pieces: Sequence | None = None  # Streamed in place of `text`. A function among them is called.
+    cached: tuple[int, int] = (0, 0)  # The input tokens that were read from and written to a cache.
     breaks: str | None = None  # After the text: "early" (a clean end), "drop" or "error".
 
 
 @dataclass(frozen=True)
 class Raw:
     status: int
-    body: str
+    body: str | bytes
     headers: dict = field(default_factory=dict)
     content_type: str = "application/json"
 
@@ -60,7 +61,8 @@ def wants_plan(body):
 
 
 def tokens_in(body):
-    return sum(len((m["content"] or "").encode()) for m in body["messages"]) // 4 + 1
+    turns = body.get("messages") or body["input"]
+    return sum(len(str(turn.get("content") or "").encode()) for turn in turns) // 4 + 1
 
 
 def _format(body):
@@ -71,15 +73,15 @@ def _asked_calls(body):
     return [m for m in body["messages"] if m.get("tool_calls")]
 
 
-def _open_objects(schema):
+def open_objects(schema):
     if isinstance(schema, list):
-        return any(map(_open_objects, schema))
+        return any(map(open_objects, schema))
     if not isinstance(schema, dict):
         return False
     closed = schema.get("additionalProperties") is False and (
         sorted(schema.get("required", [])) == sorted(schema.get("properties", []))
     )
-    return (schema.get("type") == "object" and not closed) or _open_objects([*schema.values()])
+    return (schema.get("type") == "object" and not closed) or open_objects([*schema.values()])
 
 
 def _openai(body, reply):
@@ -92,10 +94,17 @@ def _openai(body, reply):
     answered = [m["tool_call_id"] for m in body["messages"] if m["role"] == "tool"]
     if sorted(call["id"] for call in calls) != sorted(answered):
         return error(400, "Each 'tool_call_id' must have exactly one tool message.")
-    spec = body.get("response_format", {}).get("json_schema", {})
-    if spec.get("strict") and _open_objects(spec["schema"]):
+    return bad_schema(body.get("response_format", {}).get("json_schema", {})) or reply()
+
+
+def bad_schema(spec):
+    if spec and spec["schema"].get("type") != "object":
+        return error(400, "Invalid schema for response_format: the root must be an object.")
+    if spec.get("strict") and open_objects(spec["schema"]):
         return error(400, "Invalid schema for response_format: objects must be closed.")
-    return reply()
+    if spec.get("strict") and re.search(r'"uniqueItems"|"items": {}', json.dumps(spec)):
+        return error(400, "Invalid schema for response_format: an array is not permitted.")
+    return None
 
 
 def _reasoning(body, reply):
@@ -111,8 +120,9 @@ def _deepseek(body, reply):
         return error(400, "This response_format type is unavailable now")
     if _format(body) == "json_object" and "json" not in json.dumps(body["messages"]).lower():
         return error(400, "Prompt must contain the word 'json'")
-    if not all(m.get("reasoning_content") == "hmm" for m in _asked_calls(body)):
-        return error(400, "Missing reasoning_content field in the assistant message")
+    said = [m for m in body["messages"] if m["role"] == "assistant"]
+    if body.get("tools") and not all("reasoning_content" in m for m in said):
+        return error(400, "The `reasoning_content` in the thinking mode must be passed back.")
     return _changed(reply(), fields={"reasoning_content": "hmm"})
 
 
@@ -136,6 +146,12 @@ def _llama_cpp(body, reply):
     return reply()
 
 
+def _groq(body, reply):
+    if any(m.keys() - {"role", "content", "tool_calls", "tool_call_id"} for m in body["messages"]):
+        return error(400, "'messages.1': property 'reasoning_content' is unsupported")
+    return reply()
+
+
 def _no_formats(body, reply):
     return error(400, "response_format is not supported") if _format(body) else reply()
 
@@ -144,7 +160,7 @@ def _changed(reply, **changes):
     return replace(reply, **changes) if isinstance(reply, Reply) else reply
 
 
-# Azure, Gemini and llama.cpp also change how a reply is written: see `_Handler`.
+# Azure, Gemini and llama.cpp also change how a reply is written: see `Handler`.
 HABITS: dict[str | None, Callable] = {
     None: lambda body, reply: reply(),
     "openai": _openai,
@@ -152,6 +168,7 @@ HABITS: dict[str | None, Callable] = {
     "azure": _openai,
     "deepseek": _deepseek,
     "gemini": _gemini,
+    "groq": _groq,
     "ollama": _ollama,
     "llama.cpp": _llama_cpp,
     "no-formats": _no_formats,
@@ -162,11 +179,11 @@ class ModelServer(ThreadingHTTPServer):
     request_queue_size = 1024
     block_on_close = False
 
-    def __init__(self, script, *, key=None, plays=None):
-        super().__init__(("127.0.0.1", 0), _Handler)
+    def __init__(self, script, *, key=None, plays=None, handler=None):
+        super().__init__(("127.0.0.1", 0), handler or Handler)
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
         self.key, self.plays = key, plays
-        self.requests = []
+        self.requests, self.paths = [], []
         self.billed = [0, 0]
         self.open = self.peak = 0
         self.lock = threading.Lock()
@@ -183,22 +200,25 @@ class ModelServer(ThreadingHTTPServer):
         self.shutdown()
         self.server_close()
 
-    def answer(self, body):
+    def answer(self, body, habit=None):
         def scripted():
             reply = self._script(body)
             if isinstance(reply, dict | list):
                 reply = json.dumps(reply, ensure_ascii=False)
             return Reply(reply) if isinstance(reply, str) else reply
 
-        return HABITS[self.plays](body, scripted)
+        return (habit or HABITS[self.plays])(body, scripted)
 
 
 _RAN_OUT = error(400, "the script has no more replies")
 
 
-class _Handler(BaseHTTPRequestHandler):
+class Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
+
+    def version_string(self):
+        return self.server.plays or "scripted"
 
     def log_message(self, *_):
         pass
@@ -218,18 +238,21 @@ class _Handler(BaseHTTPRequestHandler):
         if len(data) < size:
             raise ConnectionResetError
         body = json.loads(data)
-        if self.path != "/v1/chat/completions":
+        if (route := self.routes().get(self.path.partition("?")[0])) is None:
             return self._raw(error(404, "not found"))
+        habit, write = route
         given = self.headers.get("Authorization", "").removeprefix("Bearer ")
+        given = self.headers.get("x-api-key", given)
         if server.key and given != server.key:
             return self._raw(error(401, f"Incorrect API key provided: {given}"))
         with server.lock:
             server.requests.append(body)
+            server.paths.append(self.path)
             self.number = len(server.requests)
             server.open += 1
             server.peak = max(server.peak, server.open)
         try:
-            reply = server.answer(body)
+            reply = server.answer(body, habit)
         finally:
             with server.lock:
                 server.open -= 1
@@ -242,10 +265,17 @@ class _Handler(BaseHTTPRequestHandler):
         elif isinstance(reply, Raw):
             self._raw(reply)
         else:
-            (self._stream if body.get("stream") else self._whole)(body, reply)
+            write(body, reply)
+
+    def routes(self):
+        """For each path, a habit in place of the server's, and what writes a `Reply`."""
+        return {"/v1/chat/completions": (None, self._chat)}
+
+    def _chat(self, body, reply):
+        (self._stream if body.get("stream") else self._whole)(body, reply)
 
     def _raw(self, raw):
-        data = raw.body.encode()
+        data = raw.body if isinstance(raw.body, bytes) else raw.body.encode()
         self.send_response(raw.status)
         headers = {"Content-Type": raw.content_type, "Content-Length": len(data), **raw.headers}
         for name, value in headers.items():
@@ -274,8 +304,8 @@ class _Handler(BaseHTTPRequestHandler):
             self.server.billed[0] += read
             self.server.billed[1] += written
         usage = {"prompt_tokens": read, "completion_tokens": written}
-        timings = {"timings": {}} if self.server.plays == "llama.cpp" else {}
-        return {"usage": {**usage, "total_tokens": read + written}, **timings}
+        cached = dict(zip(("cached_tokens", "cache_write_tokens"), reply.cached, strict=True))
+        return {"usage": {**usage, "total_tokens": read + written, "prompt_tokens_details": cached}}
 
     def _calls(self, reply):
         for number, (name, arguments) in enumerate(reply.calls):

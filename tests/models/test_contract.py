@@ -1,0 +1,321 @@
+"""What every transport must do, through its vendor's real SDK on loopback."""
+
+import gzip
+import json
+import logging
+import subprocess
+import sys
+import threading
+import tracemalloc
+from base64 import b64encode
+from functools import cache
+from itertools import permutations
+from typing import Any, Literal
+
+import pytest
+from anthropic.types.message_create_params import MessageCreateParamsBase
+from openai.types.chat.completion_create_params import CompletionCreateParamsBase
+from openai.types.responses.response_create_params import ResponseCreateParamsBase
+from pydantic import BaseModel, Field, TypeAdapter
+
+from dagflow import Agent, Budget, Message, Run, RunError, Team, arun, run
+from dagflow.models import ModelError, Request
+from tests.support.cli import ROOT, environment
+from tests.support.model_apis import APIS, ApiServer, model_at, results, turns
+from tests.support.model_server import DROP, TRICKLE, Raw, Reply, error
+from tests.support.teams import worker
+
+both_ways = pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
+HI = Request(messages=[Message(role="user", content="Hi.")])
+PARAMETERS = {
+    "chat": CompletionCreateParamsBase,
+    "responses": ResponseCreateParamsBase,
+    "messages": MessageCreateParamsBase,
+}
+
+
+@pytest.fixture(params=APIS)
+def api(request):
+    return request.param
+
+
+def finished(graph, **options):
+    job = Run(graph, **options)
+    job.result()
+    return job
+
+
+def double(number: int) -> int:
+    """Double a number."""
+    return 2 * number
+
+
+def doubling(body):
+    """Doubles 1 and 2 at once, then 3, and then lists the results."""
+    calls = {0: [1, 2], 2: [3]}.get(len(results(body)))
+    if calls is None:
+        return " ".join(results(body))
+    return Reply("On it.", calls=[("double", {"number": number}) for number in calls])
+
+
+@cache
+def adapter(api):
+    return TypeAdapter(PARAMETERS[api])
+
+
+def follows_the_sdks_types(api, body):
+    """The SDKs' lists are lazy, and are checked only as they are read."""
+
+    def read(value):
+        if isinstance(value, dict):
+            return {key: read(item) for key, item in value.items()}
+        return value if isinstance(value, str | int | float | None) else [*map(read, value)]
+
+    known = read(adapter(api).validate_python(body))
+    return known.keys() == body.keys() - {"stream"}
+
+
+@both_ways
+def test_tools_run_in_parallel_and_reasoning_is_carried_along(api, stream, tmp_path):
+    together = threading.Barrier(2, timeout=30)
+
+    def double(number: int) -> int:
+        """Double a number."""
+        if number < 3:
+            together.wait()
+        return 2 * number
+
+    with ApiServer(doubling, key="sk-secret", plays="deepseek") as server:
+        model = server.model(api, stream=stream, api_key="sk-secret", reasoning="low")
+        agent = Agent("a", "Be brief.", model=model, tools=[double])
+        assert str(run(agent("Go."), journal=tmp_path / "j.db")) == "2 4 6"
+    assert len(server.requests) == 3
+    mark = {"chat": '"hmm"', "responses": '"c2Vj"', "messages": '"c2lnbmVk"'}[api]
+    assert json.dumps(server.requests[-1]).count(mark) == 2
+    assert follows_the_sdks_types(api, server.requests[-1])
+
+
+def test_the_last_turn_offers_no_tools_and_is_still_taken(api):
+    with ApiServer(doubling) as server:
+        agent = Agent("a", model=server.model(api), tools=[double], max_turns=3)
+        assert str(run(agent("Go."))) == "2 4 6"
+
+
+class Place(BaseModel):
+    name: str
+    kind: Literal["town"] = "town"
+    people: int = Field(ge=0)
+    tags: set[str] = set()
+    parts: list["Place"] = []
+
+
+@both_ways
+def test_a_typed_answer_is_asked_for_strictly_and_repaired(api, stream):
+    good = {"name": "Ely", "people": 2, "parts": [{"name": "Quay", "people": 1}]}
+    with ApiServer([{"name": "Ely"}, good], plays="openai") as server:
+        agent = Agent("a", model=server.model(api, stream=stream), output=Place)
+        assert run(agent("Go.")) == Place(**good)
+    assert len(server.requests) == 2
+    sent = json.dumps(server.requests[0])
+    assert '"type": "json_schema"' in sent and '"strict": false' not in sent
+    assert follows_the_sdks_types(api, server.requests[0])
+
+
+@pytest.mark.parametrize("kind", [dict[str, int], list[Any]])
+def test_a_type_with_no_strict_form_is_not_narrowed(api, kind):
+    value = {"a": 1} if kind == dict[str, int] else [1, "b"]
+    with ApiServer([value], plays="openai") as server:
+        assert run(Agent("a", model=server.model(api), output=kind)("Go.")) == value
+    sent = json.dumps(server.requests[0])
+    assert '"strict": true' not in sent and "output_config" not in sent
+
+
+def test_text_arrives_as_tokens_before_the_reply_ends(api):
+    heard = threading.Event()
+    with ApiServer([Reply(pieces=["one", lambda: heard.wait(30), " 二"])]) as server:
+        job, tokens = Run(Agent("a", model=server.model(api, stream=True))("Count.")), []
+        for event in job.events():
+            if event.kind == "token":
+                tokens.append((event.data["text"], heard.is_set()))
+                heard.set()
+    assert (tokens, str(job.result())) == ([("one", False), (" 二", True)], "one 二")
+
+
+def test_a_team_plans_and_streams(api):
+    plan = {"steps": [{"id": "a", "prompt": "Say a."}]}
+    with ApiServer([plan, "Merged."], plays="openai") as server:
+        assert not run(Team([worker()], model=server.model(api), stream=True)("Go.")).partial
+
+
+@both_ways
+def test_a_reply_that_is_cut_off_is_partial_and_its_tool_call_is_not_run(api, stream):
+    cut_call = Reply(calls=[("double", '{"number": 1')], finish="length")
+    with ApiServer([Reply("So far", finish="length"), cut_call, "No."]) as server:
+        model = server.model(api, stream=stream, max_tokens=5)
+        agent = Agent("a", model=model, tools=[double], max_turns=2)
+        job = finished(agent("Go."))
+        assert (job.result().content, job.result().partial) == ("So far", True)
+        assert "truncated" in {event.kind for event in job.events()}
+        assert "double" not in {node.name for node in finished(agent("Go.")).nodes.values()}
+
+
+def test_inputs_that_overflow_are_condensed(api):
+    too_long = {
+        "chat": error(400, "This model's maximum context length is 1000 tokens."),
+        "responses": error(400, "Your input exceeds the context window of this model."),
+        "messages": error(400, "prompt is too long: 2600 tokens > 1000 maximum"),
+    }
+
+    def respond(body):
+        return too_long[api] if sum(len(turn.text) for turn in turns(body)) > 4000 else "Short."
+
+    with ApiServer(respond) as server:
+        job = finished(Agent("a", model=server.model(api))("Sum up.", {"notes": "word " * 2000}))
+    assert "condensed" in {event.kind for event in job.events()}
+
+
+@both_ways
+@pytest.mark.parametrize(
+    ("name", "prices", "cost"),
+    [
+        ("gpt-6-sol", None, 0.1 * 2 + 0.06 * 0.2 + 0.04 * 2.5 + 0.01 * 10),
+        ("claude-sonnet-5-5", None, 0.1 * 2 + 0.06 * 0.1 + 0.04 * 2.5 + 0.01 * 10),
+        ("m", (1, 10, 0.5, 2), 0.1 + 0.03 + 0.08 + 0.1),
+        ("m", (1, 10), 0.3),
+    ],
+)
+def test_usage_is_the_servers_and_the_cache_has_its_prices(api, stream, name, prices, cost):
+    with ApiServer([Reply("ok", usage=(200_000, 10_000), cached=(60_000, 40_000))]) as server:
+        model = server.model(api, name, stream=stream, prices=prices)
+        usage = finished(Agent("a", model=model)("Hi.")).usage
+    assert (usage.calls, usage.input_tokens, usage.output_tokens) == (1, 200_000, 10_000)
+    assert usage.cost == pytest.approx(cost)
+
+
+@both_ways
+def test_a_refusal_is_final_and_its_tokens_count(api, stream):
+    with ApiServer([Reply("No.", finish="content_filter", usage=(7, 3))]) as server:
+        job = Run(Agent("a", model=server.model(api, stream=stream))("Hi."))
+        with pytest.raises(RunError, match="declined to answer"):
+            job.result()
+    assert (job.usage.calls, job.usage.tokens) == (1, 10)
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize(
+    "fault",
+    [
+        error(529, "Overloaded"),
+        Raw(200, "<html>", content_type="text/html"),
+        Raw(200, "{}"),
+        DROP,
+        TRICKLE,
+        Reply(""),
+        *(Reply("half a reply", breaks=how) for how in ("early", "drop", "error")),
+    ],
+)
+async def test_a_passing_fault_is_transient_and_the_sdk_does_not_retry(api, fault):
+    with ApiServer([fault]) as server, pytest.raises(ModelError) as caught:
+        await server.model(api, stream=True, timeout=0.3 if fault is TRICKLE else 30)(HI)
+    assert caught.value.transient
+    assert len(server.requests) <= 1
+
+
+@pytest.mark.anyio
+async def test_a_429_is_waited_out_with_no_retry_and_no_call_spent(api):
+    with ApiServer([error(429, retry_after=0)] * 4 + ["ok"]) as server:
+        agent = Agent("a", model=server.model(api), retry=0)
+        assert str(await arun(agent("Hi."), budget=Budget(calls=1))) == "ok"
+
+
+@pytest.mark.parametrize(("first", "second"), [*permutations(APIS, 2), ("chat", "chat")])
+def test_another_provider_takes_over_in_mid_conversation_and_hands_back(first, second):
+    def failing_once(body):
+        return error(402) if len(results(body)) == 2 else doubling(body)
+
+    with ApiServer(failing_once, plays="deepseek") as a, ApiServer(doubling, plays="groq") as b:
+        agent = Agent("a", model=[a.model(first), b.model(second)], tools=[double])
+        assert str(run(agent("Go."))) == "2 4 6"
+    (taken_over,) = map(json.dumps, b.requests)
+    assert not any(mark in taken_over for mark in ("hmm", "c2Vj", "c2lnbmVk", "dagflow"))
+
+
+def test_a_killed_run_resumes_with_its_reasoning_and_repeats_no_call(api, tmp_path):
+    def respond(body):
+        done = results(body)
+        return (
+            " and ".join(done) if done[1:] else Reply(calls=[("step", {"number": len(done) + 1})])
+        )
+
+    with ApiServer(respond, plays="deepseek") as server:
+        command = [sys.executable, "-m", "tests.models.killed", server.url, api, tmp_path / "j.db"]
+        said = [
+            subprocess.run(
+                [*command, fate], cwd=ROOT, env=environment(), capture_output=True
+            ).stdout
+            for fate in ("die", "live")
+        ]
+    assert said == [b"ran 1\n", b"ran 2\ndid 1 and did 2\n"]
+    assert len(server.requests) == 3
+    mark = {"chat": '"hmm"', "responses": '"c2Vj"', "messages": '"c2lnbmVk"'}[api]
+    assert json.dumps(server.requests[-1]).count(mark) == 2
+
+
+def test_settings_and_extra_fields_reach_the_server(api):
+    wanted = {
+        "chat": {"max_tokens": 99, "reasoning_effort": "high"},
+        "responses": {"max_output_tokens": 99, "reasoning": {"effort": "high", "more": 1}},
+        "messages": {
+            "max_tokens": 99,
+            "thinking": {"type": "adaptive"},
+            "output_config": {"effort": "high", "more": 1},
+        },
+    }[api] | {"temperature": 0.5, "seed": 7}
+    extra = {key: {"more": 1} for key in ("reasoning", "output_config") if key in wanted}
+    with ApiServer(["ok"]) as server:
+        settings = {"max_tokens": 99, "temperature": 0.5, "reasoning": "high"}
+        run(Agent("a", model=server.model(api, extra_body=extra | {"seed": 7}, **settings))("Hi."))
+    assert {key: server.requests[0][key] for key in wanted} == wanted
+
+
+@pytest.mark.parametrize("fault", [404, 429, 500])
+def test_no_secret_of_the_base_url_is_kept_or_logged(api, fault, tmp_path, caplog):
+    login = b64encode(b"token-as-user:pass/word").decode()
+    secrets = ["token-as-user", "pass%2Fword", "pass/word", login, "QUERY%2BKEY", "QUERY+KEY"]
+    caplog.set_level(logging.INFO)
+    with ApiServer(lambda _: error(fault, " ".join(secrets), retry_after=0)) as server:
+        url = server.url.replace("//", "//token-as-user:pass%2Fword@") + "/?v=1&key=QUERY%2BKEY"
+        model = model_at(url, api, max_wait=0)
+        job = Run(Agent("a", model=model, retry=0)("Hi."), journal=tmp_path / "j.db")
+        with pytest.raises(RunError, match=r"\[key\]") as caught:
+            job.result()
+    job.render(tmp_path / "report.html")
+    assert server.paths[0].startswith("/v1/") and server.paths[0].endswith("s?v=1&key=QUERY%2BKEY")
+    assert "HTTP Request" in caplog.text
+    files = [path.read_bytes().decode("latin-1") for path in tmp_path.iterdir() if path.is_file()]
+    written = " ".join([*files, caplog.text, str(caught.value), repr(model)])
+    assert [secret for secret in secrets if secret in written] == []
+
+
+def test_a_login_in_the_base_url_is_sent():
+    with ApiServer(["ok"], key=f"Basic {b64encode(b'me:a/b').decode()}") as server:
+        model = model_at(server.url.replace("//", "//me:a%2Fb@"), "chat")
+        assert str(run(Agent("a", model=model)("Hi."))) == "ok"
+
+
+@pytest.mark.parametrize(
+    ("status", "kind"),
+    [(200, "application/json"), (200, "text/event-stream"), (500, "application/json")],
+)
+def test_a_reply_past_the_limit_is_refused_before_it_fills_memory(api, status, kind):
+    bomb = gzip.compress(b"a" * 10**7) * 40
+    with ApiServer(["ok", Raw(status, bomb, {"Content-Encoding": "gzip"}, kind)]) as server:
+        agent = Agent("a", model=server.model(api, stream=True))
+        run(agent("Load the SDK."))
+        tracemalloc.start()
+        try:
+            with pytest.raises(RunError, match="reply of more than 50 MB"):
+                run(agent("Hi."))
+            assert tracemalloc.get_traced_memory()[1] < 200 * 10**6
+        finally:
+            tracemalloc.stop()
