@@ -4,6 +4,7 @@ import argparse
 import asyncio
 import itertools
 import json
+import operator
 import os
 import platform
 import statistics
@@ -13,7 +14,7 @@ import threading
 from collections.abc import Iterable
 from pathlib import Path
 
-from benchmarks import agents, probes
+from benchmarks import agents, long_runs, probes
 from benchmarks.engines import ENGINES, PEERS
 
 SHAPES = ("chain", "fan", "layered")
@@ -148,6 +149,39 @@ def teams(_: argparse.Namespace) -> None:
     table(["Measure", "Ratio"], rows)
 
 
+def loops(_: argparse.Namespace) -> None:
+    rounds = [
+        [*measure("agent_loop", 200), *measure("langgraph_loop", 200), *measure("agent_loop", 1000)]
+        for _ in range(5)
+    ]
+    plain, journaled, resumed, peer, long_plain, long, long_resumed = map(
+        list, zip(*rounds, strict=True)
+    )
+    table(
+        ["CPU seconds", "No journal", "Journal", "Resume", "LangGraph"],
+        [
+            ["200 turns", *map(spread, (plain, journaled, resumed, peer))],
+            ["1,000 turns", *map(spread, (long_plain, long, long_resumed)), ""],
+        ],
+    )
+    ratios = {
+        "Journal ÷ LangGraph, 200 turns": (journaled, peer),
+        "Journal ÷ no journal, 200 turns": (journaled, plain),
+        "1,000 ÷ 200 turns, journal": (long, journaled),
+        "Resuming ÷ running, 1,000 turns": (long_resumed, long),
+    }
+    rows = [(name, spread([*map(operator.truediv, *pair)])) for name, pair in ratios.items()]
+    table(["Measure", "Ratio"], rows)
+
+
+def memory(_: argparse.Namespace) -> None:
+    rows = []
+    for style in ("messages", "blackboard", "conversation"):
+        (small, _), (large, copies) = (measure("team_journal", style, n) for n in (200, 2000))
+        rows.append([style, f"{small:,.0f}", f"{large:,.0f}", f"{large / small:.2f}", str(copies)])
+    table(["Memory", "Bytes a step at 200", "At 2,000", "Ratio", "Copies of a result"], rows)
+
+
 def imports(_: argparse.Namespace) -> None:
     script = "import time; t = time.process_time(); import {}; print(time.process_time() - t)"
     env = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
@@ -184,7 +218,7 @@ def probe(name: str, *args: object) -> None:
     # Hamilton recurses on a graph's depth.
     sys.setrecursionlimit(1_000_000)
     threading.stack_size(1 << 29 if args[:1] == ("Hamilton",) else 0)
-    function = getattr(probes, name, None) or getattr(agents, name)
+    function = next(filter(None, (getattr(m, name, None) for m in (probes, agents, long_runs))))
     found = []
     thread = threading.Thread(target=lambda: found.append(asyncio.run(function(*args))))
     thread.start()
@@ -193,7 +227,10 @@ def probe(name: str, *args: object) -> None:
 
 
 def main() -> None:
-    parts = {p.__name__: p for p in (length, workflows, overhead, journal, scale, teams, imports)}
+    parts = {
+        p.__name__: p
+        for p in (length, workflows, overhead, journal, scale, teams, loops, memory, imports)
+    }
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; default: all")
     parser.add_argument("--sizes", type=int, nargs="+", default=[1000, 10_000])
