@@ -90,7 +90,8 @@ class Conversation(State):
         tools = [t for t in setup.tools if t.offered(self.calls) and not self.repairs]
         tools = [t for t in tools if t.listed and (self.turns_left > 1 or t.ends_turn)]
         opening = (system(setup.instructions),) if setup.instructions else ()
-        return Request(
+        # Not validated, which would visit every message on every turn.
+        return Request.model_construct(
             messages=opening + self.transcript(),
             tools=tuple(tool.spec for tool in tools),
             output=output.schema if output else None,

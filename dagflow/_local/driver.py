@@ -126,7 +126,10 @@ class Driver:
     def poke(self) -> None:
         if not self._poked:
             self._poked = True
-            self.loop.post(self._advance_poked)
+            loop = self.loop
+            # From the loop's own thread there is nothing to wake, which saves two system calls.
+            soon = loop.call_soon if threading.get_ident() == loop.thread else loop.post
+            soon(self._advance_poked)
 
     # On the loop
 
@@ -263,9 +266,8 @@ class Driver:
                 self._settle(attempt, value, error)
         if len(self._attempts) < _CROWD:
             self._advance()
-        elif not self._poked:  # Others may end in this same turn of the loop.
-            self._poked = True
-            self.loop.call_soon(self._advance_poked)
+        else:
+            self.poke()  # Others may end in this same turn of the loop.
 
     def _settle(self, attempt: LocalAttempt, value: Any, error: BaseException | None) -> None:
         execution, live = self.execution, attempt.live

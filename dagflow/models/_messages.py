@@ -56,7 +56,8 @@ class Message(Data):
     `usage` is for a `Model` to fill in; it moves to the run's count before anyone sees the reply.
     """
 
-    __slots__ = ("_size",)  # Remembered by `_tokens`. A slot is not compared, copied or stored.
+    # Remembered by `_tokens`. A slot is not compared, copied or stored.
+    __slots__ = ("_estimate", "_most")
 
     content: str = ""
     role: Literal["system", "user", "assistant", "tool"] = "assistant"
@@ -111,7 +112,7 @@ def user(text: str, files: tuple[File, ...] = ()) -> Message:
 
 
 def files_of(request: Request) -> Iterator[File]:
-    return chain.from_iterable(map(operator.attrgetter("files"), request.messages))
+    return chain.from_iterable(filter(None, map(operator.attrgetter("files"), request.messages)))
 
 
 def instructed(messages: tuple[Message, ...], text: str) -> tuple[Message, ...]:

@@ -9,6 +9,7 @@ import re
 import zlib
 from collections.abc import Iterable
 from contextlib import suppress
+from operator import attrgetter
 from typing import NamedTuple
 
 from dagflow.models._file import PDF, File
@@ -20,6 +21,7 @@ _PAGE = re.compile(rb"/Type\s*/Page\b")
 _PACKED_OBJECTS = re.compile(rb"/ObjStm\b.{0,500}?stream\r?\n", re.S)
 _MOST_UNPACKED = 20_000_000
 _UNKNOWN_PAGES = 100
+_ENDS = 3
 
 
 class _Size(NamedTuple):
@@ -39,14 +41,14 @@ def estimate(text: str) -> int:
 
 
 def estimate_input(request: Request) -> int:
-    return _total(request).estimate + _TEMPLATE_TOKENS * len(request.messages)
+    return _total(request, "estimate") + _TEMPLATE_TOKENS * len(request.messages)
 
 
 def most_input(request: Request) -> int:
     """No tokenizer makes more than one token of a byte."""
     parts = len(request.messages) + 1 + 8 * len(request.tools)
     schema = _bytes(str(request.output)) if request.output else 0
-    return _total(request).most + schema + _TEMPLATE_TOKENS * parts
+    return _total(request, "most") + schema + _TEMPLATE_TOKENS * parts
 
 
 def least_input(request: Request) -> int:
@@ -54,18 +56,28 @@ def least_input(request: Request) -> int:
     return sum(len(_WORD.findall(message.content)) for message in request.messages)
 
 
-def _total(request: Request) -> _Size:
-    sizes = [getattr(message, "_size", None) or _measure(message) for message in request.messages]
-    return _sum([*sizes, *(_of_text(tool.model_dump_json()) for tool in request.tools)])
+def _total(request: Request, measure: str) -> int:
+    remembered, messages = attrgetter(f"_{measure}"), request.messages
+    # In a long conversation only the ends are new, so the rest can be summed without a Python loop.
+    for message in (*messages[:_ENDS], *messages[_ENDS:][-_ENDS:]):
+        _measure(message)
+    try:
+        total: int = sum(map(remembered, messages))
+    except AttributeError:
+        total = sum(map(remembered, map(_measure, messages)))
+    return total + sum(getattr(_of_text(tool.model_dump_json()), measure) for tool in request.tools)
 
 
-def _measure(message: Message) -> _Size:
+def _measure(message: Message) -> Message:
+    if hasattr(message, "_most"):
+        return message
     texts = [message.content, *(call.model_dump_json() for call in message.tool_calls)]
     if message.extra:
         texts.append(str(message.extra))
     size = _sum([*map(_of_text, texts), *map(_of_file, message.files)])
-    object.__setattr__(message, "_size", size)
-    return size
+    object.__setattr__(message, "_estimate", size.estimate)
+    object.__setattr__(message, "_most", size.most)
+    return message
 
 
 def _sum(sizes: Iterable[_Size]) -> _Size:
