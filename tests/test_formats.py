@@ -10,10 +10,11 @@ from dagflow import Run
 from dagflow._history.log import Log
 from dagflow.cluster._temporal.transcript import Transcript
 from tests.cli.test_running import on, script
-from tests.samples import journal_v1
+from tests.samples import journal_v1, journal_v2
 from tests.support.cli import ROOT, dagflow
 from tests.support.model_server import ModelServer
 from tests.support.service import serving
+from tests.support.wording import changed_library
 
 SAMPLES = ROOT / "tests/samples"
 NOTE = {"text": "moon 潮汐", "day": "2020-01-02"}
@@ -37,6 +38,18 @@ def test_a_version_1_journal_opens_and_resumes(journal):
     r = Run(journal_v1.graph(), journal=journal, id="paused")
     r.approve("approval")
     assert (r.result(), journal_v1.calls) == ((2020, 607), ["publish"])
+
+
+@changed_library()
+def test_a_version_2_journal_opens_and_resumes(tmp_path):
+    journal = shutil.copy(SAMPLES / "journal-v2.db", tmp_path)
+    old = Run.load(journal, "r")
+    assert (old.nodes["note"].value, old.nodes["approval"].reason) == (journal_v2.LONG, "removed")
+    assert len(old.nodes["team/s17"].needs) == 17
+    journal_v2.calls.clear()
+    r = Run(journal_v2.graph(), journal=journal, id="r")
+    r.approve("approval#2")
+    assert (r.result()[-1], journal_v2.calls) == ("Brest 2020-01-02 1.5 (1, 'x') Go.", [])
 
 
 def test_a_finished_team_run_of_version_1_opens_whole(journal):

@@ -28,7 +28,7 @@ from dagflow._graph.primitives import Outcome
 from dagflow._graph.spec import backoff, covers
 from dagflow._graph.tasks import Task, definition_of
 from dagflow._history.box import ABSENT, Box
-from dagflow._history.events import NO_DATA, Data, ErrorData
+from dagflow._history.events import NO_DATA, Data, Entry, ErrorData
 from dagflow._history.log import Log
 from dagflow._history.records import ENDED, Failure, NodeStatus, RunStatus
 from dagflow._scheduler import Change, Scheduler, State, Worker
@@ -39,6 +39,7 @@ _STATUS: dict[int, NodeStatus] = {
     State.SKIPPED: "skipped",
     State.CANCELLED: "cancelled",
 }
+_new = tuple.__new__
 
 
 class Past:
@@ -103,10 +104,11 @@ class Execution:
     def emit(
         self, kind: str, live: LiveNode | None = None, data: Data = NO_DATA, value: Any = None
     ) -> None:
-        if live is None:
-            self.log.append(self.clock(), kind, None, 0, data, value)
-        else:
-            self.log.append(self.clock(), kind, live.id, live.attempt, data, value)
+        # As `log.append`, written out, since this runs several times for each node.
+        log = self.log
+        log.seq += 1
+        node, attempt = (None, 0) if live is None else (live.id, live.attempt)
+        log.entries.append(_new(Entry, (log.seq, self.clock(), kind, node, attempt, data, value)))
 
     def start(self, graph: Node[Any]) -> None:
         batch = self._adopt(Wired(graph, graph, []), Scope(), None)
@@ -132,7 +134,7 @@ class Execution:
                 self._conclude()
         if self.status != "running":
             self._clear_timers()
-        elif self._run_timer is None and (timeout := self._settings.timeout or math.inf) < math.inf:
+        elif (timeout := self._settings.timeout) and not self._run_timer and timeout < math.inf:
             self.deadline = self.deadline or self.clock() + timeout
             late = functools.partial(self.stop, "failed", faults.run_timeout(timeout))
             self._run_timer = self._set_timer(max(self.deadline - self.clock(), 0.001), late)

@@ -55,7 +55,7 @@ class Batch(NamedTuple):
 class Expander:
     def __init__(self, max_nodes: int, durations: Durations | None, *, recorded: bool) -> None:
         self.workers: dict[Definition, Worker] = {}
-        self.identity = Identity(self.live_of)
+        self.identity = Identity(lambda node: self._known.get(node._serial))
         self._known: dict[int, LiveNode] = {}  # By serial, so that finished Nodes can be freed.
         self._pools: dict[Definition, Pool] = {}
         self._context = contextvars.copy_context()

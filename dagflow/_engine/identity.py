@@ -15,7 +15,7 @@ import dataclasses
 import hashlib
 import types
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 from dagflow._engine.live_node import LiveNode
 from dagflow._engine.values import value_of
@@ -25,7 +25,8 @@ from dagflow._values.fingerprint import Fingerprint
 
 _LONGEST_TEXT = 64  # A longer part of a value is replaced by its hash.
 _MOST_REMEMBERED = 256
-_INEXACT = "?"
+_UNKNOWN = "\0"  # In the text of a value that has a part which cannot be compared.
+_INEXACT = "?"  # On its digest.
 _CALL = "@"
 
 
@@ -43,50 +44,39 @@ def _hash(text: str) -> str:
     return hashlib.blake2b(text.encode(errors="surrogatepass"), digest_size=10).hexdigest()
 
 
-class _Text(NamedTuple):
-    text: str
-    exact: bool
-
-
 class _Digester(Fingerprint):
     """Long parts are hashed apart, so a node can stand for its value by that value's hash."""
 
     def __init__(self) -> None:
         super().__init__()
-        self._exact = True
-        self._edge: Callable[[Node[Any]], _Text] = lambda _: _Text("", True)
+        self.edge: Callable[[Node[Any]], str] = repr
+        self.shared: dict[int, tuple[str, Any]] = {}  # By id, while no user's code can run.
         self._long_texts: dict[str, str] = {}
-        self.shared: dict[int, tuple[_Text, Any]] = {}  # By id, while no user's code can run.
 
-    def read(self, value: Any, edge: Callable[[Node[Any]], _Text] | None = None) -> _Text:
-        outer = self._exact, self._edge
-        self._exact, self._edge = True, edge or self._edge
+    def digest_of(self, *values: Any) -> str:
         try:
-            return _Text(self.text(value), self._exact)
+            text = ",".join(map(self.text, values))
         except RecursionError:
-            return _Text("", False)
-        finally:
-            self._exact, self._edge = outer
+            text = _UNKNOWN
+        return _hash(text) + (_INEXACT if _UNKNOWN in text else "")
 
     def text(self, value: Any) -> str:
         kind = type(value)
         if kind is str:
-            return f"{len(value)}'{value}" if len(value) <= _LONGEST_TEXT else self._long(value)
+            is_short = len(value) <= _LONGEST_TEXT and _UNKNOWN not in value
+            return f"{len(value)}'{value}" if is_short else self._long(value)
+        if kind is Node:
+            return self.edge(value)
+        if kind is int and value.bit_length() < _LONGEST_TEXT:
+            return str(value)
         if kind is Holder:
             return self.text(value.rebuild(value.items))
-        if kind is Node:
-            found = self._edge(value)
-        elif id(value) in self.shared:
-            found = self.shared[id(value)][0]
-        else:
-            outer, self._exact = self._exact, True
-            text = super().text(value)
-            found = _Text(text if len(text) <= _LONGEST_TEXT else "#" + _hash(text), self._exact)
-            self._exact = outer
-            if found.text is not text:
-                self.shared[id(value)] = found, value
-        self._exact &= found.exact
-        return found.text
+        if id(value) in self.shared:
+            return self.shared[id(value)][0]
+        if len(text := super().text(value)) > _LONGEST_TEXT:
+            text = "#" + _hash(text) + (_UNKNOWN if _UNKNOWN in text else "")
+            self.shared[id(value)] = text, value
+        return text
 
     def _long(self, text: str) -> str:
         if text not in self._long_texts:
@@ -112,31 +102,26 @@ class _Digester(Fingerprint):
 
     def _object(self, value: Any) -> str:
         text = super()._object(value)
-        if not text or isinstance(value, types.MethodType):
-            self._exact = False
-        elif isinstance(value, types.FunctionType):  # One name may serve many closures.
-            self._exact &= "<" not in text
-        return text
-
-
-def _digest(found: _Text) -> str:
-    return _hash(found.text) + ("" if found.exact else _INEXACT)
+        # One name may serve many bound methods or closures.
+        is_closure = isinstance(value, types.FunctionType) and "<" in text
+        known = text and not (is_closure or isinstance(value, types.MethodType))
+        return text if known else text + _UNKNOWN
 
 
 class Identity:
     """The digests of one execution. Each result and each profile is digested once."""
 
-    def __init__(self, live_of: Callable[[Node[Any]], LiveNode]) -> None:
+    def __init__(self, live_of: Callable[[Node[Any]], LiveNode | None]) -> None:
         self._live_of = live_of
         self._digester = _Digester()
-        self._results: dict[LiveNode, _Text] = {}
+        self._results: dict[LiveNode, str] = {}
         self._profiles: dict[Definition, dict[str, str]] = {}
 
     def label(self, batch: list[LiveNode]) -> None:
         """Give new nodes their digests. An edge counts by its position, not by its id."""
         for live in batch:
             if live.by_user or live.kind == "step":
-                live.digest = self._call(live, _by_position(live))
+                live.digest = self._call(live, _by_position(live) if live.needs else repr)
             elif live.spec.call is not None:
                 live.digest = _CALL + live.spec.call
         self._digester.shared.clear()
@@ -155,9 +140,10 @@ class Identity:
         return digest
 
     def value(self, value: Any) -> str:
-        found = self._digester.read(value)
+        self._digester.edge = lambda _: _UNKNOWN
+        digest = self._digester.digest_of(value)
         self._digester.shared.clear()
-        return _digest(found)
+        return digest
 
     def profile(self, definition: Definition) -> dict[str, str]:
         if definition not in self._profiles:
@@ -165,25 +151,26 @@ class Identity:
             self._profiles[definition] = {k: self.value(v)[:12] for k, v in written.items() if v}
         return self._profiles[definition]
 
-    def _call(self, live: LiveNode, edge: Callable[[Node[Any]], _Text]) -> str:
+    def _call(self, live: LiveNode, edge: Callable[[Node[Any]], str]) -> str:
         spec, (args, kwargs) = live.spec, live.arguments
         if spec.kind == "settle":
             return _hash(repr((spec.need, spec.early)))
         # Under one name, another function of the user's would pass for the same node.
         own = spec.definition and not spec.definition.built_in and spec.definition.fn
-        name = getattr(own, "__name__", "")
-        return _digest(self._digester.read((name, *args, *sorted(kwargs.items())), edge))
+        self._digester.edge = edge
+        named = [..., *sorted(kwargs.items())] if kwargs else ()
+        return self._digester.digest_of(getattr(own, "__name__", ""), *args, *named)
 
-    def _by_value(self, node: Node[Any]) -> _Text:
+    def _by_value(self, node: Node[Any]) -> str:
         live = self._live_of(node)
         if live not in self._results:
-            if not live.over:
-                return _Text("", False)
-            self._results[live] = self._digester.read(value_of(live))
+            if live is None or not live.over:
+                return _UNKNOWN
+            self._results[live] = self._digester.text(value_of(live))
         return self._results[live]
 
 
-def _by_position(live: LiveNode) -> Callable[[Node[Any]], _Text]:
+def _by_position(live: LiveNode) -> Callable[[Node[Any]], str]:
     assert live.node is not None
-    positions = {need: position for position, need in enumerate(needs_of(live.node))}
-    return lambda node: _Text(f"<{positions.get(node)}>", True)
+    positions = {need: f"<{position}>" for position, need in enumerate(needs_of(live.node))}
+    return lambda node: positions.get(node, _UNKNOWN)  # A node inside an object is no edge.

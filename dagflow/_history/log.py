@@ -15,8 +15,6 @@ from dagflow._history.fold import RUN_STATUS, Fold, usage_of
 from dagflow._history.records import NO_USAGE, NodeRecord, RunStatus, Usage
 from dagflow._history.signal import Signal
 
-_new = tuple.__new__
-
 
 class Log:
     """Append-only. Readers see the first `visible` entries: with a journal, those on disk."""
@@ -40,8 +38,7 @@ class Log:
         value: Any = None,
     ) -> None:
         self.seq += 1
-        # Not `Entry(...)`, which takes three times as long, several times for each node.
-        self.entries.append(_new(Entry, (self.seq, time, kind, node, attempt, data, value)))
+        self.entries.append(Entry(self.seq, time, kind, node, attempt, data, value))
 
     def restore_values(self, values: Mapping[int, Any]) -> None:
         """Put values with their types in place of the JSON that was read back, by seq."""

@@ -10,6 +10,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
+from json.encoder import encode_basestring
 from typing import Any, ClassVar
 
 from dagflow._errors import JournalError
@@ -39,6 +40,10 @@ class Batch:
 
 
 _Done = Callable[[JournalError | None], None]
+
+
+def _text(text: str) -> bytes:
+    return encode_basestring(text).encode(errors="surrogatepass")
 
 
 class Writer:
@@ -127,8 +132,16 @@ class Writer:
         values = []
         texts: dict[bytes, bytes] = {}
         for seq, when, kind, node, attempt, data, value in batch.entries:
-            stored = packing.pack_rows(data) if kind == "expanded" else data or None
-            body = codec.dumps([previous, when, kind, node, attempt, stored])
+            stored = packing.pack_rows(data) if kind == "expanded" else data
+            # A JSON list, written by hand: most events have no data, and the encoder starts slowly.
+            body = b"[%d,%a,%b,%b,%d,%b]" % (
+                previous,
+                when,
+                _text(kind),
+                b"null" if node is None else _text(node),
+                attempt,
+                codec.dumps(stored) if stored else b"null",
+            )
             previous = seq
             if type(value) is Stored and "from" not in data:
                 blob = packing.pack_value(value.read(), texts)
