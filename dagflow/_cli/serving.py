@@ -82,8 +82,13 @@ def serve(
 
 def worker(
     cluster: Annotated[
-        str, Option(metavar="ADDRESS", envvar="DAGFLOW_CLUSTER", help="Temporal, as HOST:PORT.")
-    ] = "localhost:7233",
+        str | None,
+        Option(
+            metavar="ADDRESS",
+            envvar="DAGFLOW_CLUSTER",
+            help="Temporal, as HOST:PORT. Default: TEMPORAL_ADDRESS, or localhost:7233.",
+        ),
+    ] = None,
     graph: flag.Graphs = None,
     model: flag.Models = None,
     base_url: flag.BaseUrl = None,

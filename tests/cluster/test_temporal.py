@@ -1,18 +1,23 @@
 """What only a cluster has: queues, limits, and processes that die."""
 
+import asyncio
 import json
 import os
 import signal
 import subprocess
 import threading
 import zlib
+from dataclasses import replace
+from datetime import timedelta
 from functools import reduce
 
 import pytest
+from temporalio.testing import ActivityEnvironment
 
 from dagflow import Budget, DagflowError, GraphError, Run, RunError, approval, run, settle, task
 from dagflow.cluster import Temporal
 from dagflow.cluster._temporal import connection_of
+from dagflow.cluster._temporal import worker as temporal_worker
 from tests.cli.test_running import on, script
 from tests.cluster import jobs
 from tests.cluster.jobs import add, echo, held, logged
@@ -232,3 +237,29 @@ def test_the_command_line_and_the_service_need_no_key_and_none_is_recorded(serve
         recorded += [event.SerializeToString(), *map(zlib.decompress, filter(None, packed))]
     assert any(b"status 429" in text for text in recorded)
     assert not any(key.encode() in text for text in recorded)
+
+
+def test_the_address_comes_from_temporals_own_variable(server, monkeypatch):
+    monkeypatch.setenv("TEMPORAL_ADDRESS", server.address)
+    assert (Temporal().address, Temporal("given:1").address) == (server.address, "given:1")
+
+
+def test_a_task_sends_four_heartbeats_in_each_timeout(monkeypatch):
+    beats, pauses, enough = [], [], asyncio.Event()
+
+    async def sleep(seconds):
+        pauses.append(seconds)
+        if len(pauses) == 3:
+            enough.set()
+            await asyncio.Event().wait()
+
+    async def beating():
+        async with temporal_worker._heartbeats():
+            await enough.wait()
+
+    monkeypatch.setattr(asyncio, "sleep", sleep)
+    environment = ActivityEnvironment()
+    environment.info = replace(environment.info, heartbeat_timeout=timedelta(seconds=120))
+    environment.on_heartbeat = lambda: beats.append(sum(pauses))
+    asyncio.run(environment.run(beating))
+    assert beats == [30, 60]

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 class Temporal:
     """A Temporal cluster, for `Run(graph, cluster=...)`. Needs the `temporal` extra.
 
+    `address` defaults to TEMPORAL_ADDRESS, or localhost:7233.
     `namespace`, `api_key` and `tls` default to Temporal's own settings, such as TEMPORAL_API_KEY.
     `queue` defaults to DAGFLOW_QUEUE, or "dagflow"; give each set of graph files its own. A task
     moves to another worker once its own has been silent for `heartbeat` seconds.
@@ -33,7 +34,7 @@ class Temporal:
 
     def __init__(
         self,
-        address: str = "localhost:7233",
+        address: str | None = None,
         *,
         namespace: str | None = None,
         queue: str | None = None,
@@ -43,6 +44,8 @@ class Temporal:
     ) -> None:
         require("temporalio", "temporal")
         check_seconds("heartbeat", heartbeat)
+        if address is None:
+            address = os.environ.get("TEMPORAL_ADDRESS", "").strip() or "localhost:7233"
         if not isinstance(address, str) or not address or any(c in address for c in "/@?"):
             raise GraphError("a cluster's address is HOST:PORT, such as localhost:7233")
         self.address = address

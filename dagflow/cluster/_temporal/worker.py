@@ -72,7 +72,8 @@ class Activities:
 @asynccontextmanager
 async def _heartbeats() -> AsyncIterator[None]:
     """Temporal moves an activity that has none, and answers one with any cancellation."""
-    pause = min((activity.info().heartbeat_timeout or timedelta.max).total_seconds() / 4, 1)
+    # No more often than it takes, since Temporal Cloud bills each one.
+    pause = (activity.info().heartbeat_timeout or timedelta(minutes=1)).total_seconds() / 4
 
     async def beat() -> None:
         while True:
