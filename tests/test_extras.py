@@ -9,7 +9,7 @@ import pytest
 
 from dagflow import Agent, DagflowError, Run, run
 from dagflow.cluster import Temporal, serve
-from dagflow.models import FakeModel, LocalModel
+from dagflow.models import AnthropicModel, FakeModel, LocalModel
 from dagflow.workers import coder, mcp_tools
 from tests.support.cli import ROOT
 from tests.support.teams import worker
@@ -43,6 +43,10 @@ def test_each_imported_package_is_declared_with_a_lower_bound():
     assert [each for each in DECLARED if ">=" not in each] == []
 
 
+def ask_anthropic():
+    run(Agent("a", model=AnthropicModel("m", base_url="http://127.0.0.1:9"))("Hello."))
+
+
 def ask_local_model():
     run(Agent("a", "Answer.", model=LocalModel())("Hello."))
 
@@ -50,6 +54,7 @@ def ask_local_model():
 @pytest.mark.parametrize(
     ("extra", "module", "use"),
     [
+        ("anthropic", "anthropic", ask_anthropic),
         ("local", "xllamacpp", ask_local_model),
         ("workers", "coverage", lambda: coder(FakeModel([]), allow_code=True)),
         ("mcp", "mcp", lambda: mcp_tools(["never-started"])),

@@ -17,6 +17,7 @@ from dagflow._agents.arguments import History, messages_of
 from dagflow._agents.calls import Caller, Models, Overflow
 from dagflow._agents.condense import Condenser, size
 from dagflow._agents.conversation import Conversation, Finished, Setup, ToolResult
+from dagflow._agents.files import files_given, files_in
 from dagflow._agents.output import typed_output
 from dagflow._agents.shapes import shape_of
 from dagflow._agents.text import Sections, clip, complaint, render, sections_of, to_text
@@ -180,6 +181,7 @@ class Agent(Flow[T_co]):
             to_text(prompt),
             self._max_turns,
             setup.carried,
+            files=files_given(prompt, context),
         )
 
     def _ask(self, talk: Conversation) -> Node[Any]:
@@ -226,9 +228,10 @@ class Agent(Flow[T_co]):
                 call = pending.call.model_copy(update={"name": tool.name})
                 results.append(ToolResult(call, outcome.value))
                 ended_by = results[-1] if tool.ends_turn else ended_by
-            name = pending.call.name
+            name, id = pending.call.name, pending.call.id
+            files = files_in(outcome.value)
             replies.append(
-                Message(role="tool", content=text, name=name, tool_call_id=pending.call.id)
+                Message(role="tool", content=text, name=name, tool_call_id=id, files=files)
             )
         talk = talk.then(*replies, results=tuple(results), pending=())
         return end_with(talk, None, ended_by) if ended_by else self._ask(talk)

@@ -6,11 +6,14 @@ from collections.abc import Sequence
 from functools import reduce
 from typing import Any
 
+import anyio.to_thread
+
 from dagflow._agents.text import clip
 from dagflow._context import active
 from dagflow._errors import GraphError
 from dagflow._graph import Node, Retry, Task
 from dagflow._graph.internal import as_call
+from dagflow._history.files import previews
 from dagflow.models import Message, Model, Request
 from dagflow.models._errors import ContextOverflow, is_transient
 from dagflow.models._messages import Data
@@ -87,6 +90,10 @@ def _model_task(model: Model, key: str) -> Task[Any]:
     async def call(
         request: Request, shrinkable: bool, notice: dict[str, Any] | None
     ) -> Message | Overflow:
+        if request.messages[-1].files and request.messages[-1].role == "user":
+            # The run records no task's arguments, so its views would have nothing to show.
+            shown = await anyio.to_thread.run_sync(previews, request.messages[-1].files)
+            active().report("attached", {"files": shown})
         try:
             reply = await model(request)
         except ContextOverflow as error:

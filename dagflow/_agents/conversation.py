@@ -13,6 +13,7 @@ from dagflow._agents.text import Sections, complaint, render
 from dagflow._agents.tools import Tool, arguments_of, safe_name
 from dagflow._graph.internal import NotCalled, as_call
 from dagflow.models import Message, Request, ToolCall
+from dagflow.models._file import File
 from dagflow.models._messages import system, user
 
 
@@ -75,6 +76,7 @@ class Conversation(State):
     pending: tuple[Dispatch, ...] = ()
     repairs: int = 0
     shrinks: int = 0
+    files: tuple[File, ...] = ()  # Those of the inputs and the prompt.
 
     def then(self, *messages: Message, **changes: Any) -> Conversation:
         return replace(self, messages=self.messages + messages, **changes)
@@ -82,7 +84,7 @@ class Conversation(State):
     def transcript(self) -> tuple[Message, ...]:
         # Steps share inputs more often than prompts, so the inputs come first.
         opening = f"{render(self.inputs)}\n\n{self.prompt}" if self.inputs else self.prompt
-        return (*self.history, user(opening), *self.messages)
+        return (*self.history, user(opening, self.files), *self.messages)
 
     def request(self) -> Request:
         setup, output = self.setup, self.setup.output

@@ -11,21 +11,37 @@ from pydantic import BaseModel, RootModel, ValidationError
 from pydantic_core import to_jsonable_python
 
 from dagflow._agents import prompts
+from dagflow._history.files import MARK, captioned, file_fields
 from dagflow.models import Message
 
 Sections = dict[str, str]  # Text by where it came from.
 
 
 def to_text(value: Any) -> str:
-    """Text stays as it is. A class with its own `__str__` decides for itself. The rest is JSON."""
+    """Text stays as it is. A class with its own `__str__` decides for itself. The rest is JSON.
+
+    A file is only named. `files_in` finds it, to be sent beside the text.
+    """
     if isinstance(value, Message) and value.partial:
         return prompts.INCOMPLETE.format(text=value.content)
     if isinstance(value, list | tuple) and any(isinstance(item, Message) for item in value):
         return "\n\n".join(map(_turn, value))
+    if type(value) is list and _is_text_and_files(value):
+        return "\n\n".join(captioned(value))
     own: Any = type(value).__str__
     if own is not object.__str__ and own is not BaseModel.__str__:
         return str(value)
-    return json.dumps(to_data(value), ensure_ascii=False)
+    data = to_data(value)
+    text = json.dumps(data, ensure_ascii=False)
+    if MARK not in text:
+        return text
+    data = captioned(data)
+    return data if isinstance(data, str) else json.dumps(data, ensure_ascii=False)
+
+
+def _is_text_and_files(items: list[Any]) -> bool:
+    others = [item for item in items if type(item) is not str]
+    return bool(others) and all(map(file_fields, others))
 
 
 def to_data(value: Any) -> Any:

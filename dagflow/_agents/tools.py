@@ -15,12 +15,14 @@ from pydantic.json_schema import GenerateJsonSchema
 
 from dagflow._agents.arguments import in_order
 from dagflow._agents.calls import State
+from dagflow._agents.files import files_in
 from dagflow._agents.shapes import parameters_of
 from dagflow._agents.text import to_data, to_text
 from dagflow._errors import GraphError
 from dagflow._graph import Task
 from dagflow._graph.tasks import definition_of, spec_of, with_role
 from dagflow.models import Message, ToolCall
+from dagflow.models._file import File
 from dagflow.models._json_text import last_value
 from dagflow.models._json_tools import closed_object
 from dagflow.models._messages import ToolSpec
@@ -191,7 +193,10 @@ def _runner(task: Task[Any], bind: _Bind, key: str) -> Task[Any]:
         return fn(*bound.args, **bound.kwargs)
 
     def stored(result: Any) -> Any:
-        return to_data(result) if isinstance(result, _JSON_LIKE) else to_text(result)
+        files = files_in(result)
+        if isinstance(result, _JSON_LIKE):
+            return to_data(result)
+        return [to_text(result), *map(to_data, files)] if files else to_text(result)
 
     def run(arguments: dict[str, Any]) -> Any:
         return stored(call(arguments))
@@ -203,7 +208,7 @@ def _runner(task: Task[Any], bind: _Bind, key: str) -> Task[Any]:
     return Task(runner, name=task.name, key=key, role="tool")
 
 
-_JSON_LIKE = (dict, list, tuple, int, float, type(None))
+_JSON_LIKE = (dict, list, tuple, int, float, type(None), File)
 
 
 def _signature(task: Task[Any]) -> tuple[dict[str, Any], _Bind]:

@@ -124,6 +124,9 @@ class Fold:
         elif kind in ("failed", "skipped", "cancelled"):
             self._move(record, kind, time, None, self._failure(data))  # type: ignore[arg-type]
             record.reason = data.get("reason")
+        elif kind == "attached":
+            record.metadata = {**record.metadata, "files": data.get("files")}
+            self._stale[record.id] = None
         elif kind == "assigned":
             record.worker = data["worker"]
             record._limit = (data["worker"], limit) if (limit := data.get("limit")) else None

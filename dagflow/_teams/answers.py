@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from dagflow._agents.files import files_in
 from dagflow._agents.text import to_text
 from dagflow._agents.tools import is_agent_or_group
 from dagflow._errors import GraphError
@@ -39,13 +40,14 @@ def signed(name: str, answer: Any, partial: bool, missing: list[str]) -> Message
     """Any answer as the plain `Message` of a team or pattern."""
     partial = partial or _is_partial(answer)
     if not isinstance(answer, Message):
-        answer = Message(content=to_text(answer))
+        answer = Message(content=to_text(answer), files=files_in([answer]))
     return Message(
         content=answer.content,
         name=name,
         partial=partial,
         missing=missing,
         details=answer.details,
+        files=answer.files,
     )
 
 

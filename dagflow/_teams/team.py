@@ -12,6 +12,7 @@ from pydantic import ValidationError
 from dagflow._agents import prompts
 from dagflow._agents.arguments import History, messages_of
 from dagflow._agents.calls import Models
+from dagflow._agents.files import inputs_with_files
 from dagflow._agents.text import complaint, labelled, to_data, to_text
 from dagflow._errors import GraphError, PlanError
 from dagflow._graph import Flow, Node, Outcome, Retry, Task
@@ -146,7 +147,7 @@ class Team(Flow[Message]):
     def _start(
         self, goal: Any, context: Any = None, *, history: History | None = None
     ) -> Node[Message]:
-        given = labelled(context)
+        given = inputs_with_files(goal, context)
         if history:
             given["history"] = list(messages_of(history))
         work = Work(to_text(goal), given, self._replans)
@@ -155,7 +156,7 @@ class Team(Flow[Message]):
         return self._on_plan(work, self.plan(work.goal, given))
 
     def _plan(self, goal: Any, context: Any) -> Node[Plan]:
-        return self._planner(to_text(goal), context)
+        return self._planner(to_text(goal), inputs_with_files(goal, context))
 
     def _plan_rest(self, work: Work, results: dict[str, Any], trouble: list[str]) -> Node[Plan]:
         return self._planner(work.goal, work.beside(results), work.steps, trouble)

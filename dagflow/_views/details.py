@@ -9,6 +9,7 @@ from pprint import pformat
 from typing import Any, NamedTuple
 
 from dagflow._errors import DagflowError
+from dagflow._history.files import captioned, file_fields, parts_of, previews
 from dagflow._history.records import NO_USAGE, NodeRecord, Snapshot, Usage
 from dagflow._views.boxes import cause_of
 from dagflow._views.text import count, duration, one_line, printable, spent
@@ -73,6 +74,7 @@ def _details(
         "waiting": record.kind == "approval" and record.status == "waiting",
         "facts": " · ".join(one_line(fact) for fact in facts if fact),
         "sections": [[name, _clip(str(text))] for name, text in sections.items() if text],
+        "files": _files(record),
         "attempts": _attempts(record, snapshot),
         "inside": [link(inner, snapshot) for inner in islice(working, MOST_LINKS)],
     }
@@ -84,9 +86,19 @@ def value_text(record: NodeRecord) -> str:
         return ""
     if hasattr(value, "model_dump") and type(value).__name__ != "Message":
         value = value.model_dump()
+    if any(map(file_fields, parts_of(value))):
+        value = captioned(value)
     if isinstance(value, dict | list | tuple | set):
         return pformat(value, width=72, sort_dicts=False)
     return str(value) or repr(value)
+
+
+def _files(record: NodeRecord) -> list[list[str]]:
+    """The caption and thumbnail of each file that a model call was sent, or that a node gave."""
+    sent = record.metadata.get("files") if role_of(record) == "model" else None
+    shown = [*(sent if isinstance(sent, list) else ()), *previews(record.value)]
+    pairs = (pair for pair in shown if isinstance(pair, list) and len(pair) == 2)
+    return [[one_line(caption, 200), str(thumbnail)] for caption, thumbnail in pairs]
 
 
 def _inside(record: NodeRecord, wiring: Wiring) -> Iterator[NodeRecord]:

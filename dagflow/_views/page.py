@@ -111,7 +111,8 @@ def _history(box: Box, snapshot: Snapshot, ends: dict[Point, float]) -> list[tup
 def policy(code: str) -> str:
     """A content security policy that lets this one script run."""
     digest = base64.b64encode(hashlib.sha256(code.encode()).digest()).decode()
-    return f"default-src 'none'; style-src 'unsafe-inline'; script-src 'sha256-{digest}'"
+    inline = "style-src 'unsafe-inline'; img-src data:"
+    return f"default-src 'none'; {inline}; script-src 'sha256-{digest}'"
 
 
 def report(snapshot: Snapshot, depth: int | None = None) -> str:

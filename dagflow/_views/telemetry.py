@@ -12,6 +12,7 @@ import os
 import sys
 from typing import TYPE_CHECKING, Any
 
+from dagflow._history.files import captioned
 from dagflow._history.records import FINISHED, Event, NodeRecord
 
 if TYPE_CHECKING:
@@ -148,7 +149,7 @@ class Observer:
             if record.metadata.get("role") == "model":
                 span.set_attribute("gen_ai.output.messages", _reply(record.value))
             elif record.metadata.get("role") == "tool":
-                span.set_attribute("gen_ai.tool.call.result", str(record.value))
+                span.set_attribute("gen_ai.tool.call.result", str(captioned(record.value)))
         span.end(_nanoseconds(event))
 
     def _mark_failed(self, span: Span, error: dict[str, Any]) -> None:

@@ -15,7 +15,8 @@ from urllib.parse import urlsplit
 import anyio
 import httpx2
 
-from dagflow._agents.text import sections_of, to_text
+from dagflow._agents.files import files_given, inputs_with_files
+from dagflow._agents.text import sections_of, to_data, to_text
 from dagflow._context import current
 from dagflow._errors import DagflowError, GraphError, Rejected, Severity
 from dagflow._graph import Retry, Task
@@ -62,7 +63,8 @@ def remote(
         raise GraphError("remote needs the service's token: pass token=, or set DAGFLOW_TOKEN")
 
     async def call(prompt: Any, context: Any = None) -> Message:
-        body = {"goal": to_text(prompt), "context": sections_of(context) or None, "graph": graph}
+        inputs = inputs_with_files(files_given(prompt, context), sections_of(context))
+        body = {"goal": to_text(prompt), "context": to_data(inputs) or None, "graph": graph}
         async with httpx2.AsyncClient(
             base_url=url,
             headers={"Authorization": f"Bearer {token}"},

@@ -8,7 +8,7 @@ import re
 from typing import Any
 
 from dagflow._extras import require
-from dagflow.models._api import Exchange, arguments_of, tokens
+from dagflow.models._api import Exchange, arguments_of, pieces, tokens
 from dagflow.models._errors import ModelError
 from dagflow.models._file import PDF, File
 from dagflow.models._messages import Message, ToolCall
@@ -77,7 +77,7 @@ class Messages(Exchange):
 
     def _blocks_of(self, message: Message) -> list[Block]:
         if message.role != "assistant":
-            content = [*map(self._file, message.files), *_text(message.content)]
+            content = [*map(self._part, pieces(message))]
             if message.role == "user":
                 return content
             result = {"type": "tool_result", "tool_use_id": _call_id(message.tool_call_id or "")}
@@ -91,12 +91,14 @@ class Messages(Exchange):
                 blocks += [slot["item"]] if part is None else _text(part)
         return blocks
 
-    def _file(self, file: File) -> Block:
-        if file.media_type == PDF and self.form.dialect.llama_cpp:  # It would drop it silently.
-            raise ModelError(f"{self.form.who} cannot read {file}; give it the text instead")
-        inline = {"type": "base64", "media_type": file.media_type, "data": file.base64}
-        source = {"type": "url", "url": file.url} if file.url else inline
-        return {"type": "document" if file.media_type == PDF else "image", "source": source}
+    def _part(self, piece: str | File) -> Block:
+        if isinstance(piece, str):
+            return {"type": "text", "text": piece}
+        if piece.media_type == PDF and self.form.dialect.llama_cpp:  # It would drop it silently.
+            raise ModelError(f"{self.form.who} cannot read {piece}; give it the text instead")
+        inline = {"type": "base64", "media_type": piece.media_type, "data": piece.base64}
+        source = {"type": "url", "url": piece.url} if piece.url else inline
+        return {"type": "document" if piece.media_type == PDF else "image", "source": source}
 
     def read(self, data: dict[str, Any]) -> None:
         kind = data.get("type")

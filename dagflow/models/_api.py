@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 from dagflow.models import _schemas
 from dagflow.models._dialect import Dialect, Format
 from dagflow.models._errors import ModelError, TransientModelError
+from dagflow.models._file import File
 from dagflow.models._json_text import without_thinking
 from dagflow.models._messages import Message, Request, ToolCall, Usage
 from dagflow.models._meter import stream_text
@@ -140,6 +141,15 @@ def encodable(data: Any) -> Any:
     except UnicodeEncodeError:
         return json.loads(text.encode("utf-16", "surrogatepass").decode("utf-16", "replace"))
     return data
+
+
+def pieces(message: Message) -> list[str | File]:
+    """Files go before the text. If there are several, each follows the caption that names it."""
+    several = len(message.files) > 1
+    files = [
+        piece for file in message.files for piece in ((str(file), file) if several else (file,))
+    ]
+    return [*files, *([message.content] if message.content.strip() else [])]
 
 
 def arguments_of(call: ToolCall) -> str:

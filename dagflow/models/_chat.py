@@ -7,7 +7,7 @@ from itertools import groupby
 from typing import Any
 
 from dagflow.models import _prompts
-from dagflow.models._api import Exchange, arguments_of, tokens
+from dagflow.models._api import Exchange, arguments_of, pieces, tokens
 from dagflow.models._errors import ModelError
 from dagflow.models._file import PDF, File, as_url
 from dagflow.models._messages import Message, user
@@ -63,8 +63,7 @@ class Chat(Exchange):
         if message.role == "assistant" and self.form.dialect.wants_reasoning:
             turn.setdefault("reasoning_content", "")
         if message.files and message.role == "user":
-            text = [{"type": "text", "text": message.content}] if message.content else []
-            turn["content"] = [*map(self._file, message.files), *text]
+            turn["content"] = [*map(self._part, pieces(message))]
         if message.tool_call_id is not None:
             turn["tool_call_id"] = message.tool_call_id
         if message.tool_calls:
@@ -80,15 +79,17 @@ class Chat(Exchange):
             ]
         return turn
 
-    def _file(self, file: File) -> dict[str, Any]:
-        if file.media_type != PDF:
-            return {"type": "image_url", "image_url": {"url": as_url(file)}}
-        if file.url:
+    def _part(self, piece: str | File) -> dict[str, Any]:
+        if isinstance(piece, str):
+            return {"type": "text", "text": piece}
+        if piece.media_type != PDF:
+            return {"type": "image_url", "image_url": {"url": as_url(piece)}}
+        if piece.url:
             raise ModelError(
-                f"{self.form.who} cannot read {file}, since chat completions take no PDF by its "
+                f"{self.form.who} cannot read {piece}, since chat completions take no PDF by its "
                 "URL; download it first, or set api='responses'"
             )
-        content = {"filename": file.name or "document.pdf", "file_data": as_url(file)}
+        content = {"filename": piece.name or "document.pdf", "file_data": as_url(piece)}
         return {"type": "file", "file": content}
 
     def read(self, data: dict[str, Any]) -> None:

@@ -6,6 +6,7 @@ Other models' publishers offer GGUF files, and llama.cpp has a converter for the
 from __future__ import annotations
 
 import json
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -36,7 +37,9 @@ def convert(folder: Path, target: Path) -> None:
     layers, heads = config["num_hidden_layers"], config["num_attention_heads"]
     kv_heads = config.get("num_key_value_heads", heads)
 
-    writer = gguf.GGUFWriter(target, "llama")
+    writer = gguf.GGUFWriter(target, "llama", use_temp_file=True)
+    # Finished tensors wait on this disk, since the usual temporary folder may be in memory.
+    writer.temp_file = tempfile.TemporaryFile(dir=target.parent)  # noqa: SIM115
     writer.add_block_count(layers)
     writer.add_context_length(config["max_position_embeddings"])
     writer.add_embedding_length(config["hidden_size"])

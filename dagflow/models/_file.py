@@ -16,6 +16,7 @@ from urllib.parse import unquote, urlsplit
 from pydantic import BaseModel, ConfigDict, Field
 
 from dagflow._errors import GraphError
+from dagflow._history.files import caption
 
 MAX_BYTES = 20_000_000
 PDF = "application/pdf"
@@ -25,7 +26,7 @@ _SIGNATURES = {
     "image/jpeg": rb"\xff\xd8\xff",
     "image/gif": rb"GIF8[79]a",
     "image/webp": rb"RIFF....WEBP",
-    PDF: rb".{0,1024}?%PDF-",
+    PDF: rb"(\xef\xbb\xbf)?\s{0,100}%PDF-",
 }
 READABLE = tuple(_SIGNATURES)  # What hosted models take.
 
@@ -85,8 +86,7 @@ class File(BaseModel):
         return b64decode(self.base64)
 
     def __str__(self) -> str:
-        size = "" if self.url else f"{max(1, round(len(self.base64) * 0.75 / 1000)):,} kB"
-        return f"[{', '.join(filter(None, (self.name, self.media_type, size)))}]"
+        return caption(vars(self))
 
     def __repr__(self) -> str:
         return f"<File {self}>"
@@ -98,6 +98,10 @@ class File(BaseModel):
 
 def as_url(file: File) -> str:
     return file.url or f"data:{file.media_type};base64,{file.base64}"
+
+
+def media_type_of(data: bytes) -> str | None:
+    return next((kind for kind, mark in _SIGNATURES.items() if re.match(mark, data, re.S)), None)
 
 
 def _name_in(url: str) -> str:
@@ -128,7 +132,7 @@ def _check_size(name: str, size: int) -> None:
 
 def _media_type(name: str, data: bytes, given: str | None) -> str:
     """The content is believed before the name, since providers refuse a wrong type."""
-    seen = next((kind for kind, mark in _SIGNATURES.items() if re.match(mark, data, re.S)), None)
+    seen = media_type_of(data)
     given = given and given.partition(";")[0].strip().lower()
     if seen and given in (None, "image/jpg", *READABLE):
         return seen

@@ -29,7 +29,7 @@ from dagflow.models._errors import ContextOverflow, ModelError, TransientModelEr
 from dagflow.models._file import READABLE
 from dagflow.models._json_tools import involves_tools, read_choice
 from dagflow.models._limiter import Limiter
-from dagflow.models._messages import Message, Request, Usage, files_of
+from dagflow.models._messages import Message, Request, Usage, files_of, with_files_from_user
 from dagflow.models._meter import guess_usage, text_listener
 from dagflow.models._model import Model
 from dagflow.models._names import provider_at
@@ -134,7 +134,7 @@ class HttpModel(Model):
             request.tools or request.grammar or any(files_of(request))
         ):
             await self._ask_for_props()
-        wasted = Usage()
+        request, wasted = with_files_from_user(request), Usage()
         while True:
             dialect = self._dialect
             exchange = self._begin(dialect, dialect.adapt(request))
@@ -187,8 +187,6 @@ class HttpModel(Model):
         stream = show or dialect.must_stream
         redact = self._address.redact
         form = Form(self.name, self._who, redact, origin, dialect, stream, show, self._reasoning)
-        if any(m.files and m.role not in ("user", "tool") for m in request.messages):
-            raise ModelError(f"{self._who} takes files only from the user and from tools")
         return kind(request, form)
 
     def _body(self, exchange: Exchange) -> dict[str, Any]:

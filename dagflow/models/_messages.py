@@ -115,6 +115,23 @@ def files_of(request: Request) -> Iterator[File]:
     return chain.from_iterable(filter(None, map(operator.attrgetter("files"), request.messages)))
 
 
+def with_files_from_user(request: Request) -> Request:
+    """No API takes files in the instructions or an answer, so they join the user's next turn."""
+    if not any(files_of(request)):
+        return request
+    messages = []
+    carried: tuple[File, ...] = ()
+    files: tuple[File, ...]
+    for message in request.messages:
+        if message.role in ("system", "assistant"):
+            files, carried = (), carried + message.files
+        else:
+            files, carried = carried + message.files, ()
+        changed = len(files) != len(message.files)
+        messages.append(message.model_copy(update={"files": files}) if changed else message)
+    return request.model_copy(update={"messages": tuple(messages)})
+
+
 def instructed(messages: tuple[Message, ...], text: str) -> tuple[Message, ...]:
     """Add to the system message, since many chat templates allow only one."""
     if messages and messages[0].role == "system":

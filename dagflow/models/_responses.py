@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from dagflow.models._api import Exchange, arguments_of, tokens
+from dagflow.models._api import Exchange, arguments_of, pieces, tokens
 from dagflow.models._file import PDF, File, as_url
 from dagflow.models._messages import Message, ToolCall
 from dagflow.models._private import parts
@@ -118,19 +118,18 @@ def _labels(item: dict[str, Any]) -> dict[str, Any]:
 
 
 def _content(message: Message) -> str | list[dict[str, Any]]:
-    if not message.files:
-        return message.content
-    text = [{"type": "input_text", "text": message.content}] if message.content else []
-    return [*map(_file, message.files), *text]
+    return [*map(_part, pieces(message))] if message.files else message.content
 
 
-def _file(file: File) -> dict[str, Any]:
-    if file.media_type != PDF:
-        return {"type": "input_image", "image_url": as_url(file), "detail": "auto"}
-    if file.url:
-        return {"type": "input_file", "file_url": file.url}
+def _part(piece: str | File) -> dict[str, Any]:
+    if isinstance(piece, str):
+        return {"type": "input_text", "text": piece}
+    if piece.media_type != PDF:
+        return {"type": "input_image", "image_url": as_url(piece), "detail": "auto"}
+    if piece.url:
+        return {"type": "input_file", "file_url": piece.url}
     return {
         "type": "input_file",
-        "filename": file.name or "document.pdf",
-        "file_data": as_url(file),
+        "filename": piece.name or "document.pdf",
+        "file_data": as_url(piece),
     }

@@ -8,7 +8,8 @@ from typing import Any, TypedDict
 from dagflow._agents import Agent
 from dagflow._agents.arguments import History, messages_of
 from dagflow._agents.conversation import Setup
-from dagflow._agents.text import clip, labelled, to_text
+from dagflow._agents.files import inputs_with_files
+from dagflow._agents.text import clip, to_text
 from dagflow._agents.tools import is_agent_or_group
 from dagflow._errors import GraphError
 from dagflow._graph import Flow, Node, Outcome, Task
@@ -62,7 +63,8 @@ class Pattern(Flow[Message]):
     def _start(
         self, prompt: Any, context: Any = None, *, history: History | None = None
     ) -> Node[Message]:
-        return self._wire_up(to_text(prompt), labelled(context), messages_of(history))
+        inputs = inputs_with_files(prompt, context)
+        return self._wire_up(to_text(prompt), inputs, messages_of(history))
 
     def _wire_up(
         self, prompt: str, context: dict[str, Any], history: tuple[Message, ...]

@@ -14,6 +14,7 @@ import os
 import re
 import sys
 import threading
+from base64 import b64decode
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, field
@@ -30,6 +31,7 @@ from dagflow._extras import require
 from dagflow._graph import Task
 from dagflow._graph.spec import check_seconds
 from dagflow._plans.validation import suggestion
+from dagflow.models._file import READABLE, File
 
 _MAX_PAGES = 100
 _MAX_RESULT = 200_000  # Characters.
@@ -94,11 +96,11 @@ def mcp_tools(
 
 
 def _tool(server: _Server, owner: str, prefix: str, spec: Any) -> Tool:
-    def call(arguments: dict[str, Any]) -> str:
+    def call(arguments: dict[str, Any]) -> Any:
         return server.call(spec.name, arguments)
 
     name = prefix + spec.name
-    task: Task[str] = Task(
+    task: Task[Any] = Task(
         call, name=name, key=f"mcp.{owner}.{name}", description=spec.description or ""
     )
     return schema_tool(task, _without_foreign_patterns(spec.input_schema))
@@ -159,7 +161,8 @@ class _Server:
                 return getattr(client.server_info, "name", ""), tools
         raise McpError(f"{self} lists more than {_MAX_PAGES} pages of tools")
 
-    def call(self, name: str, arguments: dict[str, Any]) -> str:
+    def call(self, name: str, arguments: dict[str, Any]) -> Any:
+        """The result's text or, if it has images or PDFs, a list of the text and them as data."""
         import mcp_types
 
         session = portal, client = self._connected()
@@ -176,9 +179,10 @@ class _Server:
             if getattr(error, "code", None) in broken:
                 self.close(session)
             raise self._failure(f"failed on {name}", error) from None
+        text, files = _read(result)
         if result.is_error:
-            raise McpError(self._without_secrets(_text(result)))
-        return _text(result)
+            raise McpError(self._without_secrets(text))
+        return [*filter(None, [text]), *(file.model_dump() for file in files)] if files else text
 
     def close(self, only: object = None) -> None:
         with self._lock:
@@ -256,18 +260,28 @@ class _Server:
         return error
 
 
-def _text(result: Any) -> str:
-    parts = []
-    for block in result.content:
-        text = getattr(getattr(block, "resource", block), "text", None)
-        link = getattr(block, "uri", None)
-        parts.append(text if text is not None else str(link or f"({block.type} left out)"))
+def _read(result: Any) -> tuple[str, list[File]]:
+    pieces = [*map(_piece, result.content)]
+    parts = [piece for piece in pieces if isinstance(piece, str)]
     if (data := result.structured_content) is not None and not _repeats(data, parts):
         parts.append(json.dumps(data, ensure_ascii=False))
     text = "\n".join(parts)
     if len(text) > _MAX_RESULT:
-        return f"{text[:_MAX_RESULT]}\n({len(text) - _MAX_RESULT:,} more characters left out)"
-    return text
+        text = f"{text[:_MAX_RESULT]}\n({len(text) - _MAX_RESULT:,} more characters left out)"
+    return text, [piece for piece in pieces if isinstance(piece, File)]
+
+
+def _piece(block: Any) -> str | File:
+    content = getattr(block, "resource", block)
+    if (text := getattr(content, "text", None)) is not None:
+        return str(text)
+    encoded = getattr(content, "data", None) or getattr(content, "blob", None)
+    if encoded and content.mime_type in READABLE:
+        try:
+            return File(b64decode(encoded), media_type=content.mime_type)
+        except (GraphError, ValueError) as error:
+            return f"({block.type} left out: {error})"
+    return str(getattr(block, "uri", None) or f"({block.type} left out)")
 
 
 def _repeats(data: Any, texts: list[str]) -> bool:

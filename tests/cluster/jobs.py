@@ -11,7 +11,7 @@ from typing import NamedTuple
 import anyio
 from pydantic import BaseModel
 
-from dagflow import Agent, Retry, Team, approval, current, flow, task
+from dagflow import Agent, File, Retry, Team, approval, current, flow, task
 from dagflow.models import FakeModel, ToolCall
 from dagflow.patterns import handoffs, mesh, parallel, synthesize, vote
 
@@ -158,6 +158,21 @@ def _first(call):
     return FakeModel(lambda r: r.prompt if r.messages[-1].role == "tool" else call)
 
 
+def _sizes(request):
+    sizes = [len(file.data) for message in request.messages for file in message.files]
+    return sizes if request.messages[-1].role == "tool" else ToolCall(name="_note")
+
+
+def _note() -> File:
+    return File(b"12345", media_type="text/plain")
+
+
+@task
+def first_of(files: list[File]) -> File:
+    return files[0]
+
+
+measurer = Agent("measurer", model=FakeModel(_sizes), tools=[_note])
 _repeats = FakeModel(lambda request: request.prompt)
 doubler = Agent(
     "doubler", model=_first(ToolCall(name="double", arguments={"number": 21})), tools=[double]

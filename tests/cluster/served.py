@@ -33,7 +33,8 @@ def asking(goal="draft", gate=".", model=None, docs=None):
 
 
 def _repeat(request):
-    return " | ".join(message.content for message in request.messages)
+    files = "".join(file.base64 for message in request.messages for file in message.files)
+    return files + " | ".join(message.content for message in request.messages)
 
 
 parrot = Agent("parrot", model=FakeModel(_repeat))

@@ -10,9 +10,10 @@ import uuid
 
 import pytest
 
-from dagflow import Budget, GraphError, Paused, Retry, Run, RunError, approval, settle
+from dagflow import Budget, File, GraphError, Paused, Retry, Run, RunError, approval, settle
 from tests.cluster import jobs
 from tests.cluster.jobs import add, echo, fail, flaky, forever
+from tests.support.files import png
 
 
 @pytest.fixture(params=["journal", "cluster"])
@@ -42,6 +43,13 @@ def test_a_failure_cascades_and_other_branches_finish(start):
     assert states(r)["echo#2"] == ("skipped", "upstream")
     assert r.nodes["add"].value == 3
     assert "raise ValueError(message)" in r.nodes["fail"].error.traceback
+
+
+def test_files_travel_as_inputs_values_and_tool_results(start):
+    scan = File(png(1000), name="scan.png")  # More than Temporal takes in one payload.
+    r = start([jobs.measurer("Sizes?", jobs.first_of([scan])), jobs.first_of([scan])])
+    assert (str(r.result()[0]), r.result()[1]) == (f"[{len(scan.data)}, 5]", scan)
+    assert r.nodes["measurer/model"].metadata["files"][0][0] == str(scan)
 
 
 def test_a_fallback_runs_only_if_it_is_needed(start):

@@ -11,13 +11,14 @@ import httpx2
 import pytest
 from standardwebhooks import Webhook
 
-from dagflow import Agent, Retry, Run, RunError, Team, run
+from dagflow import Agent, File, Retry, Run, RunError, Team, run
 from dagflow.cluster import remote
 from dagflow.cluster._service.callbacks import Callbacks
 from dagflow.models import FakeModel
 from tests.cli.test_running import STEPS, on, script
 from tests.support.browser import open_page
 from tests.support.cli import dagflow
+from tests.support.files import png
 from tests.support.model_server import ModelServer, Reply, prompt_of
 from tests.support.service import TOKEN, serving
 
@@ -309,6 +310,11 @@ def away(service, graph, **options):
 async def test_a_remote_worker_gets_the_prompt_and_its_inputs(service):
     answer = await Run(away(service, "parrot", name="far")("ask", {"a": "given"})).aresult()
     assert ("given" in answer.content, answer.content[-3:], answer.name) == (True, "ask", "far")
+
+
+def test_a_remote_worker_gets_the_files_too(service):
+    scan = File(png())
+    assert run(away(service, "parrot")("ask", {"scan": scan})).content.startswith(scan.base64)
 
 
 def test_a_remote_failure_and_a_wrong_token_are_named_and_not_retried(service):

@@ -1,11 +1,13 @@
 import json
+from contextlib import suppress
 
 import pytest
 
 from dagflow import Agent, DagflowError, Run, RunError, task
-from dagflow.models import Message, Model, OpenAIModel, Request
+from dagflow.models import Message, Model, ModelError, OpenAIModel, Request
 from dagflow.models._meter import stream_text
 from tests.fuzz.fuzzing import campaign, spoil_data, spoil_text
+from tests.support.model_apis import APIS, ApiServer
 from tests.support.model_server import ModelServer, Raw, Reply
 from tests.support.teams import team, worker
 
@@ -75,12 +77,51 @@ def test_a_damaged_streamed_plan_runs_each_step_at_most_once_or_is_refused():
     campaign(150, make, attempt)
 
 
-@pytest.mark.parametrize("stream", [True, False])
-def test_a_damaged_reply_gives_a_message_that_can_be_stored_or_our_own_error(stream):
-    def events(chunks):
-        return "".join(f"data: {json.dumps(chunk)}\n\n" for chunk in chunks) + "data: [DONE]\n\n"
+ITEMS = [
+    {"type": "reasoning", "id": "rs_1", "summary": [], "encrypted_content": "c2Vj"},
+    {"type": "message", "id": "msg_1", "phase": "commentary", "content": [{"text": "Hello"}]},
+    {"type": "function_call", "id": "fc_1", "call_id": "c1", "name": "add", "arguments": "{}"},
+]
+COUNTS = {"input_tokens": 9, "output_tokens": 3, "cache_read_input_tokens": 1}
+RESPONSE = {"status": "completed", "model": "m", "output": ITEMS, "usage": COUNTS, "error": None}
+RESPONSE_EVENTS = [
+    {"type": "response.output_text.delta", "delta": "Hello"},
+    *({"type": "response.output_item.done", "item": item} for item in ITEMS),
+    {"type": "response.completed", "response": RESPONSE},
+]
+BLOCKS = [
+    ({"type": "thinking", "thinking": ""}, {"type": "thinking_delta", "thinking": "hmm"}),
+    ({"type": "text", "text": "Hel"}, {"type": "text_delta", "text": "lo"}),
+    (
+        {"type": "tool_use", "id": "c1", "name": "add", "input": {}},
+        {"type": "input_json_delta", "partial_json": "{}"},
+    ),
+]
+MESSAGE = {"content": [block for block, _ in BLOCKS], "stop_reason": "tool_use", "usage": COUNTS}
+MESSAGE_EVENTS = [
+    {"type": "message_start", "message": {"model": "m", "usage": COUNTS}},
+    *(
+        {"type": f"content_block_{kind}", "index": index, field: part}
+        for index, (block, delta) in enumerate(BLOCKS)
+        for kind, field, part in (("start", "content_block", block), ("delta", "delta", delta))
+    ),
+    {"type": "message_delta", "delta": {"stop_reason": "tool_use"}, "usage": COUNTS},
+    {"type": "message_stop"},
+]
+REPLIES = {
+    "chat": (WHOLE, CHUNKS),
+    "responses": (RESPONSE, RESPONSE_EVENTS),
+    "messages": (MESSAGE, MESSAGE_EVENTS),
+}
 
-    data, write = (CHUNKS, events) if stream else (WHOLE, json.dumps)
+
+@pytest.mark.parametrize("api", APIS)
+@pytest.mark.parametrize("stream", [True, False])
+def test_a_damaged_reply_gives_a_message_that_can_be_stored_or_our_own_error(api, stream):
+    def events(chunks):
+        return "".join(f"event: e\ndata: {json.dumps(chunk)}\n\n" for chunk in chunks)
+
+    data, write = REPLIES[api][stream], events if stream else json.dumps
     kind = "text/event-stream" if stream else "application/json"
 
     def make(chance):
@@ -89,13 +130,15 @@ def test_a_damaged_reply_gives_a_message_that_can_be_stored_or_our_own_error(str
         return spoil_text(chance, write(data)).encode(errors="replace").decode()
 
     bodies = []
-    with ModelServer(lambda _: Raw(200, bodies[-1], content_type=kind)) as server:
-        model = OpenAIModel("m", base_url=server.url, stream=stream, prices=(1, 2))
+    with ApiServer(lambda _: Raw(200, bodies[-1], content_type=kind)) as server:
+        model = server.model(api, stream=stream, prices=(1, 2), max_wait=0)
 
         @task
         async def ask() -> Message:
             reply = await model(Request(messages=[Message(role="user", content="Hi.")]))
             assert Message.model_validate_json(reply.model_dump_json()).content == reply.content
+            with suppress(ModelError):  # Whatever was accepted can be sent back.
+                await model(Request(messages=[Message(role="user", content="Hi."), reply]))
             return reply
 
         def attempt(body):
@@ -103,7 +146,8 @@ def test_a_damaged_reply_gives_a_message_that_can_be_stored_or_our_own_error(str
             finish(job := Run(ask()))
             assert min(job.usage.input_tokens, job.usage.output_tokens, job.usage.cost) >= 0
 
-        campaign(150, make, attempt)
+        attempt(write(data))
+        campaign(100, make, attempt)
 
 
 def test_an_emoji_split_over_two_chunks_is_joined_and_a_false_count_is_not_believed(tmp_path):

@@ -2,9 +2,12 @@
 
 import pytest
 
+from dagflow import Agent, File, Run, run
 from dagflow._history.records import Snapshot
 from dagflow._views import render
+from dagflow.models import FakeModel, ToolCall
 from tests.support.browser import open_page
+from tests.support.files import png
 from tests.views.snapshots import finished, nasty_run, node, team_run, troubled_run, wide_run
 
 
@@ -126,3 +129,23 @@ def test_it_follows_the_light_or_dark_theme(page, show):
         page.emulate_media(color_scheme=theme)
         paper[theme] = page.eval_on_selector(".dagflow", "e => getComputedStyle(e).backgroundColor")
     assert paper == {"dark": "rgb(20, 26, 37)", "light": "rgb(255, 255, 255)"}
+
+
+def test_files_show_as_thumbnails_and_their_content_stays_out(page, tmp_path):
+    scan, broken = File(png(900), name="<b>scan</b>.png"), File(png()[:40])
+
+    def fetch() -> list[File]:
+        return [scan, broken]
+
+    model = FakeModel([ToolCall(name="fetch"), "ok"])
+    run(Agent("a", model=model, tools=[fetch])("Total?", scan), journal=tmp_path / "j.db", id="r")
+    loaded = Run.load(tmp_path / "j.db", "r")
+    report = loaded.render(tmp_path / "report.html", depth=4)
+    assert report.stat().st_size < 400_000 < len(scan.base64)
+    page.goto(report.as_uri())
+    for node_id, captions in (("a/model", [scan]), ("a/turn/fetch", [scan, broken])):
+        page.locator(f'.df-box[data-node="{node_id}"]').click()
+        page.locator(".df-panel").get_by_text(node_id, exact=True).wait_for()
+        assert page.locator("figcaption").all_inner_texts() == [*map(str, captions)]
+        page.wait_for_function("() => document.querySelector('figure img').naturalWidth === 240")
+    assert (page.faults, page.refused) == ([], [])

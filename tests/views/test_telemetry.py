@@ -6,8 +6,12 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
-from dagflow import Retry, approval, current, flow, run, task
+from dagflow import Agent, Retry, approval, current, flow, run, task
 from dagflow._views.telemetry import observer
+from dagflow.models._names import provider_at
+from tests.models.test_contract import double
+from tests.support.model_apis import ApiServer
+from tests.support.model_server import Reply
 from tests.views.runs import finish, login_team
 
 
@@ -88,3 +92,28 @@ def test_a_pause_exports_its_spans_and_the_rest_keeps_its_place(spans):
     paused.approve(paused.waiting[0].id)
     paused.result()
     assert ancestry(spans(), "publish") == ["publish", "release", "dagflow run"]
+
+
+def test_a_span_names_the_provider_the_model_that_answered_and_its_tool_calls(spans, monkeypatch):
+    monkeypatch.setenv("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT", "true")
+    asks = Reply(calls=[("double", {"number": 1})], usage=(100, 5), cached=(60, 30))
+    with ApiServer([asks, "2"]) as server:
+        run(Agent("a", model=server.model("messages"), tools=[double])("Go."))
+    first, _ = (span.attributes for span in spans() if span.kind.name == "CLIENT")
+    wanted = {"provider.name": "anthropic", "response.model": "m-2026", "request.model": "m"}
+    wanted |= {"usage.input_tokens": 100, "usage.cache_read.input_tokens": 60}
+    assert {key: first[f"gen_ai.{key}"] for key in wanted} == wanted
+    (output,) = json.loads(first["gen_ai.output.messages"])
+    assert [(part["type"], part["name"]) for part in output["parts"]] == [("tool_call", "double")]
+
+
+@pytest.mark.parametrize(
+    ("host", "provider"),
+    [
+        ("api.deepseek.com", "deepseek"),
+        ("me.openai.azure.com", "azure.ai.openai"),
+        ("fox.ai", None),
+    ],
+)
+def test_a_provider_is_known_by_its_host(host, provider):
+    assert provider_at(host) == provider

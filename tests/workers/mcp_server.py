@@ -8,7 +8,7 @@ from typing import Annotated
 import anyio
 from mcp.server.mcpserver import MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
-from mcp_types import CallToolResult, TextContent
+from mcp_types import CallToolResult, ImageContent, TextContent
 from pydantic import BaseModel, Field
 
 server, numbers = MCPServer("abacus", log_level="CRITICAL"), []
@@ -44,6 +44,12 @@ def crash() -> str:
 @server.tool()
 def greet(name: Annotated[str, Field(pattern=r"^\p{L}+$")]) -> str:
     return f"Hello, {name}"
+
+
+@server.tool()
+def snap(data: str) -> CallToolResult:
+    image = ImageContent(type="image", data=data, mime_type="image/png")
+    return CallToolResult(content=[TextContent(type="text", text="The screen."), image])
 
 
 class Total(BaseModel):

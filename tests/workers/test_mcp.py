@@ -4,9 +4,10 @@ from pathlib import Path
 
 import pytest
 
-from dagflow import Agent, DagflowError, GraphError, Run, arun, run
+from dagflow import Agent, DagflowError, File, GraphError, Run, arun, run
 from dagflow.models import FakeModel, ToolCall
 from dagflow.workers import mcp_tools
+from tests.support.files import png
 
 COMMAND = [sys.executable, Path(__file__).with_name("mcp_server.py")]
 HEADERS = {"Authorization": "Bearer open-sesame"}
@@ -84,6 +85,15 @@ def test_text_and_data_both_arrive_even_against_the_schema_and_the_session_stays
     total = told(stdio, "add", number=5)
     assert told(stdio, "report", total=3) == 'Here it is.\n{"total": 3}'
     assert told(stdio, "add", number=0) == total
+
+
+def test_an_image_in_a_result_reaches_the_model_and_a_broken_one_is_named(stdio, tmp_path):
+    shot = File(png())
+    model = FakeModel([ToolCall(name="snap", arguments={"data": shot.base64}), "Seen."])
+    run(Agent("a", model=model, tools=stdio)("Look."), journal=tmp_path / "j.db")
+    result = model.requests[1].messages[-1]
+    assert (result.content, result.files) == (f"The screen.\n\n{shot}", (shot,))
+    assert "image left out" in told(stdio, "snap", data="AAAA")
 
 
 def test_a_crash_fails_one_call_and_the_next_starts_the_server_again(stdio):

@@ -299,6 +299,14 @@ function drawDetails(node, fan, marks, choose) {
         html("pre", {}, text),
       ),
     ),
+    node.files.map(([caption, thumbnail]) =>
+      html(
+        "figure",
+        {},
+        thumbnail && html("img", { src: `data:image/jpeg;base64,${thumbnail}`, alt: "" }),
+        html("figcaption", {}, caption),
+      ),
+    ),
     node.attempts.length && [
       html("h4", {}, "Attempts"),
       html(
