@@ -92,12 +92,16 @@ def load_graph(
     return wire
 
 
+def name_of(reference: str) -> str:
+    """A graph goes by its NAME or, if that is the default, by its file's."""
+    path, name = split(reference)
+    return path.stem if name == "graph" else name
+
+
 def load_graphs(references: list[str], crew: Crew, *, offline: bool = False) -> dict[str, Any]:
-    """Each under its NAME or, if that is the default, its file's."""
     graphs, load_once = {}, functools.cache(load_module)
     for reference in references:
-        path, name = split(reference)
-        name = path.stem if name == "graph" else name
+        path, name = split(reference)[0], name_of(reference)
         if name in graphs:
             raise GraphError(f"two graphs are called {name!r}; rename one")
         graphs[name] = load_graph(reference, crew, offline=offline, module=load_once(path))

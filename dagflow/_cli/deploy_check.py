@@ -6,9 +6,10 @@ import dataclasses
 import functools
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from dagflow._app.crew import Crew
+from dagflow._app.graph_file import instantiate, name_of, rehearse
 from dagflow._app.job import Job
 from dagflow._cli.output import print_json, print_text
 from dagflow._cli.serving import offered
@@ -22,47 +23,83 @@ from dagflow._runs.local_session import LocalSession
 from dagflow._views.text import count
 from dagflow.cluster._service.submission import Menu, Submission
 
+if TYPE_CHECKING:
+    from dagflow._cli.options import Place
+    from dagflow.cluster import Temporal
+
 _MOST_LISTED = 10
 
 
-def check_runs(
-    journal: Path,
-    id: str | None,
-    *,
-    file: str | None,
-    crew: Crew,
-    graphs: list[str],
-    on_change: OnChange,
-    redo: list[str],
-    json: bool,
-) -> bool:
+@dataclasses.dataclass(frozen=True)
+class Deploy:
+    """Today's code, as the flags name it, and how runs are to be resumed under it."""
+
+    file: str | None
+    crew: Crew
+    graphs: list[str]
+    on_change: OnChange
+    redo: tuple[str, ...]
+
+
+def check_runs(place: Place, id: str | None, deploy: Deploy, *, json: bool) -> bool:
     """Prints a verdict on one run, or on each that is unfinished. True if all would go on."""
-    store = Store.at(journal)
-    with store.held():
-        listings = [store.get(id)] if id else [r for r in store.runs() if r.status not in ENDED]
-        menu = functools.cache(lambda: Menu(*offered(crew, graphs, offline=False)))
-        verdicts = []
-        for listing in reversed(listings):
-            # A run that has ended is checked as `resume --retry-failed` would take it.
-            settings = Settings(
-                listing.id,
-                journal=journal,
-                on_change=on_change,
-                redo=tuple(redo),
-                retry_failed=True,
-            )
-            try:
-                session = LocalSession(_graph_of(listing, journal, file, crew, menu), settings)
-                session.refresh()
-                found, error = preview(session.opening()), None
-            except DagflowError as problem:
-                found, error = Preview(), str(problem)
-            verdicts.append(_verdict(listing, found, error))
+    if isinstance(place, Path):
+        verdicts = _in_journal(place, id, deploy)
+    else:
+        verdicts = _on_cluster(place, id, deploy)
     if json:
         print_json(verdicts)
     else:
         print_text("\n".join(map(_text, verdicts)) or "No run is unfinished.")
     return all(verdict["ok"] for verdict in verdicts)
+
+
+def _in_journal(journal: Path, id: str | None, deploy: Deploy) -> list[dict[str, Any]]:
+    menu = functools.cache(lambda: Menu(*offered(deploy.crew, deploy.graphs, offline=False)))
+
+    def foresee(run: Listing) -> Preview:
+        # A run that has ended is checked as `resume --retry-failed` would take it.
+        settings = Settings(
+            run.id, journal=journal, on_change=deploy.on_change, redo=deploy.redo, retry_failed=True
+        )
+        session = LocalSession(_graph_of(run, journal, deploy.file, deploy.crew, menu), settings)
+        session.refresh()
+        return preview(session.opening())
+
+    store = Store.at(journal)
+    with store.held():
+        runs = [store.get(id)] if id else [r for r in store.runs() if r.status not in ENDED]
+        return [_verdict(run, foresee) for run in reversed(runs)]
+
+
+def _on_cluster(temporal: Temporal, id: str | None, deploy: Deploy) -> list[dict[str, Any]]:
+    """The code is loaded once, as `worker` loads it with the same flags."""
+    from dagflow.cluster._temporal import connection_of
+    from dagflow.cluster._temporal.names import Catalog
+    from dagflow.cluster._temporal.preview import preview_run
+    from dagflow.cluster._temporal.protocol import Request
+
+    cluster, request = connection_of(temporal), Request(deploy.on_change, deploy.redo)
+    if not (runs := [cluster.get(id)] if id else cluster.unfinished()):
+        return []
+    files = [*deploy.graphs]
+    if deploy.file is not None and name_of(deploy.file) not in map(name_of, files):
+        files.append(deploy.file)
+    if not (files or deploy.crew.models or deploy.crew.team):
+        raise GraphError("name the new code with the workers' flags, such as --graph or --model")
+    for_goals, graphs = offered(deploy.crew, files, offline=False)
+    served = [for_goals, *map(rehearse, graphs.values())]
+    catalog = Catalog()
+    del served  # Until now, this kept the tasks alive for the catalog to find.
+
+    def foresee(run: Listing) -> Preview:
+        has_job = isinstance(run.launch, dict) and "job" in run.launch
+        job = Job.of_run(temporal, run.id) if has_job else Job(graph=deploy.file)
+        found = graphs.get(name_of(job.graph)) if job.graph else None
+        graph = None if found is None else instantiate(found, job.goal, {})
+        return cluster.call(preview_run(cluster, run.id, catalog, request, graph))
+
+    return [_verdict(run, foresee) for run in reversed(runs)]
 
 
 def _graph_of(
@@ -79,7 +116,11 @@ def _graph_of(
     return Job(graph=file, crew=crew).build()
 
 
-def _verdict(run: Listing, found: Preview, error: str | None) -> dict[str, Any]:
+def _verdict(run: Listing, foresee: Callable[[Listing], Preview]) -> dict[str, Any]:
+    try:
+        found, error = foresee(run), None
+    except DagflowError as problem:
+        found, error = Preview(), str(problem)
     return {
         "id": run.id,
         "status": run.status,

@@ -37,6 +37,7 @@ def check(
     on_change: flag.OnChange = "refuse",
     redo: flag.Redo = None,
     journal: flag.Journal = flag.DEFAULT_JOURNAL,
+    cluster: flag.Cluster = None,
     graph: flag.Graphs = None,
     model: flag.Models = None,
     base_url: flag.BaseUrl = None,
@@ -46,24 +47,17 @@ def check(
 ) -> None:
     """Check a plan or graph and predict its length, or check that recorded runs can go on.
 
-    No model or task is called. For a service's runs, give the flags that `serve` gets.
+    No model or task is called. For a service's runs, give the flags that `serve` gets, and for a
+    cluster's, those that `worker` gets.
     """
     if run is not None or unfinished:
-        from dagflow._cli.deploy_check import check_runs
+        from dagflow._cli.deploy_check import Deploy, check_runs
 
         if run is not None and unfinished:
             raise GraphError("give --run or --unfinished, not both")
         crew = flag.crew_of(model, base_url, team, docs, allow_code, stream)
-        all_go_on = check_runs(
-            journal,
-            run,
-            file=file,
-            crew=crew,
-            graphs=graph or [],
-            on_change=on_change,
-            redo=redo or [],
-            json=json,
-        )
+        deploy = Deploy(file, crew, graph or [], on_change, tuple(redo or ()))
+        all_go_on = check_runs(flag.place_of(journal, cluster), run, deploy, json=json)
         raise typer.Exit(Exit.DONE if all_go_on else Exit.FAILED)
     if file is None:
         raise GraphError("name a plan or graph file, or give --run RUN or --unfinished")

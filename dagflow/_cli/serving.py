@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import signal
+from collections.abc import Coroutine
 from contextlib import suppress
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -140,11 +141,25 @@ def worker(
             until=stopped,
         )
 
-    asyncio.run(serve_until_stopped())
+    _outlasting_exits(serve_until_stopped())
     del served  # Until now, this kept the tasks alive for the worker to find.
 
 
 COMMANDS = (serve, worker)
+
+
+def _outlasting_exits(work: Coroutine[Any, Any, None]) -> None:
+    """`asyncio.run`, but `sys.exit()` in a task's own subtask fails only that task."""
+
+    async def join() -> None:
+        await main
+
+    with asyncio.Runner() as runner:
+        main = runner.get_loop().create_task(work)
+        while not main.done():
+            with suppress(SystemExit):
+                runner.run(join())
+        main.result()
 
 
 def offered(

@@ -1,8 +1,10 @@
 """The tasks and agents that the tests' workers serve, and that the tests also run in-process."""
 
+import asyncio
 import enum
 import os
 import random
+import sys
 import threading
 from dataclasses import dataclass
 from pathlib import Path
@@ -90,6 +92,30 @@ async def held(folder: str, value):
     while not Path(folder, "open").exists():
         await anyio.sleep(0.1)
     return value
+
+
+@task
+async def in_subtask(error: str):
+    async def subtask():
+        if error == "SystemExit":
+            sys.exit("no warehouse in Lyon")
+        raise LookupError("no warehouse in Lyon")
+
+    async with asyncio.TaskGroup() as group:
+        group.create_task(subtask())
+
+
+@task
+def exits():
+    sys.exit("no warehouse in Lyon")
+
+
+@task(skills=["risk"])
+async def risky(deadly: bool):
+    """One that is not deadly takes longer, so it is running whenever that is possible."""
+    current().emit(os.getpid())
+    await anyio.sleep(0.3 if deadly else 0.8)
+    return os._exit(137) if deadly else "survived"
 
 
 @task

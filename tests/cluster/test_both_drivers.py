@@ -76,6 +76,21 @@ def test_a_calls_own_options_apply(start):
     assert [r.nodes[id].attempts for id in ("forever", "blocked", "own name")] == [2, 2, 1]
 
 
+def test_an_exit_or_an_error_in_a_subtask_fails_that_task_alone(start):
+    failing = [jobs.in_subtask("LookupError"), jobs.in_subtask("SystemExit"), jobs.exits()]
+    r = start(add(1, jobs.length(settle(failing))))
+    assert r.result() == 4
+    for id in ("in_subtask", "in_subtask#2", "exits"):
+        assert "no warehouse in Lyon" in str(r.nodes[id].error)
+        assert r.nodes[id].attempts == 1
+
+
+def test_a_thread_that_outlives_its_timeout_is_reported(start):
+    r = start(settle([task.options(timeout=0.05)() for task in (forever, jobs.blocked)]))
+    r.result()
+    assert [event.node for event in r.events() if event.kind == "lingering"] == ["blocked"]
+
+
 def test_an_early_quorum_cancels_the_rest(start):
     r = start(settle([echo(1), forever(), echo(3)], need=2, early=True))
     assert [outcome.status for outcome in r.result()] == ["succeeded", "cancelled", "succeeded"]

@@ -95,6 +95,34 @@ def stages(folder):
     return logged(str(folder), "end", node)
 
 
+def test_a_task_that_kills_its_worker_fails_and_its_neighbours_go_on(server, tmp_path):
+    cluster = Temporal(server.address, queue="deadly", heartbeat=2)
+    with workers(server.address, tmp_path, *JOBS, "--skip", "risky", queue="deadly"):
+        graph = [jobs.risky(True).otherwise("spare"), jobs.risky(False)]
+        r, beside = (Run(g, cluster=cluster).start() for g in (graph, jobs.risky(False)))
+        for _ in range(5):
+            with workers(server.address, tmp_path, *JOBS, "--only", "risky", queue="deadly") as [w]:
+                assert w.wait() == 137
+        with workers(server.address, tmp_path, *JOBS, "--only", "risky", queue="deadly"):
+            assert (r.result(), beside.result()) == (["spare", "survived"], "survived")
+    assert r.nodes["risky"].error.type == "ProcessDied"
+    assert "died 5 times" in r.nodes["risky"].error.message
+
+
+def test_a_worker_that_is_shut_down_counts_as_no_death(server, tmp_path):
+    cluster = Temporal(server.address, queue="polite")
+    r = Run(held(str(tmp_path), "done"), cluster=cluster)
+    with workers(server.address, tmp_path, *JOBS, queue="polite", count=2) as running:
+        pid = until(r, "emitted").data["data"]
+        [leaving] = [process for process in running if process.pid == pid]
+        leaving.terminate()
+        assert leaving.wait() == 0
+        (tmp_path / "open").touch()
+        assert r.result() == "done"
+    assert r.nodes["held"].attempts == 2
+    assert "lost" not in {event.kind for event in r.events()}
+
+
 @pytest.mark.timeout(600)
 def test_more_tasks_than_may_be_pending_finish(cluster):
     size = int(os.environ.get("DAGFLOW_TEST_NODES", 1100))

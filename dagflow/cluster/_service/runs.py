@@ -116,7 +116,8 @@ class Runs:
         """Answer or cancel, with the graph at hand so that an edit is fully checked."""
         listing = self._find(id)
         ours = _is_ours(listing) and listing.status not in ENDED
-        action(self._live.get(id) or (self._prepare(listing) if ours else self.get(id)))
+        live = None if self._cluster else self._live.get(id)  # It may lag, as `get` says.
+        action(live or (self._prepare(listing) if ours else self.get(id)))
         if ours:
             from_thread.run_sync(self._queue, id)
 
@@ -178,6 +179,9 @@ class Runs:
                 await to_thread.run_sync(lambda: self._store.mark(listing.number, run.status))
         finally:
             self._live.pop(listing.id, None)
+        # A cluster's run may have ended under an earlier graph, and only a loaded one says how.
+        if self._cluster is not None:
+            return await to_thread.run_sync(self._load, listing.id, listing.number)
         return run
 
     async def _call_back(self, listing: Listing, run: Run[Any]) -> None:

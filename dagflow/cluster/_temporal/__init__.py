@@ -2,7 +2,7 @@
 
 A run is a workflow (`workflow`, `driver`) that evaluates the flows, and each attempt at a task is
 an activity (`attempt`) in a `worker` process. A client's `session` sends the graph as data (`wire`,
-`names`) and reads the run's events (`transcript`).
+`names`) to start it (`starting`), and reads its events (`follower`, `transcript`).
 """
 
 from __future__ import annotations

@@ -38,8 +38,14 @@ class Connection:
         return self.call(get())
 
     def runs(self, most: int = 1000) -> list[Listing]:
+        return self._list("ExecutionStatus != 'ContinuedAsNew'", most)
+
+    def unfinished(self) -> list[Listing]:
+        return self._list("ExecutionStatus = 'Running'", None)
+
+    def _list(self, condition: str, most: int | None) -> list[Listing]:
         async def listed() -> list[Listing]:
-            query = f"WorkflowType = '{WORKFLOW}' AND ExecutionStatus != 'ContinuedAsNew'"
+            query = f"WorkflowType = '{WORKFLOW}' AND {condition}"
             found = [each async for each in (await self.client()).list_workflows(query, limit=most)]
             found.sort(key=lambda each: each.start_time)
             latest = {each.id: await _listing(each) for each in found}

@@ -6,6 +6,7 @@ workflow that does nothing, so it is read from that history, with no worker and 
 
 from __future__ import annotations
 
+import functools
 import uuid
 from collections.abc import Awaitable, Callable
 
@@ -39,12 +40,17 @@ async def unwrap(parcel: bytes, read: Callable[[str], Awaitable[bytes]]) -> byte
     return b"".join([*[await read(id) for id in ids.decode().split()], last])
 
 
+async def read(client: Client, parcel: bytes) -> bytes:
+    return await unwrap(parcel, functools.partial(read_chunk, client))
+
+
 async def read_chunk(client: Client, id: str) -> bytes:
     return (await arguments_of(client, id))[0]
 
 
-async def arguments_of(client: Client, id: str) -> list[bytes]:
+async def arguments_of(client: Client, id: str, run_id: str | None = None) -> list[bytes]:
     """What the workflow was started with."""
-    first = await anext(client.get_workflow_handle(id).fetch_history_events(page_size=1))
+    handle = client.get_workflow_handle(id, run_id=run_id)
+    first = await anext(handle.fetch_history_events(page_size=1))
     payloads = first.workflow_execution_started_event_attributes.input.payloads
     return await client.data_converter.decode(payloads)

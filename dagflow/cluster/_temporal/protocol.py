@@ -7,12 +7,14 @@ an activity in signals, to an activity in queries, which leave no history, and e
 
 from __future__ import annotations
 
+import hashlib
 import json
 import zlib
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Any
 
-from dagflow._engine.settings import Settings
+from dagflow._engine.settings import OnChange, Settings
 from dagflow._errors import JournalError
 from dagflow._values.codec import dumps
 
@@ -22,6 +24,8 @@ if TYPE_CHECKING:
 VERSION = 2
 WORKFLOW = "dagflow"
 CHUNK = 480_000  # Temporal logs a warning from 512 kB.
+NOT_YET = "not yet"  # An update came at a bad moment, and should be sent again.
+UNCHANGED = "nothing to do"  # A request was turned down because it would change nothing.
 SPEED = zlib.Z_BEST_SPEED
 
 MOST_NODES = 50_000
@@ -45,6 +49,18 @@ class Start:
     reopen: bool = False  # The earlier events end in failures, which are to be tried again.
     deadline: float | None = None
     cancelled: bool = False
+    parked: bool = False  # The run is paused, and this workflow only waits for a `Request`.
+    request: dict[str, Any] | None = None  # The one to carry out, which holds for no successor.
+
+
+@dataclass(frozen=True)
+class Request:
+    """What a client asks of a parked run. What it leaves out stays as the run has it."""
+
+    on_change: OnChange | None = None
+    redo: Sequence[str] = ()
+    graph: list[Any] | None = None
+    answer: list[Any] | None = None  # A node, whether it is approved, why, and any edit.
 
 
 def pack(data: Any) -> bytes:
@@ -53,6 +69,10 @@ def pack(data: Any) -> bytes:
 
 def unpack(packed: bytes) -> Any:
     return loads(zlib.decompress(packed))
+
+
+def digest(packed: bytes) -> str:
+    return hashlib.sha256(zlib.decompress(packed)).hexdigest()
 
 
 def loads(text: bytes) -> Any:

@@ -5,29 +5,20 @@ from __future__ import annotations
 import asyncio
 import contextvars
 import dataclasses
-import functools
-import hashlib
 import logging
-import time
 import uuid
-import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from datetime import timedelta
+from collections.abc import Awaitable
+from contextlib import suppress
 from typing import Any
 
-from temporalio.client import WorkflowExecutionStatus as Status
 from temporalio.client import (
+    WorkflowExecution,
     WorkflowFailureError,
-    WorkflowHandle,
     WorkflowQueryFailedError,
-    WorkflowQueryRejectedError,
-    WorkflowUpdateFailedError,
     WorkflowUpdateRPCTimeoutOrCancelledError,
 )
-from temporalio.common import QueryRejectCondition, WorkflowIDReusePolicy
-from temporalio.exceptions import ApplicationError, WorkflowAlreadyStartedError
-from temporalio.service import RPCError, RPCStatusCode
+from temporalio.client import WorkflowExecutionStatus as Status
+from temporalio.service import RPCError
 
 from dagflow._engine.approvals import Decision
 from dagflow._engine.budget import Budget
@@ -36,21 +27,23 @@ from dagflow._engine.settings import Settings
 from dagflow._errors import GraphError, JournalError
 from dagflow._graph.node import Node
 from dagflow._history.box import ABSENT
-from dagflow._history.events import Data, Entry
-from dagflow._history.records import ENDED, RunStatus, held_by
+from dagflow._history.events import Entry
+from dagflow._history.records import RunStatus, held_by
 from dagflow._local.loops import Loop
 from dagflow._runs.session import Session
 from dagflow._runs.watchers import Watchers
 from dagflow._values.codec import showable
 from dagflow._values.tagged import same_values
-from dagflow.cluster._temporal import parcels, protocol, wire
+from dagflow.cluster._temporal import protocol, starting, wire
 from dagflow.cluster._temporal.connection import Connection
-from dagflow.cluster._temporal.protocol import ClusterError
-from dagflow.cluster._temporal.transcript import Sent, Transcript
+from dagflow.cluster._temporal.follower import GOING_ON, PATIENCE, Follower
+from dagflow.cluster._temporal.protocol import ClusterError, Request
+from dagflow.cluster._temporal.transcript import Sent
+from dagflow.cluster._temporal.trouble import explain, is_absent
+from dagflow.cluster._temporal.updates import decide, wake
 
 logger = logging.getLogger("dagflow")
-_GOING_ON = (Status.RUNNING, Status.CONTINUED_AS_NEW)
-_PATIENCE = timedelta(seconds=10)
+_TROUBLE = (RPCError, WorkflowQueryFailedError, WorkflowUpdateRPCTimeoutOrCancelledError)
 _QUICKEST, _SLOWEST = 0.1, 1.0  # Seconds between looks at a run.
 
 
@@ -63,82 +56,94 @@ class ClusterSession(Session):
         super().__init__(id)
         self.can_drive = start is not None
         self._cluster = cluster
-        self._transcript = Transcript()
-        self._reading = asyncio.Lock()
-        self._closed = False  # The workflow has ended, and the log is whole.
+        self._follower = Follower(cluster, id, self.log, typed=self.can_drive, notice=self._notice)
         self._open = self._opened_before = self._interrupted = False
-        self._reopened_after = -1  # Until the log passes this length, its ending is out of date.
+        self._presented = start is None  # Whether the run has been held against this graph.
+        self._outdated = False  # Whether the run has another graph than this one.
         if start is not None:
             self._settings = start[1]
             self._graph = _packed(*start)
-            self._digest = hashlib.sha256(zlib.decompress(self._graph)).hexdigest()
+            self._digest = protocol.digest(self._graph)
 
     # Starting
 
     def open(self) -> bool:
         first, self._interrupted = not self._opened_before, False
         if first:
-            with self._explained():
-                self._cluster.call(self._start_or_attach())
+            self._call(self._start_or_attach())
         self._opened_before = True
-        self._open = not (first and self._closed)
+        self._open = not (first and self._follower.closed)
         return self._open
 
     async def _start_or_attach(self, *, cancelled: bool = False) -> None:
-        options = protocol.settings_data(self._settings)
+        options, follower = protocol.settings_data(self._settings), self._follower
         start = protocol.Start(options, uuid.uuid4().hex, self._cluster.heartbeat)
         if (found := await self._cluster.describe(self.id)) is None:
             return await self._start(dataclasses.replace(start, cancelled=cancelled))
         memo = await found.memo()
         budget = options["budget"] or memo.get("budget")
         spending = Budget(**memo["budget"]) if memo.get("budget") else None
-        failed = found.status not in (*_GOING_ON, Status.COMPLETED)
+        failed = found.status not in (*GOING_ON, Status.COMPLETED)
         if failed and should_reopen(self._settings, memo.get("error"), spending):
-            await self._catch_up()
-            self._closed, self._reopened_after = False, len(self.log.entries)
+            await follower.catch_up()
+            follower.closed, follower.reopened_after = False, len(self.log.entries)
             earlier = {"salt": memo["salt"], "settings": options | {"budget": budget}}
-            return await self._start(dataclasses.replace(start, reopen=True, **earlier))
-        if memo["graph"] != self._digest and not await self._has_same_graph():
-            raise JournalError(
-                f"the graph has changed since run {self.id!r} was started; restore it, "
-                "give this run a new id, or follow the old one with Run.load"
+            request = {"redo": self._settings.redo}
+            return await self._start(
+                dataclasses.replace(start, reopen=True, request=request, **earlier)
             )
         with suppress(RPCError, WorkflowQueryFailedError):  # `drive` reports these.
-            await self._catch_up()
-
-    async def _has_same_graph(self) -> bool:
-        """Another release may have written the same arguments in another way."""
-        client = await self._cluster.client()
-        parcel = (await parcels.arguments_of(client, self.id))[1]
-        stored = await parcels.unwrap(parcel, functools.partial(parcels.read_chunk, client))
-        return same_values(protocol.unpack(stored), protocol.unpack(self._graph))
+            await follower.catch_up()
+        self._outdated = not await self._has_same_graph(found)
+        with suppress(*_TROUBLE):
+            await self._present_graph()
+        if self._outdated and self._settings.on_change == "refuse":
+            raise self._changed()
 
     async def _start(self, start: protocol.Start) -> None:
-        client, queue = await self._cluster.client(), self._cluster.queue
-        graph = await parcels.wrap(client, queue, self._graph)
-        events = await parcels.wrap(client, queue, self._transcript.all_pages())
-        memo = {
-            "version": protocol.VERSION,
-            "status": "running",
-            "title": self._settings.title[:1000],
-            "graph": self._digest,
-            "salt": start.salt,
-            "budget": start.settings["budget"],
-            "launch": self.launch,
-        }
-        with suppress(WorkflowAlreadyStartedError):  # Another client was quicker.
-            await client.start_workflow(
-                protocol.WORKFLOW,
-                args=[protocol.pack(dataclasses.asdict(start)), graph, events],
-                id=self.id,
-                task_queue=queue,
-                task_timeout=timedelta(seconds=min(max(start.heartbeat, 10), 120)),
-                id_reuse_policy=WorkflowIDReusePolicy.ALLOW_DUPLICATE_FAILED_ONLY,
-                memo=memo,
-            )
+        events = self._follower.transcript.all_pages()
+        await starting.start_workflow(self._cluster, start, self._graph, events, self.launch)
+        self._presented = True
 
-    async def _handle(self, run_id: str | None = None) -> WorkflowHandle[Any, Any]:
-        return (await self._cluster.client()).get_workflow_handle(self.id, run_id=run_id)
+    async def _has_same_graph(self, found: WorkflowExecution) -> bool:
+        if await found.memo_value("graph") == self._digest:
+            return True
+        if await found.memo_value("version") == protocol.VERSION:
+            return False
+        # Another release may have written the same arguments in another way.
+        _, stored = await starting.started_with(self._cluster, found)
+        return same_values(protocol.unpack(stored), protocol.unpack(self._graph))
+
+    def _changed(self) -> JournalError:
+        problem = f"the graph has changed since run {self.id!r} was started"
+        if self._follower.closed:
+            return JournalError(f"{problem}, and it has ended; restore it, or use Run.load")
+        return JournalError(
+            f"{problem}; restore it, follow the run with Run.load, or pass "
+            'on_change="continue" (--on-change continue), which takes effect when the run pauses'
+        )
+
+    async def _present_graph(self) -> None:
+        """Have a paused run take this client's graph and the workers' code, or refuse them."""
+        follower = self._follower
+        while not self._presented and self.log.status() == "paused":
+            if (found := await self._cluster.describe(self.id)) is None:
+                return
+            may_change = self._settings.on_change == "continue"
+            is_old = await found.memo_value("version") < protocol.VERSION
+            if not is_old and follower.parked != found.run_id:
+                await asyncio.sleep(_QUICKEST)
+            elif may_change and found.task_queue != self._cluster.queue:
+                await starting.move(self._cluster, found, follower, self.log)
+            elif is_old:
+                self._presented = True
+            else:
+                graph = None if await self._has_same_graph(found) else protocol.unpack(self._graph)
+                if await wake(
+                    follower, Request(self._settings.on_change, self._settings.redo, graph)
+                ):
+                    self._presented, self._outdated = True, False
+            await follower.catch_up()
 
     # Following
 
@@ -170,15 +175,17 @@ class ClusterSession(Session):
             while True:
                 before = self.log.seq
                 try:
-                    await self._catch_up()
+                    await self._follower.catch_up()
+                    await self._present_graph()
                     troubled = False
-                except (RPCError, WorkflowQueryFailedError) as error:
-                    if getattr(error, "status", None) == RPCStatusCode.NOT_FOUND:
-                        raise ClusterError(self._problem(error)) from None
+                except _TROUBLE as error:
+                    if is_absent(error):
+                        raise ClusterError(await explain(self._cluster, self.id, error)) from None
                     if not troubled:
-                        logger.warning("%s. Still waiting.", self._problem(error))
+                        problem = await explain(self._cluster, self.id, error)
+                        logger.warning("%s. Still waiting.", problem)
                     troubled = True
-                if not troubled and (self._closed or self.status() == "paused"):
+                if not troubled and (self._follower.closed or self.status() == "paused"):
                     return
                 pause = _QUICKEST if self.log.seq > before else min(pause * 1.5, _SLOWEST)
                 await (
@@ -189,62 +196,14 @@ class ClusterSession(Session):
 
     async def _await_end(self) -> None:
         with suppress(RPCError, WorkflowFailureError):
-            await (await self._handle()).result()
+            await (await self._follower.handle()).result()
 
-    async def _catch_up(self) -> None:
-        async with self._reading:
-            handle = await self._handle()
-            while not self._closed:
-                try:
-                    if not await self._read(handle, QueryRejectCondition.NOT_OPEN):
-                        return
-                except WorkflowQueryRejectedError:
-                    # The workflow that refused may have a successor, whose end is far off.
-                    if (newest := await handle.describe()).status not in _GOING_ON:
-                        await self._read_ending(await self._handle(newest.run_id))
-
-    async def _read(
-        self, handle: WorkflowHandle[Any, Any], unless: QueryRejectCondition | None = None
-    ) -> bool:
-        page = await handle.query(
-            "events", args=self._transcript.place, reject_condition=unless, rpc_timeout=_PATIENCE
-        )
-        if page:
-            self._take(self._transcript.read(page, typed=self.can_drive))
-        return bool(page)
-
-    async def _read_ending(self, handle: WorkflowHandle[Any, Any]) -> None:
-        try:
-            parcel = await handle.result()
-        except WorkflowFailureError as error:
-            if not (isinstance(error.cause, ApplicationError) and error.cause.details):
-                return await self._read_wreck(handle, error.cause)
-            parcel = error.cause.details[0]
-        if self.status() not in ENDED:
-            read = functools.partial(parcels.read_chunk, await self._cluster.client())
-            pages, self._transcript = await parcels.unwrap(parcel, read), Transcript()
-            self._take(self._transcript.read(pages, typed=self.can_drive))
-        self._closed = True
-
-    async def _read_wreck(self, handle: WorkflowHandle[Any, Any], cause: object) -> None:
-        """Someone terminated the workflow, or Temporal did. A worker can still replay it."""
-        while await self._read(handle):
-            pass
-        message = f"Temporal ended the run: {cause}"
-        data: Data = {"error": {"type": "ClusterError", "message": message, "node": ""}}
-        ending = Entry(self.log.seq + 1, time.time(), "run_failed", data=data)
-        self._transcript.write([ending])
-        self.log.extend([ending])
-        self._closed = True
-
-    def _take(self, entries: list[Entry]) -> None:
-        for entry in entries:
-            if entry.kind == "unserved" and entry.seq > self.log.seq and self._open:
-                logger.warning(
-                    "run %s: no free worker serves the queue %r; start one with: dagflow worker",
-                    *(self.id, entry.data["queue"]),
-                )
-        self.log.extend(entries)
+    def _notice(self, entry: Entry) -> None:
+        if entry.kind == "unserved" and self._open:
+            logger.warning(
+                "run %s: no free worker serves the queue %r; start one with: dagflow worker",
+                *(self.id, entry.data["queue"]),
+            )
 
     def close(self) -> None:
         self._open = False
@@ -258,13 +217,15 @@ class ClusterSession(Session):
         return self._open and not self._interrupted and self.status() == "running"
 
     def refresh(self) -> None:
-        with self._explained(absent_is_fine=True):
-            self._cluster.call(self._catch_up())
+        self._call(self._follower.catch_up(), absent_is_fine=True)
 
     def status(self) -> RunStatus:
-        return "pending" if len(self.log.entries) == self._reopened_after else super().status()
+        reopened = len(self.log.entries) == self._follower.reopened_after
+        return "pending" if reopened else super().status()
 
     def value(self) -> Any:
+        if self._outdated:
+            raise self._changed()
         with self.log.folded() as fold:
             held = held_by(fold.nodes[fold.sink or ""])
         if isinstance(held, Sent) and not held.exact and self.can_drive:
@@ -280,59 +241,49 @@ class ClusterSession(Session):
                 edit.append(wire.encode(decision.value))
             except GraphError:  # The workflow checks it against the type that it expects.
                 edit.append(wire.encode(showable(decision.value)))
-        packed = protocol.pack([node, decision.approved, decision.reason, *edit])
-        if len(packed) > 2 * protocol.CHUNK:
+        answer = [node, decision.approved, decision.reason, *edit]
+        if len(protocol.pack(answer)) > 2 * protocol.CHUNK:
             raise GraphError("on a cluster, an edited value must be under 1 MB")
 
-        async def send() -> Any:
-            handle = await self._handle()
-            while True:
-                with suppress(WorkflowUpdateFailedError):  # It is between two histories.
-                    return await handle.execute_update("decide", packed, rpc_timeout=3 * _PATIENCE)
-                await asyncio.sleep(_SLOWEST)
+        self._call(self._send_answer(answer))
 
-        with self._explained():
-            refusal = self._cluster.call(send())
-        if refusal:
-            raise GraphError(refusal)
-        self.refresh()
+    async def _send_answer(self, answer: list[Any]) -> None:
+        follower, node = self._follower, answer[0]
+        while True:
+            await follower.catch_up()
+            await self._present_graph()
+            if follower.parked is not None and self.log.status() == "paused":
+                on_change = self._settings.on_change if self.can_drive else None
+                if await wake(follower, Request(on_change, answer=answer)):
+                    break
+            elif await decide(follower, answer):
+                return await follower.catch_up()
+        if self.log.records[node].status == "waiting":
+            raise ClusterError(
+                f"one worker took the answer to {node!r}, and one with other code refused it; "
+                "answer again once all the queue's workers have the same code"
+            )
 
     def cancel(self) -> None:
         async def send() -> None:
             if self.can_drive and await self._cluster.describe(self.id) is None:
                 await self._start_or_attach(cancelled=True)
-            await (await self._handle()).cancel()
+            await (await self._follower.handle()).cancel()
             with suppress(TimeoutError):  # With no worker, it takes effect when one starts.
-                await asyncio.wait_for(self._await_end(), _PATIENCE.total_seconds())
-                await self._catch_up()
+                await asyncio.wait_for(self._await_end(), PATIENCE.total_seconds())
+                await self._follower.catch_up()
 
-        with self._explained(absent_is_fine=True):
-            self._cluster.call(send())
+        self._call(send(), absent_is_fine=True)
 
-    @contextmanager
-    def _explained(self, *, absent_is_fine: bool = False) -> Iterator[None]:
-        try:
-            yield
-        except (RPCError, WorkflowQueryFailedError, WorkflowUpdateRPCTimeoutOrCancelledError) as e:
-            if not (absent_is_fine and getattr(e, "status", None) == RPCStatusCode.NOT_FOUND):
-                raise ClusterError(self._problem(e)) from None
+    def _call(self, work: Awaitable[None], *, absent_is_fine: bool = False) -> None:
+        async def explained() -> None:
+            try:
+                await work
+            except _TROUBLE as error:
+                if not (absent_is_fine and is_absent(error)):
+                    raise ClusterError(await explain(self._cluster, self.id, error)) from None
 
-    def _problem(self, error: Exception) -> str:
-        silent = (RPCStatusCode.DEADLINE_EXCEEDED, RPCStatusCode.CANCELLED)
-        no_worker = getattr(error, "status", silent[0]) in (
-            *silent,
-            RPCStatusCode.FAILED_PRECONDITION,
-        )
-        if isinstance(error, WorkflowQueryFailedError):
-            return f"a worker cannot rebuild run {self.id!r} ({error}); has its code changed?"
-        if getattr(error, "status", None) == RPCStatusCode.NOT_FOUND:
-            return f"run {self.id!r} has ended, or is gone from the cluster ({error})"
-        if no_worker:
-            return (
-                f"no worker answers for run {self.id!r} on the queue {self._cluster.queue!r} "
-                f"({error}); start one with: dagflow worker"
-            )
-        return f"Temporal at {self._cluster.address} does not answer for run {self.id!r} ({error})"
+        self._cluster.call(explained())
 
 
 def _packed(graph: Node[Any], settings: Settings) -> bytes:

@@ -49,8 +49,9 @@ def encode_graph(sink: Node[Any]) -> list[Any]:
     return rows
 
 
-def decode_graph(rows: list[Any], catalog: names.Catalog) -> Node[Any]:
-    reader = _Reader(catalog)
+def decode_graph(rows: list[Any], catalog: names.Catalog, *, fresh: bool) -> Node[Any]:
+    """A `fresh` graph is what a client means today, so its tasks must be just like the worker's."""
+    reader = _Reader(catalog, fresh=fresh)
     for spec, args, kwargs in rows:
         reader.nodes.append(Node(reader.spec(spec), (*reader.read(args),), reader.read(kwargs)))
     return reader.nodes[-1]
@@ -85,9 +86,9 @@ class _Writer(Writer):
 
 
 class _Reader(Reader):
-    def __init__(self, catalog: names.Catalog | None) -> None:
+    def __init__(self, catalog: names.Catalog | None, *, fresh: bool = False) -> None:
         self.nodes: list[Node[Any]] = []
-        self._catalog = catalog
+        self._catalog, self._fresh = catalog, fresh
 
     def tagged(self, data: dict[str, Any]) -> Any:
         if data["$"] == "node":
@@ -105,7 +106,7 @@ class _Reader(Reader):
         if self._catalog is None:
             raise Unsendable("a task")
         definition = self._catalog.find(data["task"])
-        if names.captures(definition) != data["captures"]:
+        if self._fresh and names.captures(definition) != data["captures"]:
             raise GraphError(
                 f"the worker's {data['task']!r} has other instructions or captured values than "
                 "the client's. Only arguments travel, so pass them as arguments, and start the "

@@ -3,16 +3,12 @@
 from __future__ import annotations
 
 import asyncio
-import time
 from collections.abc import AsyncIterator, Callable, Collection
 from contextlib import AsyncExitStack, asynccontextmanager
 from datetime import timedelta
 from typing import Any
 
 from temporalio import activity
-from temporalio.api.enums.v1 import TaskQueueType
-from temporalio.api.taskqueue.v1 import TaskQueue
-from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
 from temporalio.client import Client
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from temporalio.worker import UnsandboxedWorkflowRunner, Worker
@@ -22,9 +18,8 @@ from dagflow._local.threads import Threads
 from dagflow.cluster._temporal import parcels, protocol
 from dagflow.cluster._temporal.attempt import ClusterAttempt
 from dagflow.cluster._temporal.names import Catalog
+from dagflow.cluster._temporal.trouble import is_served
 from dagflow.cluster._temporal.workflow import RunWorkflow
-
-_POLL_SECONDS = 75  # A worker with a free slot asks for work at least once a minute.
 
 
 class Activities:
@@ -57,16 +52,7 @@ class Activities:
 
     @activity.defn(name="dagflow.is_served")
     async def is_served(self, queue: str) -> bool:
-        client = activity.client()
-        request = DescribeTaskQueueRequest(
-            namespace=client.namespace,
-            task_queue=TaskQueue(name=queue),
-            task_queue_type=TaskQueueType.TASK_QUEUE_TYPE_ACTIVITY,
-        )
-        pollers = (await client.workflow_service.describe_task_queue(request)).pollers
-        return any(
-            time.time() - poller.last_access_time.seconds < _POLL_SECONDS for poller in pollers
-        )
+        return await is_served(activity.client(), queue)
 
 
 @asynccontextmanager

@@ -3,31 +3,33 @@
 A long history is slow to replay, and Temporal ends one that is too long. So the workflow continues
 as a new one, which resumes from its predecessor's events as from a journal. It does
 so when nothing is in flight or, nearer the limit, holds new tasks back until nothing is.
+
+Temporal replays a history under whatever code a worker has now, and a changed flow breaks that. So
+a run that pauses continues as a parked workflow, whose history owes nothing to the user's code. It
+tries each `Request` in a validator, which is never replayed, and hands a good one to its successor.
 """
 
 from __future__ import annotations
 
 import asyncio
+import dataclasses
 import functools
+import zlib
 from datetime import timedelta
-from typing import ClassVar
+from typing import Any, ClassVar, NoReturn
 
 from temporalio import workflow
 from temporalio.exceptions import ApplicationError
 
-from dagflow._engine.approvals import Decision
-from dagflow._engine.budget import Budget
 from dagflow._engine.execution import Execution
-from dagflow._engine.opening import Opening
-from dagflow._engine.settings import Settings
-from dagflow._errors import DagflowError
-from dagflow._history.box import ABSENT
+from dagflow._engine.opening import cancel_recorded
+from dagflow._errors import DagflowError, GraphError
 from dagflow._history.log import Log
-from dagflow._history.records import ENDED
-from dagflow.cluster._temporal import parcels, protocol, wire
+from dagflow._history.records import ENDED, RunStatus
+from dagflow.cluster._temporal import parcels, protocol, resuming
 from dagflow.cluster._temporal.driver import Driver
 from dagflow.cluster._temporal.names import Catalog
-from dagflow.cluster._temporal.protocol import CHUNK, ClusterError, Start
+from dagflow.cluster._temporal.protocol import CHUNK, NOT_YET, ClusterError, Request, Start
 from dagflow.cluster._temporal.queues import watch_queues
 from dagflow.cluster._temporal.transcript import SentValues, Transcript
 
@@ -45,11 +47,13 @@ class RunWorkflow:
         self._graph = self._outgoing = b""
         self._chunks: dict[str, dict[int, bytes]] = {}
         self._driver: Driver | None = None
-        self._cancelled = False
+        self._cancelled = self._unwrapped = False
         self._signals = self._updates = 0
         self._baseline = (0, 0)
-        self._status = "running"
+        self._status: RunStatus = "running"
         self._deadline: float | None = None
+        self._parked: Start | None = None  # While it takes requests.
+        self._request: Request | None = None
 
     @workflow.run
     async def run(self, header: bytes, graph: bytes, events: bytes) -> bytes:
@@ -57,6 +61,9 @@ class RunWorkflow:
         fields = protocol.unpack(header)
         if fields["version"] > protocol.VERSION:
             raise ApplicationError("the client's dagflow is newer; upgrade the workers")
+        if fields["version"] < protocol.VERSION:
+            # Unlike an `ApplicationError`, this leaves the run as it is, for another worker.
+            raise RuntimeError("an earlier release of dagflow started this run")
         start = Start(**fields)
         self._cancelled = start.cancelled
         work = asyncio.create_task(self._work(start, graph, events))
@@ -67,18 +74,31 @@ class RunWorkflow:
                 self._cancelled = True
         graph, events = work.result()
         if self._status not in ENDED:
-            fields |= {"deadline": self._deadline, "reopen": False, "cancelled": self._cancelled}
-            workflow.continue_as_new(args=[protocol.pack(fields), graph, events])
+            self._hand_over(start, graph, events)
         if self._status != "succeeded":
             raise ApplicationError(f"the run {self._status}", events, non_retryable=True)
         return events
+
+    def _hand_over(self, start: Start, graph: bytes, events: bytes) -> NoReturn:
+        successor = dataclasses.replace(
+            start,
+            deadline=self._deadline,
+            reopen=False,
+            cancelled=self._cancelled,
+            parked=self._status == "paused",
+            # A new graph may be large, so it travels as a parcel.
+            request=vars(self._request) | {"graph": None} if self._request else None,
+        )
+        memo = {**workflow.memo(), "status": self._status, "graph": protocol.digest(self._graph)}
+        workflow.continue_as_new(args=[protocol.pack(vars(successor)), graph, events], memo=memo)
 
     async def _work(self, start: Start, graph: bytes, events: bytes) -> tuple[bytes, bytes]:
         """Takes the parcels that it starts from, and gives those for whatever comes next."""
         read = functools.partial(_activity, start, "dagflow.read_chunk")
         self._graph = await parcels.unwrap(graph, read)
         self._log.extend(self._transcript.read(await parcels.unwrap(events, read)))
-        await self._drive(start)
+        self._unwrapped = True
+        await (self._lie_parked(start) if start.parked else self._drive(start))
         graph = b"" if self._status in ENDED else await self._wrap(start, self._graph)
         return graph, await self._wrap(start, self._transcript.all_pages())
 
@@ -88,8 +108,20 @@ class RunWorkflow:
         small = self._transcript.size + len(self._graph) < CHUNK
         return parcels.whole(data) if small else await _activity(start, "dagflow.wrap", "outgoing")
 
+    async def _lie_parked(self, start: Start) -> None:
+        self._parked = start
+        await workflow.wait_condition(lambda: self._parked is None or self._cancelled)
+        self._parked = None
+        if self._cancelled:
+            cancel_recorded(self._log, workflow.time())
+            self._write()
+            self._set_status("cancelled")
+        elif self._request and self._request.graph:
+            self._graph = protocol.pack(self._request.graph)
+
     async def _drive(self, start: Start) -> None:
-        execution = self._open(start)
+        if (execution := self._open(start)) is None:
+            return self._set_status("paused")
         execution.deadline = start.deadline
         driver = self._driver = Driver(execution, self.catalog, start, self._take_chunks)
         self._baseline = self._history()
@@ -100,17 +132,19 @@ class RunWorkflow:
         self._deadline = execution.deadline
         self._driver = None
 
-    def _open(self, start: Start) -> Execution:
-        options, log = dict(start.settings), self._log
-        budget = Budget(**given) if (given := options.pop("budget")) else None
-        settings = Settings(**options, budget=budget, retry_failed=start.reopen)
-        values, chance = SentValues(self.catalog), workflow.random().random
-        log.publish(len(log.entries))
+    def _open(self, start: Start) -> Execution | None:
+        """None if a paused run stays as it was: this worker refuses what another let through."""
+        log, chance = self._log, workflow.random().random
+        request, was_paused = Request(**start.request or {}), log.status() == "paused"
         try:
-            graph = wire.decode_graph(protocol.unpack(self._graph), self.catalog)
-            opening = Opening(graph, settings, log, values, workflow.time, chance, start.salt)
-            return opening.open(crashed=False)
+            opening = resuming.opening_of(
+                start, request, self._graph, log, self.catalog, workflow.time, chance
+            )
+            return resuming.carry_out(opening, request, self.catalog)
         except DagflowError as error:
+            if was_paused:
+                return None
+            settings, values = resuming.settings_of(start, request), SentValues(self.catalog)
             execution = Execution(settings, log, values, workflow.time, salt="", chance=chance)
             if not log.entries:
                 execution.emit("run_started", None, {"title": settings.title})
@@ -118,7 +152,7 @@ class RunWorkflow:
             return execution
 
     def _advance(self, driver: Driver) -> bool:
-        """False once the run has ended, or should be handed over."""
+        """False once the run has ended or paused, or should be handed over."""
         execution = driver.execution
         while driver.inbox:
             driver.inbox.popleft()()
@@ -132,11 +166,15 @@ class RunWorkflow:
         hold_back = self._is_past(HAND_OVER_WHEN_IDLE if driver.idle else HOLD_BACK)
         driver.advance(launch=not hold_back)
         self._write()
-        if execution.status != self._status:
-            self._status = execution.status
-            error = _why_it_failed(self._log) if self._status == "failed" else ""
-            workflow.upsert_memo({"status": self._status, "error": error})
-        return self._status not in ENDED and not (hold_back and driver.idle)
+        self._set_status(execution.status)
+        return self._status == "running" and not (hold_back and driver.idle)
+
+    def _set_status(self, status: RunStatus) -> None:
+        """The memo says "paused" only once the run is parked, which clients rely on."""
+        self._status = status
+        if status in ENDED:
+            error = _why_it_failed(self._log) if status == "failed" else ""
+            workflow.upsert_memo({"status": status, "error": error})
 
     def _write(self) -> None:
         self._transcript.write(self._log.entries[len(self._transcript.lines) :])
@@ -158,7 +196,7 @@ class RunWorkflow:
         self._chunks.setdefault(name, {})[index] = chunk
 
     def _take_chunks(self, name: str) -> bytes:
-        return b"".join(chunk for _, chunk in sorted(self._chunks.pop(name, {}).items()))
+        return _joined(self._chunks.pop(name, {}))
 
     @workflow.signal
     def notes(self, name: str, last: bytes) -> None:
@@ -174,14 +212,14 @@ class RunWorkflow:
         flight = self._driver.flights.get(id)
         granted = self._driver.ledger.try_reserve(tokens, cost) if flight else None
         if flight is None or granted is None:
-            raise ApplicationError("not yet")
+            raise ApplicationError(NOT_YET)
         flight.tickets[ticket] = granted
 
     @reserve.validator
     def _may_reserve(self, id: str, ticket: str, tokens: int, cost: float | None) -> None:
         """A refusal here leaves no history, so an activity can ask again and again."""
         if self._driver is None or not self._driver.ledger.fits(tokens, cost):
-            raise ApplicationError("not yet")
+            raise ApplicationError(NOT_YET)
 
     @workflow.query(name="chunk")
     def read_chunk(self, name: str, offset: int) -> bytes:
@@ -196,24 +234,53 @@ class RunWorkflow:
         """Gives why the answer was refused, or nothing."""
         self._updates += 1
         assert self._driver is not None
-        node, approved, reason, *edit = protocol.unpack(packed)
         self._driver.inbox.append(lambda: None)
         try:
-            value = wire.decode(edit[0], self.catalog) if edit else ABSENT
-            self._driver.execution.decide(node, Decision(approved, value, reason))
+            resuming.answer(self._driver.execution, protocol.unpack(packed), self.catalog)
         except DagflowError as refusal:
             return str(refusal)
-        self._driver.execution.resume()
         return ""
 
     @decide.validator
     def _may_decide(self, packed: bytes) -> None:
         if self._driver is None:
-            raise ApplicationError("not yet")
+            raise ApplicationError(NOT_YET)
+
+    @workflow.update
+    def wake(self, name: str, last: bytes) -> dict[str, Any]:
+        self._request = Request(**protocol.unpack(self._take_chunks(name) + last))
+        self._parked = None
+        return {"workflow": workflow.info().run_id, "events": len(self._transcript.lines)}
+
+    @wake.validator
+    def _may_wake(self, name: str, last: bytes) -> None:
+        """A refusal has the type of the error that the client is to raise."""
+        if (start := self._parked) is None or self._cancelled:
+            raise ApplicationError(NOT_YET)
+        try:
+            request = Request(**protocol.unpack(_joined(self._chunks.get(name, {})) + last))
+        except zlib.error:  # Its first chunks went to an earlier workflow.
+            raise ApplicationError(NOT_YET) from None
+        log = resuming.scratch_log(self._transcript)
+        try:
+            opening = resuming.opening_of(
+                start, request, self._graph, log, self.catalog, workflow.time
+            )
+            execution = resuming.carry_out(opening, request, self.catalog)
+        except DagflowError as refusal:
+            kind = "GraphError" if isinstance(refusal, GraphError) else "JournalError"
+            raise ApplicationError(str(refusal), type=kind) from None
+        if execution.status == "paused" and request.graph is None:
+            raise ApplicationError(protocol.UNCHANGED)
 
     @workflow.query
-    def events(self, line: int, offset: int) -> bytes:
-        return self._transcript.page(line, offset)
+    def events(self, line: int, offset: int) -> bytes | None:
+        """None while the earlier events are still being fetched."""
+        return self._transcript.page(line, offset) if self._unwrapped else None
+
+
+def _joined(chunks: dict[int, bytes]) -> bytes:
+    return b"".join(chunk for _, chunk in sorted(chunks.items()))
 
 
 def _why_it_failed(log: Log) -> str:
