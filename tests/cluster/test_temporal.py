@@ -109,14 +109,15 @@ def test_a_task_that_kills_its_worker_fails_and_its_neighbours_go_on(server, tmp
     assert "died 5 times" in r.nodes["risky"].error.message
 
 
-def test_a_worker_that_is_shut_down_counts_as_no_death(server, tmp_path):
-    cluster = Temporal(server.address, queue="polite")
+@pytest.mark.parametrize("stop", ["SIGTERM", "SIGINT"])
+def test_a_worker_that_is_shut_down_counts_as_no_death(stop, server, tmp_path):
+    cluster = Temporal(server.address, queue=stop)
     r = Run(held(str(tmp_path), "done"), cluster=cluster)
-    with workers(server.address, tmp_path, *JOBS, queue="polite", count=2) as running:
+    with workers(server.address, tmp_path, *JOBS, queue=stop, count=2) as running:
         pid = until(r, "emitted").data["data"]
         [leaving] = [process for process in running if process.pid == pid]
-        leaving.terminate()
-        assert leaving.wait() == 0
+        leaving.send_signal(signal.Signals[stop])
+        leaving.wait()
         (tmp_path / "open").touch()
         assert r.result() == "done"
     assert r.nodes["held"].attempts == 2

@@ -1,4 +1,4 @@
-"""The graph of the runs in journal-v1.db and cluster-events-v1.jsonl. It must never change."""
+"""The graph of the runs in journal-v1.db, cluster-events-* and cluster-paused-*. It must stay."""
 
 from dataclasses import dataclass
 from datetime import date

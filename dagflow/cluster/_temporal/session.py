@@ -108,10 +108,13 @@ class ClusterSession(Session):
     async def _has_same_graph(self, found: WorkflowExecution) -> bool:
         if await found.memo_value("graph") == self._digest:
             return True
-        if await found.memo_value("version") == protocol.VERSION:
-            return False
         # Another release may have written the same arguments in another way.
-        _, stored = await starting.started_with(self._cluster, found)
+        try:
+            _, stored = await starting.started_with(self._cluster, found)
+        except RPCError as error:
+            if is_absent(error):  # The namespace no longer retains its chunks.
+                return False
+            raise
         return same_values(protocol.unpack(stored), protocol.unpack(self._graph))
 
     def _changed(self) -> JournalError:
