@@ -14,6 +14,7 @@ from dagflow._runs.run import Run, arun, run
 
 if TYPE_CHECKING:
     from dagflow._agents import Agent
+    from dagflow._agents.threads import Threads
     from dagflow._history.envelope import Envelope
     from dagflow._plans import Plan, Step
     from dagflow._teams import Team
@@ -41,6 +42,7 @@ __all__ = [
     "Step",
     "Task",
     "Team",
+    "Threads",
     "approval",
     "arun",
     "clear_cache",
@@ -62,6 +64,7 @@ _LAZY = {
     "Plan": "_plans",
     "Step": "_plans",
     "Team": "_teams",
+    "Threads": "_agents.threads",
 }
 
 if not TYPE_CHECKING:  # Or a type checker would accept any misspelt name.

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
-from dagflow._errors import GraphError
+from dagflow._errors import GraphError, NeedsJournal
+
+if TYPE_CHECKING:
+    from dagflow._journal.store import Store
 
 
 class Current(Protocol):
@@ -31,6 +35,29 @@ class Current(Protocol):
 
     def emit(self, data: Any) -> None:
         """Add an `emitted` event to the run."""
+
+    @property
+    def deps(self) -> Any:
+        """What the run was given as `deps=`, or None. It is never stored or shown to a model."""
+
+    def report_usage(
+        self,
+        model: str,
+        *,
+        input_tokens: int = 0,
+        output_tokens: int = 0,
+        cost: float | None = None,
+        calls: int = 1,
+    ) -> None:
+        """Count model calls that the task made outside dagflow, as through another library."""
+
+
+class JournalPlace(NamedTuple):
+    """Where a running task is recorded."""
+
+    store: Store
+    run: int
+    flow: str  # The id of the flow that built the task.
 
 
 class Attempt:
@@ -59,6 +86,34 @@ class Attempt:
     def spend(self, ticket: object, usage: dict[str, Any] | None) -> None:
         """Release a reservation. `usage` is the call's `usage` event, or None for no call."""
 
+    def report_usage(
+        self,
+        model: str,
+        *,
+        input_tokens: int = 0,
+        output_tokens: int = 0,
+        cost: float | None = None,
+        calls: int = 1,
+    ) -> None:
+        counts = {"input_tokens": input_tokens, "output_tokens": output_tokens, "calls": calls}
+        priced = cost is None or (isinstance(cost, int | float) and 0 <= cost < math.inf)
+        counted = all(type(count) is int and count >= 0 for count in counts.values())
+        if not (isinstance(model, str) and counted and priced):
+            raise GraphError(
+                "report_usage takes a model's name, whole numbers of tokens and calls, and a cost "
+                f"in dollars or None, not {model!r}, {counts} and {cost!r}"
+            )
+        self.spend(None, {"model": model, **counts, "cost": cost})
+
+    def journal(self, purpose: str) -> JournalPlace:
+        """`purpose` names what needs a journal, for the error if there is none."""
+        raise NeedsJournal(f"{purpose} is kept in a journal, and this run has none; pass journal=")
+
+    @property
+    def source(self) -> str | None:
+        """The task whose result led to this one's being built, if that is known here."""
+        return None
+
     @contextmanager
     def queueing(self) -> Iterator[None]:
         """Stop the attempt's timeout while it waits its turn for something outside the run."""
@@ -82,7 +137,7 @@ def active() -> Attempt:
 
 
 def current() -> Current:
-    """Inside a task: its `node`, `attempt`, idempotency `key`, `cancelled` flag and `emit`."""
+    """Inside a task: its `node`, `attempt`, idempotency `key`, `deps`, `emit` and more."""
     attempt: Any = running.get(None)
     if attempt is None:
         raise GraphError("current() works only inside a running task; a flow has no attempt")

@@ -17,7 +17,8 @@ class Severity(IntEnum):
 
     ORDINARY = 0
     FINAL = 1  # No retry.
-    HALT = 2  # No other worker or fallback either. Only a user's `settle` absorbs it.
+    HALT = 2  # No other worker or fallback either. A rejection, which an agent may be told of.
+    FATAL = 3  # Only a user's `settle` absorbs it.
 
 
 class DagflowError(Exception):
@@ -71,13 +72,19 @@ class Paused(_RunOutcome):
 class OverBudget(DagflowError):
     """A model call does not fit in what is left of the run's budget."""
 
-    _severity = Severity.HALT
+    _severity = Severity.FATAL
 
 
 class Rejected(DagflowError):
     """A person rejected an approval."""
 
     _severity = Severity.HALT
+
+
+class NeedsJournal(DagflowError):
+    """Threads and memory live in a journal. No retry, fallback or model can make up for one."""
+
+    _severity = Severity.FATAL
 
 
 class MissingExtra(DagflowError, ImportError):

@@ -7,35 +7,35 @@ So the journal holds each reply and tool result once, and a resume rebuilds the 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from operator import attrgetter
-from typing import Any, TypedDict, TypeVar, Unpack, overload
+from typing import Any, Literal, TypedDict, TypeVar, Unpack, overload
+
+from pydantic import BaseModel
 
 from dagflow._agents import prompts
 from dagflow._agents.arguments import History, messages_of
-from dagflow._agents.calls import Caller, Models, Overflow
-from dagflow._agents.condense import Condenser, size
+from dagflow._agents.calls import Caller, Models, Overflow, Prepare
+from dagflow._agents.compaction import Compactor, can_shorten
+from dagflow._agents.condense import Condenser
 from dagflow._agents.conversation import Conversation, Finished, Setup, ToolResult
 from dagflow._agents.files import files_given, files_in
+from dagflow._agents.guard import check_task
 from dagflow._agents.output import typed_output
 from dagflow._agents.shapes import shape_of
-from dagflow._agents.text import Sections, clip, complaint, render, sections_of, to_text
+from dagflow._agents.text import clip, complaint, sections_of, to_text
+from dagflow._agents.threads import Threader
 from dagflow._agents.tools import Tool, as_tools, calls_in_text
-from dagflow._errors import GraphError, PlanError
-from dagflow._graph import Flow, Node, Outcome, Retry
-from dagflow._graph.internal import tolerate
+from dagflow._errors import GraphError, PlanError, Rejected
+from dagflow._graph import Flow, Node, Outcome, Retry, Task
+from dagflow._graph.internal import NotCalled, as_call, ended_before, tolerate, transcript_slot
 from dagflow._graph.spec import check_count
 from dagflow.models import Message, Model, ModelError, Request
-from dagflow.models._errors import ContextOverflow
-from dagflow.models._messages import user
-from dagflow.models._tokens import estimate_input
+from dagflow.models._json_text import without_thinking
 
 REPAIRS = 2
-_MAX_SHRINKS = 12
-_WORTH_SHRINKING = 100  # Tokens.
 _name = attrgetter("name")
-_INPUTS = -1  # In place of a message's position.
 
 T_co = TypeVar("T_co", covariant=True)
 
@@ -52,15 +52,24 @@ class AgentOptions(TypedDict, total=False):
     retry: int | Retry
     cache: bool
     hedge: bool | float
+    prepare: Prepare | None
+    check: Callable[[Any], object] | None
+    on_reject: Literal["fail", "tell"]
 
 
 class Agent(Flow[T_co]):
-    """A model with instructions and tools. Call it as `agent(prompt, context, history=...)`.
+    """A model with instructions and tools. Call it as `agent(prompt, context)`.
+
+    A call may add `history=`, or `thread=` to be a turn of a conversation that the journal keeps.
 
     It answers with a `Message`, or with an instance of `output`. A tool is a typed function, a
     task, a flow or another agent. `model` may be a list, tried in order. `max_turns` bounds its
     model calls, and `retry`, `cache` and `hedge` apply to each. `description`, `skills`,
     `keywords` and `limit` are for a `Team`.
+
+    `prepare` may change each `Request` before it is sent. `check` gets the answer, and raises
+    `ValueError` to have the model try again. Both run in tasks, and may be async. With
+    `on_reject="tell"`, a tool call that a person rejects is told to the model, and fails nothing.
     """
 
     @overload
@@ -109,6 +118,9 @@ class Agent(Flow[T_co]):
         retry: int | Retry = 2,
         cache: bool = False,
         hedge: bool | float = False,
+        prepare: Prepare | None = None,
+        check: Callable[[Any], object] | None = None,
+        on_reject: Literal["fail", "tell"] = "fail",
     ) -> None:
         if not isinstance(instructions, str):
             raise GraphError(f"the instructions of {name!r} must be text, not {instructions!r}")
@@ -124,16 +136,27 @@ class Agent(Flow[T_co]):
             key=f"{name}.agent",
         )
         check_count("max_turns", max_turns)
+        if not all(
+            hook is None or (callable(hook) and not isinstance(hook, Task))
+            for hook in (prepare, check)
+        ):
+            raise GraphError(f"prepare= and check= of {name!r} take a plain or async function")
+        if on_reject not in ("fail", "tell"):
+            raise GraphError(f'on_reject is "fail" or "tell", not {on_reject!r}')
         self.instructions = instructions
         self._tools = as_tools(name, tools)
         self._output = None if output in (None, Message) else typed_output(name, output)
         self._output_type = output if self._output else None
         self._max_turns = max_turns
-        self._caller = Caller(name, model, retry=retry, cache=cache, hedge=hedge)
+        self._caller = Caller(name, model, retry=retry, cache=cache, hedge=hedge, prepare=prepare)
+        self._check = check and check_task(name, check)
+        self._tells_rejections = on_reject == "tell"
         self._condenser = Condenser(name, self._caller)
         self._on_reply = self._flow(self._read_reply, "turn")
         self._on_results = self._flow(self._read_results, "results")
-        self._on_condensed = self._flow(self._read_condensed, "shortened")
+        self._on_verdict = self._flow(self._read_verdict, "checked")
+        self._compactor = Compactor(name, self._condenser, self._ask)
+        self._threader = Threader(name, self._converse, self._condenser, self._profile)
 
     @property
     def _identity(self) -> list[Any]:
@@ -157,9 +180,28 @@ class Agent(Flow[T_co]):
         context: Any = None,
         *,
         history: History | None = None,
+        thread: str | None = None,
         _setup: Setup | None = None,
     ) -> Node[Any]:
-        return self._begin(self._open(prompt, context, history or (), _setup or Setup()))
+        slot = transcript_slot.get()
+        if thread is not None:
+            return self._threader(thread, prompt, context, history, slot)
+        setup = replace(_setup or Setup(), slot=slot)
+        return self._begin(self._open(prompt, context, history or (), setup))
+
+    def _converse(
+        self,
+        prompt: Any,
+        context: Any,
+        history: tuple[Message, ...],
+        said: list[Message],
+        slot: Any,
+    ) -> Node[Any]:
+        def finish(finished: Finished) -> Any:
+            said[:] = finished.messages[len(history) :]
+            return finished.answer
+
+        return self._begin(self._open(prompt, context, history, Setup(finish=finish, slot=slot)))
 
     def _begin(self, talk: Conversation) -> Node[Any]:
         """A subclass can gather inputs before the first turn."""
@@ -167,7 +209,36 @@ class Agent(Flow[T_co]):
 
     def _conclude(self, talk: Conversation, answer: Any) -> Any:
         """A subclass can check the model's answer, and change it or ask again."""
-        return end_with(talk, answer)
+        return self._end(talk, answer)
+
+    def _end(self, talk: Conversation, answer: Any) -> Any:
+        """The answer is final, once it has passed the user's check."""
+        if (
+            talk.is_cut_short
+            and isinstance(answer, BaseModel)
+            and type(answer).__module__.startswith("dagflow.")
+        ):
+            has_flag = "partial" in type(answer).model_fields
+            answer = answer.model_copy(update={"partial": True}) if has_flag else answer
+
+        def wire() -> Node[str | None]:
+            if self._check is None:
+                raise NotCalled
+            return self._check(answer)
+
+        try:
+            verdict = as_call("check", wire)
+        except NotCalled:
+            return _finish(talk, answer)
+        return self._on_verdict(talk, answer, verdict)
+
+    def _read_verdict(self, talk: Conversation, answer: Any, problem: str | None) -> Any:
+        if problem is None:
+            return _finish(talk, answer)
+        if talk.refusals == REPAIRS or not talk.turns_left:
+            raise ModelError(f"agent {self.name!r} gave no answer that passes its check: {problem}")
+        feedback = prompts.REPAIR.format(problems=f"- {problem}")
+        return self._ask(talk.correcting(feedback, refusals=talk.refusals + 1, repairs=0))
 
     def _open(self, prompt: Any, context: Any, history: History, setup: Setup) -> Conversation:
         output = setup.output or self._output
@@ -175,7 +246,7 @@ class Agent(Flow[T_co]):
         instructions = "\n\n".join(filter(None, parts))
         tools = (*self._tools, *setup.tools)
         return Conversation(
-            Setup(tools, instructions, output, setup.finish),
+            Setup(tools, instructions, output, setup.finish, slot=setup.slot),
             messages_of(history),
             sections_of(context),
             to_text(prompt),
@@ -187,8 +258,8 @@ class Agent(Flow[T_co]):
     def _ask(self, talk: Conversation) -> Node[Any]:
         if not talk.turns_left:
             raise self._out_of_turns()
-        shrinkable = next(_shrinkable(talk), None) is not None
-        return self._on_reply(talk, self._caller(talk.request(), shrinkable=shrinkable))
+        _leave_in_slot(talk)
+        return self._on_reply(talk, self._caller(talk.request(), shrinkable=can_shorten(talk)))
 
     def _out_of_turns(self) -> ModelError:
         return ModelError(
@@ -198,20 +269,30 @@ class Agent(Flow[T_co]):
 
     def _read_reply(self, talk: Conversation, reply: Message | Overflow) -> Any:
         if isinstance(reply, Overflow):
-            return self._shrink(talk, reply)
-        talk = replace(talk, turns_left=talk.turns_left - 1)
+            return self._compactor(talk, reply)
+        talk = replace(talk, turns_left=talk.turns_left - 1, shrinks=0)
         reply = reply.model_copy(update={"name": reply.name or self.name})
         if not reply.tool_calls and (stray := calls_in_text(reply, talk.setup.tools)) is not None:
             if not stray:
-                return self._ask(talk.then(reply, user(prompts.STRAY_CALL)))
+                return self._ask(talk.then(reply).correcting(prompts.STRAY_CALL))
             reply = reply.model_copy(update={"content": "", "tool_calls": tuple(stray)})
         if not reply.tool_calls:
+            if _is_blank(talk, reply) and not ended_before():
+                return self._nudge(talk)
             return self._answer(talk, reply)
         talk = talk.dispatch(reply)
         if not talk.turns_left and not any(p.tool and p.tool.ends_turn for p in talk.pending):
             raise self._out_of_turns()
         nodes = [p.result for p in talk.pending if isinstance(p.result, Node)]
-        return self._on_results(talk, tolerate(nodes)) if nodes else self._read_results(talk, [])
+        if not nodes:
+            return self._read_results(talk, [])
+        return self._on_results(talk, tolerate(nodes, rejections=self._tells_rejections))
+
+    def _nudge(self, talk: Conversation) -> Node[Any]:
+        if talk.nudges == REPAIRS or not talk.turns_left:
+            raise ModelError(f"agent {self.name!r} used its tools, but gave only empty replies")
+        said = talk.then(Message(content=prompts.NO_REPLY))  # Some servers refuse an empty one.
+        return self._ask(said.correcting(prompts.NUDGE, nudges=talk.nudges + 1))
 
     def _read_results(self, talk: Conversation, outcomes: list[Outcome[Any]]) -> Any:
         remaining, ended_by = iter(outcomes), None
@@ -221,7 +302,9 @@ class Agent(Flow[T_co]):
             outcome = (
                 next(remaining) if isinstance(value, Node) else Outcome("", "succeeded", value)
             )
-            if not outcome.ok:
+            if outcome.error and outcome.error.type == Rejected.__name__:
+                text = prompts.REJECTED.format(reason=outcome.error.message)
+            elif not outcome.ok:
                 text = prompts.TOOL_FAILED.format(error=outcome.error or outcome.status)
             elif tool:
                 text = tool.show(outcome.value)
@@ -234,7 +317,7 @@ class Agent(Flow[T_co]):
                 Message(role="tool", content=text, name=name, tool_call_id=id, files=files)
             )
         talk = talk.then(*replies, results=tuple(results), pending=())
-        return end_with(talk, None, ended_by) if ended_by else self._ask(talk)
+        return _finish(talk, None, ended_by) if ended_by else self._ask(talk)
 
     def _answer(self, talk: Conversation, reply: Message) -> Any:
         output = talk.setup.output
@@ -251,35 +334,9 @@ class Agent(Flow[T_co]):
             if talk.repairs == REPAIRS or not talk.turns_left:
                 raise output.give_up(problems) from None
             listed = "\n".join(f"- {problem}" for problem in problems[:30])
-            feedback = user(prompts.REPAIR.format(problems=listed))
-            return self._ask(talk.then(reply, feedback, repairs=talk.repairs + 1))
+            feedback = prompts.REPAIR.format(problems=listed)
+            return self._ask(talk.then(reply).correcting(feedback, repairs=talk.repairs + 1))
         return self._conclude(talk.then(reply), answer)
-
-    def _shrink(self, talk: Conversation, overflow: Overflow) -> Node[Any]:
-        """Condense the largest of the inputs and tool results, then ask again."""
-        pieces = dict(_shrinkable(talk))
-        total = estimate_input(talk.request())
-        # The estimate can be low, so aim below what was just refused as well.
-        context = min(overflow.context or total * 2 // 3, total * 9 // 8)
-        target = context * 2 // 3
-        if overflow.context and total - sum(map(size, pieces.values())) > overflow.context * 3 // 4:
-            raise ContextOverflow(
-                f"the instructions and prompt of {self.name!r} leave no room for its inputs in a "
-                f"context of {overflow.context} tokens; shorten them, or use a larger model"
-            )
-        position = max(pieces, key=lambda position: size(pieces[position]))
-        largest = size(pieces[position])
-        room = max(target - (total - largest), min(target // 4, largest // 2))
-        shorter = self._condenser(pieces[position], talk.prompt, room, context)
-        return self._on_condensed(talk, position, shorter)
-
-    def _read_condensed(self, talk: Conversation, position: int, shorter: Sections) -> Node[Any]:
-        talk = replace(talk, shrinks=talk.shrinks + 1)
-        if position == _INPUTS:
-            return self._ask(replace(talk, inputs=shorter))
-        messages = list(talk.messages)
-        messages[position] = messages[position].model_copy(update={"content": render(shorter)})
-        return self._ask(replace(talk, messages=tuple(messages)))
 
 
 class BuiltInAgent(Agent[T_co]):
@@ -293,22 +350,28 @@ class BuiltInAgent(Agent[T_co]):
         return super()._profile() | {"instructions": self._added}
 
 
-def _shrinkable(talk: Conversation) -> Iterator[tuple[int, Sections]]:
-    """The tool results and inputs that are worth condensing, by their positions."""
-    if talk.shrinks == _MAX_SHRINKS:
-        return
-    for position, message in enumerate(talk.messages):
-        if message.role == "tool" and len(message.content) >= _WORTH_SHRINKING:
-            piece = {f"{message.name} (tool)": message.content}
-            if size(piece) >= _WORTH_SHRINKING:
-                yield position, piece
-    if size(talk.inputs) >= _WORTH_SHRINKING:
-        yield _INPUTS, talk.inputs
+def _is_blank(talk: Conversation, reply: Message) -> bool:
+    """Some models think that a tool's result speaks for itself."""
+    is_text = talk.setup.output is None and not reply.partial and not reply.files
+    return bool(is_text and talk.calls and not without_thinking(reply.content).strip())
 
 
-def end_with(talk: Conversation, answer: Any, ended_by: ToolResult | None = None) -> Any:
+def _leave_in_slot(talk: Conversation) -> None:
+    if talk.setup.slot is not None:
+        talk.setup.slot[:] = [talk]
+
+
+def _finish(talk: Conversation, answer: Any, ended_by: ToolResult | None = None) -> Any:
+    _leave_in_slot(talk)
     finish = talk.setup.finish
     return finish(Finished(answer, talk.transcript(), talk.results, ended_by)) if finish else answer
+
+
+def condenser_of(worker: Task[Any]) -> Condenser | None:
+    """The worker's own or, for a group, that of its first member with a model."""
+    if isinstance(worker, Agent):
+        return worker._condenser  # noqa: SLF001
+    return next(filter(None, map(condenser_of, getattr(worker, "workers", ()))), None)
 
 
 def tools_of(agent: Agent[Any]) -> Sequence[Tool]:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import inspect
+from collections.abc import Awaitable, Callable, Sequence
 from functools import reduce
 from typing import Any
 
@@ -20,12 +21,14 @@ from dagflow.models._messages import Data
 from dagflow.models._names import SUGGESTED
 
 Models = Model | Sequence[Model]
+Prepare = Callable[[Request], Request | Awaitable[Request]]
 
 
 class Overflow(Data):
     """In place of a reply: the prompt was too long. `context` is the limit, if known."""
 
     context: int | None
+    compacts: bool = False  # An older record has none, and was shortened by condensing alone.
 
 
 class State:
@@ -48,6 +51,7 @@ class Caller:
         retry: int | Retry = 2,
         cache: bool = False,
         hedge: bool | float = False,
+        prepare: Prepare | None = None,
     ) -> None:
         self.models: list[Model] = list(model) if isinstance(model, Sequence) else [model]
         if not self.models or not all(isinstance(each, Model) for each in self.models):
@@ -58,7 +62,7 @@ class Caller:
         if not isinstance(retry, Retry):
             retry = Retry(retry, on=is_transient)
         self._tasks = [
-            _model_task(each, f"{owner}.model{n or ''}").options(
+            _model_task(each, f"{owner}.model{n or ''}", prepare).options(
                 retry=retry, cache=cache, hedge=hedge
             )
             for n, each in enumerate(self.models)
@@ -86,10 +90,25 @@ class Caller:
         return as_call(f"model{number or ''}", wire, Message | Overflow, optional=False)
 
 
-def _model_task(model: Model, key: str) -> Task[Any]:
+async def call_hook(hook: Callable[[Any], Any], value: Any) -> Any:
+    """A plain function may block, so it runs in a thread."""
+    if inspect.iscoroutinefunction(hook):
+        return await hook(value)
+    result = await anyio.to_thread.run_sync(hook, value, abandon_on_cancel=True)
+    return await result if inspect.isawaitable(result) else result
+
+
+def _model_task(model: Model, key: str, prepare: Prepare | None) -> Task[Any]:
     async def call(
         request: Request, shrinkable: bool, notice: dict[str, Any] | None
     ) -> Message | Overflow:
+        if prepare is not None:
+            request = await call_hook(prepare, request)
+            if not (isinstance(request, Request) and request.messages):
+                raise GraphError(
+                    "prepare must return a Request with messages, such as the one that it got or "
+                    f"request.model_copy(update=...), not {clip(type(request).__name__)}"
+                )
         if request.messages[-1].files and request.messages[-1].role == "user":
             # The run records no task's arguments, so its views would have nothing to show.
             shown = await anyio.to_thread.run_sync(previews, request.messages[-1].files)
@@ -98,7 +117,7 @@ def _model_task(model: Model, key: str) -> Task[Any]:
             reply = await model(request)
         except ContextOverflow as error:
             if shrinkable:
-                return Overflow(context=error.context)
+                return Overflow(context=error.context, compacts=True)
             raise
         if notice:
             active().report("condensed", notice)

@@ -50,6 +50,21 @@ class Condenser:
     def __call__(self, sections: Sections, purpose: str, room: int, context: int) -> Node[Sections]:
         return self._first(_Job(sections, clip(purpose), room, context // 2))
 
+    def summarise(
+        self, text: str, purpose: str, room: int, batch: int
+    ) -> Node[Sections] | Sections:
+        """Text that fits its `room` stays as it is. One call reads at most `batch` tokens."""
+        sections = {prompts.EARLIER: text}
+        return (
+            self._first(_Job(sections, clip(purpose), room, batch))
+            if size(sections) > room
+            else sections
+        )
+
+    @property
+    def context(self) -> int | None:
+        return self._caller.models[0].context
+
     def _split(self, job: _Job) -> Node[Sections]:
         if job.stage > _MAX_STAGES or job.batch < _SMALLEST_BATCH:
             raise ContextOverflow(

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from dagflow._agents import prompts
@@ -51,6 +51,7 @@ class Setup(State):
     output: Output | None = None
     finish: Callable[[Finished], Any] | None = None
     carried: tuple[Message, ...] = ()
+    slot: list[Any] | None = None  # Where the latest conversation is left, for `Run.transcript`.
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,26 +76,83 @@ class Conversation(State):
     results: tuple[ToolResult, ...] = ()
     pending: tuple[Dispatch, ...] = ()
     repairs: int = 0
-    shrinks: int = 0
+    refusals: int = 0  # Answers that the user's check has sent back.
+    nudges: int = 0
     files: tuple[File, ...] = ()  # Those of the inputs and the prompt.
+
+    withdrawn: frozenset[int] = frozenset()  # Positions of unusable replies and their feedback.
+    # The model sees less than the whole once that has overflowed. Positions are those in `turns`.
+    summary: str = ""
+    summarised: int = 0  # How many messages the summary stands for.
+    shorter: Mapping[int, str] = field(default_factory=dict)
+    shorter_inputs: Sections | None = None
+    shrinks: int = 0  # Since the last reply.
 
     def then(self, *messages: Message, **changes: Any) -> Conversation:
         return replace(self, messages=self.messages + messages, **changes)
 
+    def correcting(self, feedback: str, **changes: Any) -> Conversation:
+        """Have the model try its last reply again. Neither is part of the transcript."""
+        at = len(self.messages) - 1
+        return self.then(user(feedback), withdrawn=self.withdrawn | {at, at + 1}, **changes)
+
     def transcript(self) -> tuple[Message, ...]:
-        # Steps share inputs more often than prompts, so the inputs come first.
-        opening = f"{render(self.inputs)}\n\n{self.prompt}" if self.inputs else self.prompt
-        return (*self.history, user(opening, self.files), *self.messages)
+        """The whole conversation, with nothing summarised or condensed."""
+        kept = (m for at, m in enumerate(self.messages) if at not in self.withdrawn)
+        return (*self.history, opening_of(self.inputs, self.prompt, self.files), *kept)
+
+    @property
+    def sent_inputs(self) -> Sections:
+        return self.inputs if self.shorter_inputs is None else self.shorter_inputs
+
+    def turns(self) -> Sequence[Message]:
+        """The history and the messages, with long results condensed."""
+        if not self.shorter:
+            return self.history + self.messages
+        turns = [*self.history, *self.messages]
+        for at, text in self.shorter.items():
+            turns[at] = turns[at].model_copy(update={"content": text})
+        return turns
+
+    def may_cut_at(self, at: int) -> bool:
+        """Whether the model could be sent a summary and then the turns from this position on."""
+        if at < len(self.history):
+            return self.history[at].role == "user"
+        return at == len(self.history) or self.messages[at - len(self.history)].role == "assistant"
+
+    def _sent(self) -> tuple[Message, ...]:
+        turns, start, cut = self.turns(), len(self.history), self.summarised
+        opening = opening_of(self.sent_inputs, self.prompt, self.files)
+        if not cut:
+            return (*turns[:start], opening, *turns[start:])
+        rules = [message for message in self.history[:cut] if message.role == "system"]
+        if cut <= start:
+            return (
+                *rules,
+                *with_summary(self.summary, (*turns[cut:start], opening)),
+                *turns[start:],
+            )
+        text = f"{opening.content}\n\n{prompts.SUMMARY.format(summary=self.summary)}"
+        return (*rules, user(text, opening.files), *turns[cut:])
+
+    def _tools(self) -> list[Tool]:
+        return [
+            t for t in self.setup.tools if t.listed and t.offered(self.calls) and not self.repairs
+        ]
+
+    @property
+    def is_cut_short(self) -> bool:
+        """Whether its last turn was asked for with tools held back, for lack of turns."""
+        return not self.turns_left and any(not tool.ends_turn for tool in self._tools())
 
     def request(self) -> Request:
         setup, output = self.setup, self.setup.output
         # With no turn left to read a result, only an answer is of use.
-        tools = [t for t in setup.tools if t.offered(self.calls) and not self.repairs]
-        tools = [t for t in tools if t.listed and (self.turns_left > 1 or t.ends_turn)]
+        tools = [tool for tool in self._tools() if self.turns_left > 1 or tool.ends_turn]
         opening = (system(setup.instructions),) if setup.instructions else ()
         # Not validated, which would visit every message on every turn.
         return Request.model_construct(
-            messages=opening + self.transcript(),
+            messages=opening + self._sent(),
             tools=tuple(tool.spec for tool in tools),
             output=output.schema if output else None,
             grammar=output.grammar if output else None,
@@ -141,3 +199,18 @@ class Conversation(State):
             return Dispatch(call, reply=text)
         # The recorded result of a tool that is gone is shown as any other.
         return Dispatch(call, tool or Tool(call.name, "", {}, wire), result)
+
+
+def opening_of(inputs: Sections, prompt: str, files: tuple[File, ...]) -> Message:
+    # Steps share inputs more often than prompts, so the inputs come first.
+    return user(f"{render(inputs)}\n\n{prompt}" if inputs else prompt, files)
+
+
+def with_summary(summary: str, turns: tuple[Message, ...]) -> tuple[Message, ...]:
+    """The summary joins the first question, since some chat templates need roles to alternate."""
+    if not summary:
+        return turns
+    text = prompts.SUMMARY.format(summary=summary)
+    if not turns:
+        return (user(text), Message(content=prompts.SUMMARY_NOTED))
+    return (user(f"{text}\n\n{turns[0].content}", turns[0].files), *turns[1:])

@@ -16,7 +16,7 @@ from dagflow.models._file import File, media_type_of
 class RawBytes(GraphError):
     """Binary data was to be put in a prompt. No other worker or model could do better with it."""
 
-    _severity = Severity.HALT
+    _severity = Severity.FATAL
 
 
 def files_in(*values: Any) -> tuple[File, ...]:

@@ -20,12 +20,21 @@ STRAY_CALL = (
 UNKNOWN_TOOL = "Error: there is no tool {name!r}. The tools are: {tools}."
 BAD_ARGUMENTS = "Error: {name} did not run, because its arguments are wrong: {problems}"
 TOOL_FAILED = "Error: {error}"
+REJECTED = "A person refused this call, so it did not run. Their reason: {reason}"
+NO_REPLY = "(no reply)"
+NUDGE = "Your reply was empty. Give your answer now, from the results above."
 ALREADY_ENDED = "Ignored: an earlier call has already ended this turn."
 
 CONDENSE = """\
 Condense the inputs, in their own language. Keep every conclusion, number, name, source and \
 conflict, and say which input each came from. Add nothing."""
 CONDENSE_REQUEST = "{inputs}\n\nThey are needed for: {purpose}\nWrite at most {words} words."
+
+EARLIER = "earlier turns"
+GOING_ON = "going on with this conversation"
+SUMMARY = "<summary of earlier turns>\n{summary}\n</summary>"
+SUMMARY_NOTED = "(noted)"
+LEFT_OUT = "(They are left out.)"
 
 PLANNER = """\
 You split a goal into steps for a team of workers. You only plan.

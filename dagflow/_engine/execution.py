@@ -26,7 +26,6 @@ from dagflow._graph.internal import RecordedCalls
 from dagflow._graph.node import Node
 from dagflow._graph.primitives import Outcome
 from dagflow._graph.spec import backoff, covers
-from dagflow._graph.tasks import Task, definition_of
 from dagflow._history.box import ABSENT, Box
 from dagflow._history.events import NO_DATA, Data, Entry, ErrorData
 from dagflow._history.log import Log
@@ -94,7 +93,8 @@ class Execution:
         self.deaths: dict[str, int] = {}  # How often a process has died under each task.
         self.keys: dict[str, str] = {}  # Idempotency keys that were taken over from earlier work.
         self.pasts: list[Past] = []
-        self._settings, self._salt, self._chance = settings, salt, chance
+        self.settings = settings
+        self._salt, self._chance = salt, chance
         self._instructions: list[Instruction] = []
         self._timers: dict[SetTimer, None] = {}
         self._run_timer: SetTimer | None = None
@@ -134,7 +134,7 @@ class Execution:
                 self._conclude()
         if self.status != "running":
             self._clear_timers()
-        elif (timeout := self._settings.timeout) and not self._run_timer and timeout < math.inf:
+        elif (timeout := self.settings.timeout) and not self._run_timer and timeout < math.inf:
             self.deadline = self.deadline or self.clock() + timeout
             late = functools.partial(self.stop, "failed", faults.run_timeout(timeout))
             self._run_timer = self._set_timer(max(self.deadline - self.clock(), 0.001), late)
@@ -208,7 +208,7 @@ class Execution:
         """Give a queued step to the worker of that name, if that one may still take it."""
         untried = [seat for seat, _ in step.untried]
         for worker, _ in step.spec.candidates:
-            if worker.name == name and (seat := self._seat_of(worker)) in untried:
+            if worker.name == name and (seat := self.expander.seats(step.spec, worker)) in untried:
                 return self._assign(step, seat)
 
     def publish(self, live: LiveNode, item: Any) -> None:
@@ -271,7 +271,7 @@ class Execution:
             self._assign(*seating)
         if self._overflow is not None:
             self.stop("failed", self._overflow)
-        elif self._settings.fail_fast and self.sink.state > State.SUCCEEDED:
+        elif self.settings.fail_fast and self.sink.state > State.SUCCEEDED:
             self._finish()
         while (task := scheduler.next_task()) is not None:
             task.attempt += 1
@@ -343,11 +343,10 @@ class Execution:
         delay = backoff(retry, retry.times - task.retries, self._chance())
         return max([delay, *(each for each in asked if isinstance(each, int | float))])
 
-    def _seat_of(self, worker: Task[Any]) -> Worker:
-        return self.expander.workers[definition_of(worker)]
-
     def _assign(self, step: LiveNode, seat: Worker) -> None:
-        worker = next(w for w, _ in step.spec.candidates if self._seat_of(w) is seat)
+        worker = next(
+            w for w, _ in step.spec.candidates if self.expander.seats(step.spec, w) is seat
+        )
         self.scheduler.seat(step, seat)
         step.attempt += 1
         self.emit("assigned", step, {"worker": worker.name, "limit": worker.limit})

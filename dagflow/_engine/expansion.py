@@ -14,10 +14,11 @@ from dagflow._engine.identity import Identity
 from dagflow._engine.live_node import LiveNode, Scope
 from dagflow._engine.values import value_of
 from dagflow._errors import GraphError
-from dagflow._graph.internal import RecordedCalls, recorded_calls
+from dagflow._graph.internal import RecordedCalls, recorded_calls, transcript_slot
 from dagflow._graph.naming import ids_for, options_of, scope_of
 from dagflow._graph.node import Node, as_node, built, fill, reachable
 from dagflow._graph.spec import Definition, Spec
+from dagflow._graph.tasks import Task
 from dagflow._history.events import Row
 from dagflow._scheduler import Pool, Worker
 
@@ -55,9 +56,12 @@ class Batch(NamedTuple):
 class Expander:
     def __init__(self, max_nodes: int, durations: Durations | None, *, recorded: bool) -> None:
         self.workers: dict[Definition, Worker] = {}
+        # If wanted: a slot for each agent, in which it leaves its conversation as it goes.
+        self.transcripts: dict[str, list[Any]] | None = None
         self.identity = Identity(lambda node: self._known.get(node._serial))
         self._known: dict[int, LiveNode] = {}  # By serial, so that finished Nodes can be freed.
         self._pools: dict[Definition, Pool] = {}
+        self._locks: dict[str, Worker] = {}
         self._context = contextvars.copy_context()
         self._max_nodes = max_nodes
         self._durations = durations
@@ -95,6 +99,8 @@ class Expander:
         context.run(built.set, nodes)
         if calls is not None:
             context.run(recorded_calls.set, calls)
+        if self.transcripts is not None and live.spec.role == "agent":
+            context.run(transcript_slot.set, self.transcripts.setdefault(live.id, []))
         value = context.run(fn, *args, **kwargs)
         result = as_node(value)
         if nodes:
@@ -128,6 +134,7 @@ class Expander:
         for node, id in zip(nodes, ids, strict=True):
             needs, spec = [known[need._serial] for need in node._needs], node._spec
             live = known[node._serial] = LiveNode(id, node, spec, needs)
+            live.maker = maker
             live.priority = priority if spec.priority is None else spec.priority
             if live.timeout is None:
                 live.timeout = timeout
@@ -137,7 +144,7 @@ class Expander:
             by_library = maker and (not maker.spec.definition or maker.spec.definition.built_in)
             ours = set(wired.built) if by_library else ()
             for live in batch:
-                live.maker, live.by_user, live.digest = maker, live.node not in ours, None
+                live.by_user, live.digest = live.node not in ours, None
             self.identity.label(batch)
         return Batch(batch, known[sink._serial], [known[other._serial] for other in sink._starts])
 
@@ -175,13 +182,13 @@ class Expander:
                 if definition.limit is not None:
                     live.pool = self._pools.setdefault(definition, Pool(definition.limit))
         elif spec.kind == "settle":
-            live.quorum, live.early, live.strict = spec.need or 0, spec.early, spec.strict
+            live.quorum, live.early, live.passes = spec.need or 0, spec.early, spec.passes
             live.successes = 0
         elif spec.kind == "part":
             live.position = node._args[1]
         elif spec.kind == "step":
             live.seat = None
-            live.untried = tuple((self._worker(w._spec), match) for w, match in spec.candidates)
+            live.untried = tuple((self.seats(spec, w), match) for w, match in spec.candidates)
             times = [self._expected(w._definition, w.name) for w, _ in spec.candidates]
             live.estimate = min(times) if spec.estimate is None else spec.estimate
 
@@ -189,12 +196,14 @@ class Expander:
         seconds = self._durations.expected(definition, name) if self._durations else None
         return UNKNOWN_SECONDS if seconds is None else seconds
 
-    def _worker(self, spec: Spec) -> Worker:
-        definition = spec.definition
-        assert definition is not None
+    def seats(self, step: Spec, worker: Task[Any]) -> Worker:
+        """Where a step waits for this worker."""
+        if step.lock is not None:
+            return self._locks.setdefault(step.lock, Worker(1))
+        definition = worker._definition
         if definition not in self.workers:
             measured = self._durations and (
-                definition.latency or self._durations.expected(definition, spec.name)
+                definition.latency or self._durations.expected(definition, worker.name)
             )
             self.workers[definition] = Worker(definition.limit, measured or 0.0)
         return self.workers[definition]

@@ -45,7 +45,7 @@ def call_digests(live: LiveNode, id_of: Callable[[Node[Any]], str]) -> list[str]
     """The digests that this call may have had. `id_of` gives an edge's recorded id."""
     spec, (args, kwargs), printer = live.spec, live.arguments, _Fingerprint(id_of)
     if spec.kind == "settle":
-        return [printer.digest((spec.need, spec.early, spec.strict))]
+        return [printer.digest((spec.need, spec.early, spec.passes is not None))]
     definition = spec.definition
     own = getattr(definition and definition.fn, "__name__", None)
     names = _FUNCTIONS if definition and definition.built_in else [own]

@@ -38,10 +38,10 @@ class LiveNode(Vertex):
         "value",
     )
 
+    maker: LiveNode | None  # The flow or step that built it.
     # Set only in a run that is recorded.
     by_user: bool  # Whether the user's code wrote this call, and not a flow of the library's.
     digest: str | None
-    maker: LiveNode | None  # The flow or step that built it.
     # Set where a failure begins.
     error: ErrorData
     exception: BaseException | None

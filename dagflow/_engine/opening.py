@@ -49,6 +49,7 @@ class Opening:
     salt: str
     durations: Durations | None = None
     other_run: Callable[[str], list[Entry]] | None = None
+    transcripts: bool = False  # Whether agents' conversations are kept in memory.
     differences: list[Difference] = dataclasses.field(default_factory=list)  # Those found.
 
     def open(self, *, may_reopen: bool = True, crashed: bool = True) -> Execution:
@@ -90,7 +91,7 @@ class Opening:
         return execution
 
     def _new_execution(self, log: Log, record: Record | None = None) -> Execution:
-        return Execution(
+        execution = Execution(
             self.settings,
             log,
             self.values,
@@ -99,10 +100,16 @@ class Opening:
             chance=self.chance,
             durations=self.durations,
         )
+        execution.expander.transcripts = {} if self.transcripts else None
+        return execution
 
     def _begin(self) -> Execution:
         settings, execution = self.settings, self._new_execution(self.log)
         data: Data = {"title": settings.title, "salt": self.salt}
+        if settings.tags:
+            data["tags"] = {**settings.tags}
+        if settings.deps is not None:
+            data["deps"] = True
         if settings.reuse is not None:
             data |= {"reuse": settings.reuse, "redo": [*settings.redo]}
             self._reusing(data)(execution)
@@ -150,10 +157,11 @@ class Opening:
 
     def _look_back(self, record: Record) -> Execution:
         """The run stays ended. If the graph still fits, its values get their types back."""
+        execution = self._new_execution(self.log)
         with suppress(JournalError, KeyError, TypeError, AttributeError, IndexError):
             resumed = Resumption(record, self.graph, self._new_execution, may_change=False)
             self._restore_values(resumed, record)
-        execution = self._new_execution(self.log)
+            execution.expander.transcripts = resumed.execution.expander.transcripts
         execution.status = self.log.status()
         return execution
 

@@ -129,8 +129,8 @@ class Replay(Comparison):
         if (definition and not definition.built_in) or flow not in self.twins:
             return None
         self._trusted[flow] = trusted = self.has_same_inputs(flow)
-        rows = self._rows_of(flow) if trusted else []
-        if not rows or is_format_1(rows[0].digest):
+        rows = self._rows_of(flow)
+        if not trusted or not (rows or self.record.succeeded(self.twins[flow])):
             return None
         return _Calls(self.record, rows, self._kept, self._withheld)
 
@@ -182,7 +182,13 @@ class _Calls:
     ) -> None:
         self._record, self._rows, self._kept, self._withheld = record, rows, kept, withheld
 
-    def was_made(self, call: str) -> bool:
+    @property
+    def built_nothing(self) -> bool:
+        return not self._rows
+
+    def was_made(self, call: str, specs: list[Spec]) -> bool:
+        if self._rows and is_format_1(self._rows[0].digest):  # It did not number the calls.
+            return any(row.name == specs[0].name for row in self._rows)
         return any(call_of(row.digest) == call for row in self._rows)
 
     def stands(self, call: str, specs: list[Spec]) -> bool:

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass
-from typing import Literal, get_args
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal, get_args
 
 from dagflow._engine.budget import Budget
 from dagflow._errors import GraphError
 from dagflow._graph.spec import check_count, check_seconds
 
 _LONGEST_ID = 200
+_MOST_TAGS = 50
 OnChange = Literal["refuse", "continue"]
+MakeDeps = Callable[[str, dict[str, str]], Any]  # From a run's id and tags.
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,8 @@ class Settings:
     redo: tuple[str, ...] = ()
     keep_values: bool = True
     max_nodes: int = 1_000_000
+    tags: Mapping[str, str] = field(default_factory=dict)
+    deps: Any = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         id = self.id
@@ -46,8 +51,19 @@ class Settings:
         if self.reuse == id:
             raise GraphError("reuse= makes a new run, so give it another id, or none")
         check_on_change(self.on_change)
+        check_tags(self.tags)
         if self.redo and self.reuse is None and self.on_change != "continue":
             raise GraphError('redo= goes with reuse=, or with on_change="continue"; pass one')
+
+
+def check_tags(tags: object) -> None:
+    texts = [*tags, *tags.values()] if isinstance(tags, Mapping) else [None]
+    short = all(isinstance(text, str) and len(text) <= _LONGEST_ID for text in texts)
+    if not short or len(texts) > 2 * _MOST_TAGS:
+        raise GraphError(
+            f"tags are a dict of at most {_MOST_TAGS} texts by name, each of at most "
+            f'{_LONGEST_ID} characters, as in {{"customer": "42"}}'
+        )
 
 
 def check_on_change(on_change: object) -> None:

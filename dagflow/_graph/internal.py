@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar
 from typing import Any, Protocol, TypeVar, Unpack
 
-from dagflow._errors import GraphError
+from dagflow._errors import GraphError, Severity
 from dagflow._graph.node import Node, built
 from dagflow._graph.primitives import Outcome, settle_node
 from dagflow._graph.spec import Options, Spec
@@ -29,11 +29,21 @@ def step(
     return Node(with_options(spec, options), tuple(args))
 
 
+def in_turn(name: str, lock: str, flow: Task[T], *args: Any) -> Node[T]:
+    """A call of `flow` that waits, with no slot, until the run's others with this `lock` end."""
+    return Node(Spec("step", name, lock=lock, candidates=((flow, 1.0),)), args)
+
+
 def tolerate(
-    nodes: Iterable[Node[T]], *, need: int | None = None, early: bool = False
+    nodes: Iterable[Node[T]],
+    *,
+    need: int | None = None,
+    early: bool = False,
+    rejections: bool = False,
 ) -> Node[list[Outcome[T]]]:
-    """A `settle` that a rejection or a spent budget passes through."""
-    return settle_node(nodes, need, early, strict=True)
+    """A `settle` that a spent budget passes through, as does a rejection unless `rejections`."""
+    passes = Severity.FATAL if rejections else Severity.HALT
+    return settle_node(nodes, need, early, passes=passes)
 
 
 def part(source: Node[Any], index: int) -> Node[Any]:
@@ -47,13 +57,29 @@ def part(source: Node[Any], index: int) -> Node[Any]:
 class RecordedCalls(Protocol):
     """The calls that the flow being evaluated made in an earlier process."""
 
-    def was_made(self, call: str) -> bool: ...
+    @property
+    def built_nothing(self) -> bool:
+        """Whether it ended with a value."""
+
+    def was_made(self, call: str, specs: list[Spec]) -> bool: ...
 
     def stands(self, call: str, specs: list[Spec]) -> bool:
         """Whether it has ended, and the nodes that would make it now cannot take its result."""
 
 
 recorded_calls: ContextVar[RecordedCalls | None] = ContextVar("dagflow_calls", default=None)
+
+
+transcript_slot: ContextVar[list[Any] | None] = ContextVar("dagflow_transcript", default=None)
+
+
+def ended_before() -> bool:
+    """Whether the flow being evaluated is recorded as having ended with a value.
+
+    An answer that was accepted then stays accepted, whatever checks have been added since.
+    """
+    record = recorded_calls.get()
+    return record is not None and record.built_nothing
 
 
 class NotCalled(ValueError):
@@ -83,10 +109,11 @@ def as_call(
             node._spec = node._spec._replace(call=call)
         if record is None:
             return result
-        if optional and nodes[start:] and not record.was_made(call):
+        specs = [node._spec for node in nodes[start:]]
+        if optional and specs and not record.was_made(call, specs):
             del nodes[start:]
             raise NotCalled
-        if not record.stands(call, [node._spec for node in nodes[start:]]):
+        if not record.stands(call, specs):
             return result
     del nodes[start:]
     return Node(Spec("recorded", call, call=call), (hint,))

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
 
-from dagflow._errors import GraphError
+from dagflow._errors import GraphError, Severity
 from dagflow._graph.node import Node
 from dagflow._graph.spec import Spec, check_count
 from dagflow._graph.tasks import Task, with_options
@@ -42,11 +42,11 @@ def settle(
     With `need`, it fails as soon as that many can no longer succeed. With `early` as well, it
     ends once they have, and nodes that nothing else needs are cancelled.
     """
-    return settle_node(nodes, need, early, strict=False)
+    return settle_node(nodes, need, early, passes=None)
 
 
 def settle_node(
-    nodes: Iterable[Node[T]], need: int | None, early: bool, *, strict: bool
+    nodes: Iterable[Node[T]], need: int | None, early: bool, *, passes: Severity | None
 ) -> Node[list[Outcome[T]]]:
     if isinstance(nodes, Node):
         raise GraphError("settle takes a list of nodes; for one, write settle([node])")
@@ -60,7 +60,7 @@ def settle_node(
             raise GraphError(f"settle needs {need} to succeed, but has only {len(members)} nodes")
     if early and not need:
         raise GraphError("early=True needs a quorum: pass need= too")
-    return Node(Spec("settle", "settle", need=need, early=early, strict=strict), members)
+    return Node(Spec("settle", "settle", need=need, early=early, passes=passes), members)
 
 
 @overload

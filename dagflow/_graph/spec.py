@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypedDict
 
-from dagflow._errors import GraphError
+from dagflow._errors import GraphError, Severity
 
 if TYPE_CHECKING:
     from dagflow._graph.node import Node
@@ -123,7 +123,8 @@ class Spec(NamedTuple):
     check: Callable[[Any], object] | None = None  # Raises for a bad edit of this node's value.
     need: int | None = None  # This and the next two are a settle's.
     early: bool = False
-    strict: bool = False
+    passes: Severity | None = None  # A failure this severe is not absorbed.
+    lock: str | None = None  # Steps that share one take turns, in place of their workers' seats.
     candidates: tuple[tuple[Task[Any], float], ...] = ()  # A step's workers, each with its match.
 
     @property

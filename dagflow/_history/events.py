@@ -46,6 +46,8 @@ class Data(_Source, total=False):
     title: str
     salt: str  # Makes the run's idempotency keys its own.
     budget: dict[str, Any]
+    tags: dict[str, str]
+    deps: bool  # It was given some, and needs them to go on.
     reuse: str  # The run whose results this one may take, but for those in `redo`.
     redo: list[str]
     void: list[int]  # Earlier events that no longer hold.

@@ -194,7 +194,11 @@ class Fold:
         self._by_model[data["model"]] = self._by_model.get(data["model"], NO_USAGE) + usage
         if (record := self.nodes.get(node or "")) is not None:
             record.usage += usage
-            self._stale[record.id] = None
+            around: NodeRecord | None = record
+            while around is not None:
+                around.total_usage += usage
+                self._stale[around.id] = None
+                around = self.nodes.get(around.parent or "")
             if (worker := record.worker) is not None:
                 self._by_worker[worker] = self._by_worker.get(worker, NO_USAGE) + usage
 
@@ -208,4 +212,4 @@ def usage_data(
 
 
 def usage_of(data: Mapping[str, Any]) -> Usage:
-    return Usage(1, data["input_tokens"], data["output_tokens"], data["cost"])
+    return Usage(data.get("calls", 1), data["input_tokens"], data["output_tokens"], data["cost"])

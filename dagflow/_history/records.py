@@ -128,8 +128,9 @@ class NodeRecord:
 
     `reason` is `queued` or `backoff` for a pending node, `upstream`, `unused` or `removed` for a
     skipped one, and `cached` or `reused` for one that succeeded without running. The `error` of a
-    node skipped by a cascade is the root cause. `usage` counts the node's own model calls. Nodes
-    inside a step or an agent have its `worker`.
+    node skipped by a cascade is the root cause. `usage` counts the node's own model calls, and
+    `total_usage` adds those of all the nodes inside it. Nodes inside a step or an agent have its
+    `worker`.
     """
 
     id: str
@@ -147,6 +148,7 @@ class NodeRecord:
     times: tuple[Span, ...] = ()
     usage: Usage = NO_USAGE
     result: str | None = None
+    total_usage: Usage = NO_USAGE
     _maker: str | None = field(default=None, repr=False)  # The flow that built it.
     _value: Any = field(default=None, repr=False)
     _priority: int = field(default=0, repr=False)

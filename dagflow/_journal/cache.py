@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import contextvars
+import functools
 import inspect
 import os
 import threading
 import weakref
 from collections import OrderedDict
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 from dagflow._graph.spec import Definition
 from dagflow._graph.tasks import Task, definition_of
@@ -18,6 +20,7 @@ from dagflow._journal.store import Store
 from dagflow._journal.strict_fingerprint import StrictFingerprint
 from dagflow._values.fingerprint import captured
 
+T = TypeVar("T")
 _MOST_IN_MEMORY = 10_000
 
 
@@ -41,7 +44,9 @@ _identities: weakref.WeakKeyDictionary[Definition, _Identity] = weakref.WeakKeyD
 
 
 class CachedCall:
-    """One call's `key`. Call `close` when the call is over, however it ends.
+    """One call's key. Call `close` when the call is over, however it ends.
+
+    The result of a call that reads `deps` is kept under a key that takes them in as well.
 
     `context` is the one that the task will run in. Make this on the event loop's thread, whose
     thread-local data an async task sees.
@@ -53,7 +58,9 @@ class CachedCall:
         args: list[Any],
         kwargs: dict[str, Any],
         context: contextvars.Context,
+        deps: Callable[[], Any],
     ) -> None:
+        self._deps = deps
         self._fn = fn = definition.fn
         self._identity = identity = _identities.setdefault(definition, _Identity())
         self._printer = StrictFingerprint(getattr(fn, "__module__", None))
@@ -65,8 +72,19 @@ class CachedCall:
         code = [fn.__code__, repr(fn.__annotations__)] if inspect.isfunction(fn) else None
         inputs = sorted(identity.inputs.items())
         call = self._digest([definition.key, code, inputs, args, sorted(kwargs.items())])
-        self.key = self._digest([call, self._ambient(context)])
+        self._key = self._digest([call, self._ambient(context)])
         identity.running += 1
+
+    @functools.cached_property
+    def _key_with_deps(self) -> str:
+        return self._digest([self._key, self._deps()])
+
+    def key(self, read_deps: bool) -> str:
+        return self._key_with_deps if read_deps else self._key
+
+    def find(self, get: Callable[[str], T], absent: object) -> T:
+        found = get(self._key)
+        return get(self._key_with_deps) if found is absent else found
 
     def close(self) -> None:
         self._identity.running -= 1

@@ -13,7 +13,8 @@ from dagflow._errors import JournalError
 VERSION = 2
 _APPLICATION_ID = int.from_bytes(b"dagf")
 _BUSY_SECONDS = 60.0
-_MOST_PAGES_TO_CHECK = 16_384  # 64 MB. A larger file relies on each row's own checksum.
+# 1 MB. A larger file relies on each row's own checksum, or every run would pay for its size.
+_MOST_PAGES_TO_CHECK = 256
 # What takes a file from each version to the next. A new file goes through them all.
 _MIGRATIONS = (
     f"""
@@ -62,6 +63,28 @@ CREATE TABLE texts (
     digest BLOB NOT NULL,
     text BLOB NOT NULL,
     UNIQUE (run, digest)
+);
+CREATE TABLE turns (
+    number INTEGER PRIMARY KEY AUTOINCREMENT,
+    thread TEXT NOT NULL,
+    key TEXT NOT NULL UNIQUE,
+    time REAL NOT NULL,
+    crc INTEGER NOT NULL,
+    messages BLOB NOT NULL
+);
+CREATE INDEX turns_by_thread ON turns (thread, number);
+CREATE TABLE summaries (
+    thread TEXT PRIMARY KEY,
+    through INTEGER NOT NULL,
+    crc INTEGER NOT NULL,
+    text BLOB NOT NULL
+);
+CREATE TABLE queue (
+    number INTEGER PRIMARY KEY,
+    thread TEXT NOT NULL,
+    run INTEGER NOT NULL,
+    node BLOB NOT NULL,
+    UNIQUE (run, thread)
 )
 """,
 )

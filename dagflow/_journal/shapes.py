@@ -73,7 +73,13 @@ _DATA = {
         {"error": _ERROR}, severity=schema.literal_schema([*map(int, Severity)]), reason=_TEXT
     ),
     "usage": _object(
-        {"model": _TEXT, "input_tokens": _NUMBER, "output_tokens": _NUMBER, "cost": _maybe(_NUMBER)}
+        {
+            "model": _TEXT,
+            "input_tokens": _NUMBER,
+            "output_tokens": _NUMBER,
+            "cost": _maybe(_NUMBER),
+        },
+        calls=_COUNT,
     ),
     "run_started": _object({"salt": _TEXT}, reuse=_TEXT, redo=_list(_TEXT), **_OPTIONAL),
     "run_failed": _object({"error": _ERROR}),

@@ -118,12 +118,12 @@ class Store:
                     self._db = None
                     db.close()
 
-    def _query(self, sql: str, *parameters: object) -> list[Any]:
+    def query(self, sql: str, *parameters: object) -> list[Any]:
         with self.held() as db, self._lock, database.explained(self.path):
             return db.execute(sql, parameters).fetchall()
 
     @contextmanager
-    def _writing(self, *, migrate: bool = False) -> Iterator[sqlite3.Connection]:
+    def writing(self, *, migrate: bool = False) -> Iterator[sqlite3.Connection]:
         # Its own connection, so that readers do not wait while this waits for the write lock.
         db = database.connect(self.path, create=False)
         try:
@@ -157,22 +157,22 @@ class Store:
 
     def runs(self, most: int = -1) -> list[Listing]:
         """Newest first."""
-        return [self._listing(row) for row in self._query(f"{_RUNS} ORDER BY 1 DESC LIMIT ?", most)]
+        return [self._listing(row) for row in self.query(f"{_RUNS} ORDER BY 1 DESC LIMIT ?", most)]
 
     def answered(self) -> list[Listing]:
         """The runs for which a request waits."""
-        rows = self._query(f"{_RUNS} WHERE number IN (SELECT run FROM requests)")
+        rows = self.query(f"{_RUNS} WHERE number IN (SELECT run FROM requests)")
         return [self._listing(row) for row in rows]
 
     def find(self, id: str) -> Listing | None:
-        rows = self._query(f"{_RUNS} WHERE id = ?", id) if self.path.exists() else []
+        rows = self.query(f"{_RUNS} WHERE id = ?", id) if self.path.exists() else []
         return self._listing(rows[0]) if rows else None
 
     def get(self, id: str) -> Listing:
         with self.held():
             if (listing := self.find(id)) is not None:
                 return listing
-            latest = ", ".join(repr(row[0]) for row in self._query(_LATEST)) or "none"
+            latest = ", ".join(repr(row[0]) for row in self.query(_LATEST)) or "none"
         raise JournalError(f"there is no run {id!r} in {self.path}; the latest are: {latest}")
 
     def _listing(self, row: Any) -> Listing:
@@ -186,36 +186,37 @@ class Store:
         if not isinstance(title, str):  # It could not be read back.
             raise JournalError(f"a run's title must be text, not {title!r}")
         now = time.time()
-        with self._writing() as db:
+        with self.writing() as db:
             row = (id, now, now, codec.dumps(title), codec.dumps(launch))
             return db.execute(_CREATE, row).lastrowid or 0
 
     def relaunch(self, run: int, launch: Any) -> None:
-        with self._writing() as db:
+        with self.writing() as db:
             db.execute("UPDATE runs SET launch = ? WHERE number = ?", (codec.dumps(launch), run))
 
     def mark(self, run: int, status: RunStatus) -> None:
         """For a run that is only listed here, and runs on a cluster."""
-        with self._writing() as db:
+        with self.writing() as db:
             db.execute(SET_STATUS, (status, time.time(), run))
 
     def delete(self, id: str) -> None:
         run = self.get(id).number
-        with self.own(id), self._writing(migrate=True) as db:
+        with self.own(id), self.writing(migrate=True) as db:
             db.execute("DELETE FROM texts WHERE run = ?", (run,))
             db.execute("DELETE FROM events WHERE run = ?", (run,))
             db.execute("DELETE FROM requests WHERE run = ?", (run,))
+            db.execute("DELETE FROM queue WHERE run = ?", (run,))
             db.execute("DELETE FROM runs WHERE number = ?", (run,))
         with suppress(OSError):
             self._lock_path(id).unlink()
 
     def compact(self) -> None:
-        self._query("VACUUM")
+        self.query("VACUUM")
 
     def events(self, run: int, after: int = 0) -> list[Entry]:
         from dagflow._journal import shapes
 
-        rows = self._query(_EVENTS, SMALL, run, after)
+        rows = self.query(_EVENTS, SMALL, run, after)
         bodies = self._json(b"[%b]" % b",".join([self._checked(r[1], r[2]) for r in rows]))
         if len(bodies) != len(rows):
             raise database.damaged(self.path, "a row does not hold one event")
@@ -240,13 +241,13 @@ class Store:
 
     def value(self, run: int, seq: int) -> bytes:
         def text(digest: bytes) -> bytes:
-            found = self._query("SELECT text FROM texts WHERE run = ? AND digest = ?", run, digest)
+            found = self.query("SELECT text FROM texts WHERE run = ? AND digest = ?", run, digest)
             if not found or type(found[0][0]) is not bytes or packing.digest(found[0][0]) != digest:
                 raise database.damaged(self.path, "a long text is missing or altered")
             return found[0][0]
 
         with self.held():
-            if not (rows := self._query(_VALUE, run, seq)):
+            if not (rows := self.query(_VALUE, run, seq)):
                 raise JournalError(f"this run has been deleted from {self.path}")
             return packing.unpack_value(self._checked(*rows[0]), text)
 
@@ -291,28 +292,28 @@ class Store:
 
     def request(self, run: int, node: str | None, body: dict[str, Any]) -> bool:
         """False if there is one for that node already."""
-        with self._writing() as db:
+        with self.writing() as db:
             row = (run, codec.dumps(node), codec.dumps(body))
             return bool(db.execute(_REQUEST, row).rowcount)
 
     def requests(self, run: int) -> list[Request]:
-        rows = self._query("SELECT number, node, body FROM requests WHERE run = ? ORDER BY 1", run)
+        rows = self.query("SELECT number, node, body FROM requests WHERE run = ? ORDER BY 1", run)
         return [Request(n, *self._shaped("request", *map(self._json, rest))) for n, *rest in rows]
 
     # What runs share
 
     def cached(self, key: str) -> bytes | None:
-        rows = self._query("SELECT value, crc FROM cache WHERE key = ?", key)
+        rows = self.query("SELECT value, crc FROM cache WHERE key = ?", key)
         return self._checked(*rows[0]) if rows else None
 
     def clear_cache(self, task: str | None) -> int:
-        with self._writing() as db:
+        with self.writing() as db:
             key = None if task is None else codec.dumps(task)
             return db.execute("DELETE FROM cache WHERE task = coalesce(?, task)", (key,)).rowcount
 
     def timings(self, task: str) -> dict[str, float]:
         """The seconds that this task's nodes have taken, by their names."""
-        rows = self._query("SELECT name, seconds FROM timings WHERE task = ?", codec.dumps(task))
+        rows = self.query("SELECT name, seconds FROM timings WHERE task = ?", codec.dumps(task))
         return dict(self._shaped("timing", self._json(name), seconds) for name, seconds in rows)
 
 

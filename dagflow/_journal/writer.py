@@ -18,6 +18,7 @@ from dagflow._history.events import Entry
 from dagflow._history.fold import RUN_STATUS
 from dagflow._journal import database, packing
 from dagflow._journal.store import SET_STATUS, SMALL, Store, Stored
+from dagflow._journal.threads import leave_queues
 from dagflow._values import codec
 
 _LOOK_SECONDS = 0.1  # How often to look for requests: SQLite cannot tell of another's write.
@@ -159,6 +160,7 @@ class Writer:
             db.execute("INSERT OR REPLACE INTO cache VALUES (?, ?, ?, ?)", entry)
         for (task, name), seconds in batch.timings.items():
             db.execute(_TIMING, (codec.dumps(task), codec.dumps(name), seconds))
+        leave_queues(db, run, batch.entries)
         for number in batch.served:
             db.execute("DELETE FROM requests WHERE number = ?", (number,))
         return values

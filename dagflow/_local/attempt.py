@@ -10,7 +10,7 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, cast
 
-from dagflow._context import Attempt, running
+from dagflow._context import Attempt, JournalPlace, running
 from dagflow._engine.live_node import LiveNode
 from dagflow._history.events import Data
 from dagflow._history.fold import usage_of
@@ -37,6 +37,7 @@ class LocalAttempt(Attempt):
         "handle",
         "in_thread",
         "live",
+        "read_deps",
     )
 
     def __init__(self, driver: Driver, live: LiveNode) -> None:
@@ -45,7 +46,7 @@ class LocalAttempt(Attempt):
         self._timer: Handle | None = None
         self.live = live
         self.attempt = live.attempt
-        self.cancelled = False
+        self.cancelled = self.read_deps = False
         self.in_thread = False
         self.handle: Handle | None = None
         self.cached: CachedCall | None = None
@@ -123,6 +124,25 @@ class LocalAttempt(Attempt):
     @property
     def key(self) -> str:
         return self._driver.execution.key_of(self.live)
+
+    @property
+    def deps(self) -> Any:
+        self.read_deps = True
+        return self._driver.execution.settings.deps
+
+    def journal(self, purpose: str) -> JournalPlace:
+        if (recorder := self._driver.recorder) is None:
+            return super().journal(purpose)
+        maker = self.live.maker
+        return JournalPlace(recorder.store, recorder.run, maker.id if maker else "")
+
+    @property
+    def source(self) -> str | None:
+        maker = self.live.maker
+        source = maker.needs[0] if maker and maker.needs else None
+        while source is not None and source.result is not None:
+            source = source.result
+        return source.id if source else None
 
     def emit(self, data: Any) -> None:
         recorded = self._driver.execution.values.recorded

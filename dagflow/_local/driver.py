@@ -81,7 +81,7 @@ class Driver:
         self.error: BaseException | None = None  # Stops the driver, but is not the run's failure.
         self._owner = owner
         self._lock = owner.lock
-        self._recorder = owner.recorder
+        self.recorder = owner.recorder
         self._interrupted_by: KeyboardInterrupt | None = None
         self._threads = Threads()
         self._hedging: Hedging[LocalAttempt] = Hedging(self._arm_hedge)
@@ -99,9 +99,9 @@ class Driver:
     async def drive(self) -> None:
         """Until the run ends, pauses or is interrupted, which cancelling this also does."""
         self.execution.clock = self.loop.clock
-        if self._recorder is not None:
-            self._recorder.on_commit = self.poke
-            self._recorder.listen(lambda: self.loop.post(self._serve_requests))
+        if self.recorder is not None:
+            self.recorder.on_commit = self.poke
+            self.recorder.listen(lambda: self.loop.post(self._serve_requests))
         try:
             self.advance()
             await self._done.wait()
@@ -160,7 +160,7 @@ class Driver:
     def _advance(self) -> None:
         if self._done.is_set():
             return
-        execution, recorder = self.execution, self._recorder
+        execution, recorder = self.execution, self.recorder
         if recorder is not None and recorder.error is not None and self.error is None:
             self.error = recorder.error
             self._stop_attempts()
@@ -283,7 +283,7 @@ class Driver:
             else:
                 self._abandon_all(live)
                 if attempt.cached is not None:
-                    self._cache(attempt.cached.key, live, value, held)
+                    self._cache(attempt.cached.key(attempt.read_deps), live, value, held)
                 live.began = attempt.began
                 execution.succeed(live, held)
                 if live.spec.hedge and live.spec.definition is not None:
@@ -383,17 +383,20 @@ class Driver:
     def _found_in_cache(
         self, attempt: LocalAttempt, args: list[Any], kwargs: dict[str, Any]
     ) -> bool:
-        live, values, recorder = attempt.live, self.execution.values, self._recorder
+        live, values, recorder = attempt.live, self.execution.values, self.recorder
         assert live.spec.definition is not None
-        attempt.cached = cache.CachedCall(live.spec.definition, args, kwargs, self.context)
+        deps = self.execution.settings.deps
+        attempt.cached = cache.CachedCall(
+            live.spec.definition, args, kwargs, self.context, lambda: deps
+        )
         if not self.execution.may_use_cache(live):
             return False
         if recorder is None:
-            if (value := cache.memory.get(attempt.cached.key)) is ABSENT:
+            if (value := attempt.cached.find(cache.memory.get, ABSENT)) is ABSENT:
                 return False
             held = values.exact(live, value)
         else:
-            if (blob := recorder.store.cached(attempt.cached.key)) is None:
+            if (blob := attempt.cached.find(recorder.store.cached, None)) is None:
                 return False
             held = values.restored(live, Stored(live.id, blob))
             try:
@@ -405,10 +408,10 @@ class Driver:
 
     def _cache(self, key: str, live: LiveNode, value: Any, held: Any) -> None:
         assert live.spec.definition is not None
-        if self._recorder is None:
+        if self.recorder is None:
             cache.memory.put(key, live.spec.definition.key, value)
         else:
-            self._recorder.next.cache.append((key, live.spec.definition.key, held.read()))
+            self.recorder.next.cache.append((key, live.spec.definition.key, held.read()))
 
 
 class _Hit:

@@ -14,9 +14,10 @@ from dagflow._engine.execution import Execution
 from dagflow._engine.opening import Opening, budget_data
 from dagflow._engine.settings import Settings
 from dagflow._engine.values import RecordedValues, Values, value_of
-from dagflow._errors import DagflowError
+from dagflow._errors import DagflowError, GraphError
 from dagflow._graph.node import Node
 from dagflow._history.events import Entry
+from dagflow._history.log import Log
 from dagflow._history.records import ENDED, RunStatus
 from dagflow._journal.recorder import Recorder
 from dagflow._journal.store import Owned, Store
@@ -57,6 +58,7 @@ class LocalSession(StoredSession):
         self._take_over()
         try:
             assert self._execution is not None
+            self._check_deps(self._execution)
             self._interrupt = False
             self._execution.resume(budget_data(self._settings.budget))
             self.serve_requests()
@@ -67,6 +69,14 @@ class LocalSession(StoredSession):
             self.close()
             return False
         return True
+
+    def _check_deps(self, execution: Execution) -> None:
+        needs_deps = any(entry.data.get("deps") for entry in self.log.entries[:3])
+        if needs_deps and self._settings.deps is None and execution.status not in ENDED:
+            raise GraphError(
+                f"run {self.id!r} was started with deps, which are never stored; give it the same "
+                "ones again, with deps= or --deps"
+            )
 
     def _take_over(self) -> None:
         if self.store is not None:
@@ -84,18 +94,19 @@ class LocalSession(StoredSession):
         self._open, self._is_first_opening = True, False
         self._abandoned, self._answered = False, set()
 
-    def opening(self) -> Opening:
+    def opening(self, log: Log | None = None) -> Opening:
         settings = self._settings
         return Opening(
             self._graph,
             settings,
-            self.log,
+            log or self.log,
             RecordedValues() if self.store else Values(keep=settings.keep_values),
             time.time,
             _jitter,
             uuid.uuid4().hex,
             self._durations,
             self._events_of,
+            transcripts=self.store is None and settings.keep_values,
         )
 
     def _events_of(self, id: str) -> list[Entry]:
@@ -215,6 +226,20 @@ class LocalSession(StoredSession):
 
     def status(self) -> RunStatus:
         return "running" if self.can_go_on else super().status()
+
+    def conversations(self) -> dict[str, Any]:
+        execution = self._execution
+        if self.store is not None and self.log.visible:
+            # They are rebuilt from the journal, so that a long run need not hold them in memory.
+            log = Log()
+            log.extend(self._events_of(self.id))
+            opening = self.opening(log)
+            opening.transcripts = True
+            execution = opening.open(may_reopen=False, crashed=False)
+        if execution and execution.expander.transcripts is None:
+            raise GraphError("with keep_values=False, a transcript needs a journal")
+        slots = (execution and execution.expander.transcripts) or {}
+        return {id: slot[0] for id, slot in slots.items() if slot}
 
     def value(self) -> Any:
         assert self._execution is not None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from dagflow._errors import Paused, RunError
+from dagflow._errors import GraphError, Paused, RunError
 from dagflow._runs.session import Session
 
 if TYPE_CHECKING:
@@ -25,6 +25,17 @@ def outcome_of(run: Run[Any], session: Session) -> Any:
         asked = [f"{record.id!r} ({record.metadata['question']})" for record in waiting]
         raise Paused(f"run {run.id!r} waits for approval of {_listed(asked)}", run)
     raise RunError(f"run {run.id!r} has not finished; resume it with its graph and id", run)
+
+
+def transcript_of(conversations: dict[str, Any], node: str | None) -> list[Any]:
+    if node is None:
+        depth = min((id.count("/") for id in conversations), default=0)
+        outermost = [id for id in conversations if id.count("/") == depth]
+        node = outermost[0] if len(outermost) == 1 else None
+    if node not in conversations:
+        agents = _listed([*map(repr, conversations)]) or "none so far"
+        raise GraphError(f"a transcript is of one agent; name its node. This run has: {agents}")
+    return [*conversations[node].transcript()]
 
 
 def _failure(run: Run[Any], session: Session) -> RunError:

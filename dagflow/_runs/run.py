@@ -31,7 +31,7 @@ from dagflow._history.records import (
 )
 from dagflow._journal.store import Listing, Store
 from dagflow._runs.local_session import LocalSession
-from dagflow._runs.outcome import outcome_of
+from dagflow._runs.outcome import outcome_of, transcript_of
 from dagflow._runs.runner import Runner
 from dagflow._runs.session import Cluster, Session
 from dagflow._runs.stored_session import StoredSession
@@ -39,6 +39,7 @@ from dagflow._runs.stored_session import StoredSession
 if TYPE_CHECKING:
     from dagflow._history.envelope import Envelope
     from dagflow._views import CriticalPath, Timeline
+    from dagflow.models import Message
 
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
@@ -48,6 +49,8 @@ _Nodes = list[Any] | tuple[Any, ...] | dict[Any, Any]
 class RunOptions(TypedDict, total=False):
     id: str | None
     title: str
+    tags: Mapping[str, str]
+    deps: Any
     journal: str | os.PathLike[str] | None
     limit: int | None
     timeout: float | None
@@ -69,6 +72,8 @@ class Run(Drawable, Generic[T_co]):
 
     - `id`, `journal`: record the run in that SQLite file. The same id resumes it.
     - `title`: what listings and pictures call it.
+    - `deps`: connections and identity, for `current().deps`. They are never stored.
+    - `tags`: texts that are stored with the run, from which a service or worker makes its deps.
     - `limit`: the most tasks at once. With none, plain functions share 64 threads.
     - `timeout`: seconds until the run fails, counted afresh at each resume.
     - `budget`: the most that its model calls may spend.
@@ -208,6 +213,15 @@ class Run(Drawable, Generic[T_co]):
         from dagflow._history.envelope import envelopes
 
         return envelopes(self._snapshot())
+
+    def transcript(self, node: str | None = None) -> list[Message]:
+        """An agent's messages so far, tool turns included, fit to pass as `history=`.
+
+        `node` is the agent's id, which is needed only if the graph itself calls several.
+        """
+        self._runner.refresh()
+        with self._session.lock:
+            return transcript_of(self._session.conversations(), node)
 
     def events(self, *, after: int = 0) -> Iterator[Event]:
         """Events past that `seq`, until the run ends or pauses. Starts a run that is new."""

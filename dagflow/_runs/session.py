@@ -6,6 +6,7 @@ import threading
 from typing import TYPE_CHECKING, Any, Protocol
 
 from dagflow._engine.approvals import Decision
+from dagflow._errors import GraphError
 from dagflow._history.log import Log
 from dagflow._history.records import RunStatus
 
@@ -61,6 +62,13 @@ class Session:
 
     def cancel(self) -> None:
         raise NotImplementedError
+
+    def conversations(self) -> dict[str, Any]:
+        """Each agent's conversation so far, by its node's id."""
+        raise GraphError(
+            "prompts are not recorded, so a transcript needs the run's graph, in this process: "
+            "Run(graph, journal=..., id=...).transcript()"
+        )
 
     def answered(self) -> set[str]:
         """Approvals whose answers wait for the run's next owner."""

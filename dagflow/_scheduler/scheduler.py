@@ -236,7 +236,7 @@ class Scheduler(Generic[V]):
         if original.state == State.SUCCEEDED:
             vertex.result = original
             self._end(vertex, State.SUCCEEDED)
-        elif original.severity == Severity.HALT:
+        elif original.severity >= Severity.HALT:
             self._inherit(vertex, State.SKIPPED, original)
         elif len(vertex.needs) == 1:  # The fallback is a plain value.
             self._end(vertex, State.SUCCEEDED)
@@ -250,7 +250,7 @@ class Scheduler(Generic[V]):
         settle.unmet -= 1
         if member.state == State.SUCCEEDED:
             settle.successes += 1
-        elif settle.strict and member.severity >= Severity.HALT:
+        elif settle.passes and member.severity >= settle.passes:
             return self._inherit(settle, State.SKIPPED, member)
         elif settle.successes + settle.unmet < settle.quorum:
             return self._inherit(settle, State.FAILED, member, cancel=True)

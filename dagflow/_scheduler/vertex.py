@@ -40,6 +40,7 @@ class Vertex:
         "index",
         "kind",
         "needs",
+        "passes",
         "pool",
         "position",
         "priority",
@@ -51,7 +52,6 @@ class Vertex:
         "seat",
         "severity",
         "state",
-        "strict",
         "successes",
         "threaded",
         "unmet",
@@ -62,7 +62,7 @@ class Vertex:
     position: int  # Which of its task's published items a part takes.
     quorum: int  # How many of a settle's members must succeed.
     early: bool
-    strict: bool
+    passes: Severity | None  # A member's failure that is this severe is the settle's too.
     successes: int
     untried: tuple[tuple[Worker, float], ...]  # A step's workers, each with its match.
     seat: Worker | None

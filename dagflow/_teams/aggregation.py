@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+from pydantic import BaseModel
+
 from dagflow._agents import prompts
 from dagflow._agents.agent import BuiltInAgent
 from dagflow._agents.calls import Models
@@ -35,15 +37,23 @@ def sort_out(
 
 class Aggregator:
     def __init__(
-        self, team: str, writer: Models | Task[Any], retry: int | Retry, may_block: bool
+        self,
+        team: str,
+        writer: Models | Task[Any],
+        retry: int | Retry,
+        may_block: bool,
+        output: Any,
     ) -> None:
         self._team = team
+        self._is_typed = output is not None
         self._may_block = may_block
         self._is_custom = isinstance(writer, Task)
         self.writer: Task[Any] = (
             writer
             if isinstance(writer, Task)
-            else BuiltInAgent(f"{team} aggregator", prompts.AGGREGATOR, model=writer, retry=retry)
+            else BuiltInAgent(
+                f"{team} aggregator", prompts.AGGREGATOR, model=writer, retry=retry, output=output
+            )
         )
         self._merge: Flow[Message] = Flow(
             self._aggregate,
@@ -56,7 +66,7 @@ class Aggregator:
     def __call__(self, work: Work) -> Node[Message]:
         return self._merge(work, tolerate(work.nodes.values()))
 
-    def _aggregate(self, work: Work, outcomes: list[Outcome[Any]]) -> Node[Message] | Message:
+    def _aggregate(self, work: Work, outcomes: list[Outcome[Any]]) -> Any:
         results, reasons = sort_out(work, outcomes, self._may_block)
         if not results:
             for (id, node), outcome in zip(work.nodes.items(), outcomes, strict=True):
@@ -68,7 +78,7 @@ class Aggregator:
         partial, missing = gaps(results)
         partial = partial or any(not work.steps[id].optional for id in reasons)
         missing = [*reasons, *missing]
-        if len(work.steps) == 1 and not self._is_custom:
+        if len(work.steps) == 1 and not (self._is_custom or self._is_typed):
             return self._signed(next(iter(results.values())), partial, missing)
         notes = {id: prompts.FAILED.format(id=id, reason=why) for id, why in reasons.items()}
         goal = work.goal
@@ -76,5 +86,16 @@ class Aggregator:
             goal = prompts.AGGREGATE_REQUEST.format(goal=goal or prompts.NO_GOAL)
         return self._sign(aggregated(self.writer, goal, results, notes), partial, missing)
 
-    def _signed(self, answer: Any, partial: bool, missing: list[str]) -> Message:
+    def _signed(self, answer: Any, partial: bool, missing: list[str]) -> Any:
+        if self._is_typed:
+            return _flagged(answer, partial=partial, missing=missing)
         return signed(self._team, answer, partial, missing)
+
+
+def _flagged(answer: Any, **facts: Any) -> Any:
+    """A typed answer that has these fields gets the team's facts, and not the model's guess."""
+    if not isinstance(answer, BaseModel):
+        return answer
+    return answer.model_copy(
+        update={k: v for k, v in facts.items() if k in type(answer).model_fields}
+    )

@@ -29,13 +29,23 @@ _SIZE = {"type": "string", "enum": list(SIZES)}
 
 class Planner:
     def __init__(
-        self, team: str, model: Models, roster: Roster, max_steps: int, retry: int | Retry
+        self,
+        team: str,
+        model: Models,
+        roster: Roster,
+        max_steps: int,
+        retry: int | Retry,
+        rules: str,
     ) -> None:
         self.roster = roster
         self.max_steps = max_steps
         # Each call's setup makes its answer a plan.
         self.agent: Agent[Any] = BuiltInAgent(
-            f"{team} planner", prompts.PLANNER, model=model, retry=retry
+            f"{team} planner",
+            "\n\n".join(filter(None, [prompts.PLANNER, rules])),
+            added=rules,
+            model=model,
+            retry=retry,
         )
 
     def __call__(

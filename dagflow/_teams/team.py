@@ -8,12 +8,15 @@ from dataclasses import replace
 from typing import Any
 
 from pydantic import ValidationError
+from typing_extensions import TypeVar
 
 from dagflow._agents import prompts
+from dagflow._agents.agent import condenser_of
 from dagflow._agents.arguments import History, messages_of
 from dagflow._agents.calls import Models
 from dagflow._agents.files import inputs_with_files
 from dagflow._agents.text import complaint, labelled, to_data, to_text
+from dagflow._agents.threads import Threader
 from dagflow._errors import GraphError, PlanError
 from dagflow._graph import Flow, Node, Outcome, Retry, Task
 from dagflow._graph.internal import tolerate
@@ -34,7 +37,10 @@ from dagflow.models import Message
 _PLANNED_STEPS = 20
 
 
-class Team(Flow[Message]):
+T_co = TypeVar("T_co", covariant=True, default=Message)
+
+
+class Team(Flow[T_co]):
     """Workers under a supervisor. `team(goal)` plans, runs the steps and merges their results.
 
     A worker is any task called as `(prompt, context)`, so also an `Agent` or another `Team`.
@@ -42,7 +48,8 @@ class Team(Flow[Message]):
     `aggregate` is a task that merges instead, as in `parallel`. `memory` decides what a step
     sees. `replans` is how often the unfinished part may be planned again. `stream=True` starts
     steps while the plan is being written. `timeout` is the seconds for each task in a step, and
-    `retry` is for the supervisor's model calls.
+    `retry` is for the supervisor's model calls. `instructions` are house rules for the planner.
+    With `output`, the answer is of that type. A call may add `history=` or `thread=`.
     """
 
     def __init__(
@@ -64,6 +71,8 @@ class Team(Flow[Message]):
         max_steps: int | None = None,
         timeout: float | None = 300,
         retry: int | Retry = 2,
+        instructions: str = "",
+        output: type[T_co] | None = None,
     ) -> None:
         self._roster = roster = Roster(workers)
         self.workers = roster.workers
@@ -83,6 +92,12 @@ class Team(Flow[Message]):
         )
         if isinstance(aggregator, Task) or (aggregator is not None and aggregate is not None):
             raise GraphError(f"team {name!r} merges by aggregator=MODEL or by aggregate=TASK")
+        if not isinstance(instructions, str):
+            raise GraphError(f"the instructions of {name!r} must be text, not {instructions!r}")
+        if aggregate is not None and output is not None:
+            raise GraphError(
+                f"output= of {name!r} is for a model that merges; leave out aggregate="
+            )
         if aggregate is not None:
             check_aggregate(aggregate)
         planner, writer = planner or model, aggregate or aggregator or model
@@ -97,9 +112,17 @@ class Team(Flow[Message]):
             check_seconds("timeout", timeout)
         self._replans, self._memory = replans, memory
         self._max_steps = min(max_steps or MAX_STEPS, MAX_STEPS)
-        self._planner = Planner(name, planner, roster, max_steps or _PLANNED_STEPS, retry)
+        self._planner = Planner(
+            name, planner, roster, max_steps or _PLANNED_STEPS, retry, instructions
+        )
         self._wirer = Wirer(name, roster, memory, timeout, may_block=replans > 0)
-        self._aggregator = Aggregator(name, writer, retry, may_block=replans > 0)
+        self._aggregator = Aggregator(
+            name, writer, retry, replans > 0, None if output is Message else output
+        )
+        self._instructions = instructions
+        self._threader = Threader(
+            name, self._converse, condenser_of(self._planner.agent), self._profile
+        )
         self._planning: Flow[Plan] = Flow(
             self._plan,
             name="plan",
@@ -109,7 +132,7 @@ class Team(Flow[Message]):
             profile=self._planner.profile,
         )
         self._replanning = with_role(self._flow(self._plan_rest, "replan"), "planner")
-        executing: Flow[Message] = Flow(
+        executing: Flow[T_co] = Flow(
             self._execute, name="execute", key=f"{name}.execute", profile=lambda: {"memory": memory}
         )
         self._executing = with_role(executing.options(name=name), "team")
@@ -126,7 +149,7 @@ class Team(Flow[Message]):
         """A node whose value is a `Plan` that this team can run."""
         return self._planning(goal, context)
 
-    def execute(self, plan: Plan | Node[Plan], context: Any = None) -> Node[Message]:
+    def execute(self, plan: Plan | Node[Plan], context: Any = None) -> Node[T_co]:
         """A node that checks the plan, runs its steps and merges their results."""
         return self._executing(plan, context)
 
@@ -139,17 +162,32 @@ class Team(Flow[Message]):
         return Plan(goal=plan.goal, steps=[self._roster.tidy(step) for step in plan.steps])
 
     def _profile(self) -> dict[str, Any]:
-        return self._planner.profile() | {"memory": self._memory}
+        return self._planner.profile() | {
+            "memory": self._memory,
+            "instructions": self._instructions,
+        }
 
     def _flow(self, fn: Callable[..., Any], name: str) -> Flow[Any]:
         return Flow(fn, name=name, key=f"{self.name}.{name}")
 
     def _start(
-        self, goal: Any, context: Any = None, *, history: History | None = None
-    ) -> Node[Message]:
+        self,
+        goal: Any,
+        context: Any = None,
+        *,
+        history: History | None = None,
+        thread: str | None = None,
+    ) -> Node[Any]:
+        if thread is not None:
+            return self._threader(thread, goal, context, history)
+        return self._converse(goal, context, messages_of(history))
+
+    def _converse(
+        self, goal: Any, context: Any, history: tuple[Message, ...], *_: Any
+    ) -> Node[Any]:
         given = inputs_with_files(goal, context)
         if history:
-            given["history"] = list(messages_of(history))
+            given["history"] = [*history]
         work = Work(to_text(goal), given, self._replans)
         if self._streamer:
             return self._streamer(work)

@@ -10,6 +10,7 @@ from dagflow._agents import Agent
 from dagflow._agents.arguments import in_order
 from dagflow._agents.calls import State
 from dagflow._agents.conversation import Finished, Setup
+from dagflow._agents.files import inputs_with_files
 from dagflow._agents.text import clip, to_text
 from dagflow._agents.tools import Tool
 from dagflow._errors import GraphError
@@ -82,6 +83,7 @@ class _Turn(State):
     prompt: str
     context: dict[str, Any]
     history: tuple[Message, ...]
+    said: list[Message]  # The prompt and all that has followed it, for a thread.
     path: tuple[str, ...]
     hops: tuple[dict[str, str], ...] = ()
     carried: tuple[Message, ...] = ()
@@ -119,12 +121,13 @@ class Desk(Pattern):
         routes = {name: [other.name for other in others] for name, others in self.routes.items()}
         return {"routes": routes, "max_hops": self._max_hops, "last": self.last}
 
-    def _wire_up(
-        self, prompt: str, context: dict[str, Any], history: tuple[Message, ...]
+    def _converse(
+        self, prompt: Any, context: Any, history: tuple[Message, ...], said: list[Message], *_: Any
     ) -> Node[Message]:
         spoke = (m.name for m in reversed(history) if m.role == "assistant")
         first = next((name for name in spoke if name and name in self._agents), None)
-        return self._visit(_Turn(prompt, context, history, (first or self.workers[0].name,)))
+        path, inputs = (first or self.workers[0].name,), inputs_with_files(prompt, context)
+        return self._visit(_Turn(to_text(prompt), inputs, history, said, path))
 
     def _visit(self, turn: _Turn) -> Node[Message]:
         while (match := self._by_keyword(turn)) is not None:
@@ -161,6 +164,7 @@ class Desk(Pattern):
 
     def _setup(self, turn: _Turn) -> Setup:
         def finish(finished: Finished) -> Any:
+            turn.said[:] = finished.messages[len(turn.history) :]
             if finished.ended_by is None:
                 return finished.answer
             carried = finished.messages[len(turn.history) + 1 :]

@@ -6,10 +6,12 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypedDict
 
 from dagflow._agents import Agent
+from dagflow._agents.agent import condenser_of
 from dagflow._agents.arguments import History, messages_of
 from dagflow._agents.conversation import Setup
 from dagflow._agents.files import inputs_with_files
 from dagflow._agents.text import clip, to_text
+from dagflow._agents.threads import Threader
 from dagflow._agents.tools import is_agent_or_group
 from dagflow._errors import GraphError
 from dagflow._graph import Flow, Node, Outcome, Task
@@ -30,7 +32,7 @@ class Profile(TypedDict, total=False):
 
 
 class Pattern(Flow[Message]):
-    """Call it as `pattern(prompt, context, history=messages)`."""
+    """Call it as `pattern(prompt, context)`, perhaps with `history=` or `thread=`."""
 
     def __init__(
         self, kind: str, members: Iterable[Task[Any]], name: str, profile: Profile
@@ -52,6 +54,7 @@ class Pattern(Flow[Message]):
             profile=self._profile,
             key=f"{name}.{kind}",
         )
+        self._threader = Threader(name, self._converse, condenser_of(self), self._profile)
 
     def _profile(self) -> dict[str, Any]:
         """What its user wrote, beside what each member says of itself."""
@@ -61,10 +64,22 @@ class Pattern(Flow[Message]):
         return Flow(fn, name=name, key=f"{self.name}.{name}")
 
     def _start(
-        self, prompt: Any, context: Any = None, *, history: History | None = None
+        self,
+        prompt: Any,
+        context: Any = None,
+        *,
+        history: History | None = None,
+        thread: str | None = None,
     ) -> Node[Message]:
-        inputs = inputs_with_files(prompt, context)
-        return self._wire_up(to_text(prompt), inputs, messages_of(history))
+        if thread is not None:
+            return self._threader(thread, prompt, context, history)
+        return self._converse(prompt, context, messages_of(history), [])
+
+    def _converse(
+        self, prompt: Any, context: Any, history: tuple[Message, ...], said: list[Message], *_: Any
+    ) -> Node[Message]:
+        """A pattern whose members share one conversation leaves its messages in `said`."""
+        return self._wire_up(to_text(prompt), inputs_with_files(prompt, context), history)
 
     def _wire_up(
         self, prompt: str, context: dict[str, Any], history: tuple[Message, ...]

@@ -12,7 +12,6 @@ from dataclasses import replace
 from typing import Any, Unpack
 
 from dagflow._agents import Agent
-from dagflow._agents.agent import end_with
 from dagflow._agents.calls import Models
 from dagflow._graph.spec import check_count, check_seconds
 from dagflow.models import Message
@@ -75,9 +74,9 @@ class Coder(Specialist[Code]):
         earlier = drafts[-1] if drafts else None
         draft = _read(reply, earlier)
         if earlier and (draft.partial or not draft.code):
-            return end_with(talk, earlier)
+            return self._end(talk, earlier)
         if self._pytest is None or draft.language != "python" or draft.partial:
-            return end_with(talk, draft)
+            return self._end(talk, draft)
         if not draft.tests:
             return self._again(talk, draft, _prompts.NEED_TESTS)
         if not _IMPORTS_SOLUTION.search(draft.tests) and "__future__" not in draft.tests:
@@ -90,13 +89,13 @@ class Coder(Specialist[Code]):
         result, coverage = measured
         draft = draft.model_copy(update={"test_result": result, "coverage": coverage})
         if result.ok:
-            return end_with(talk, draft)
+            return self._end(talk, draft)
         return self._again(talk, draft, _prompts.FIX.format(output=result.output))
 
     def _again(self, talk: Assignment, draft: Code, feedback: str) -> Any:
         drafts = (*(talk.progress or ()), draft)
         if len(drafts) > self._fixes or not talk.turns_left:
-            return end_with(talk, draft)
+            return self._end(talk, draft)
         return self._ask(replace(talk, progress=drafts).then(user(feedback)))
 
 

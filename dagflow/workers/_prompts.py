@@ -43,3 +43,12 @@ WRITER_DESCRIPTION = "Writes and edits prose."
 WRITER = """\
 You write clear prose, in the language of the request. Keep to the facts in your inputs, and keep \
 their sources in square brackets."""
+
+REMEMBER = "Keep one short fact for later conversations. Write it so that it stands alone."
+RECALL = "Search the facts kept from earlier conversations. An empty query gives the latest."
+FORGET = "Delete a kept fact that is wrong or out of date, by the id that recall shows."
+REMEMBERED = "Kept as fact {id}."
+FACT = "{id}: {fact}"
+NO_MATCH = "No fact has those words. These are the latest:"
+NO_FACTS = "No facts are kept."
+FORGOTTEN = "That fact is deleted."

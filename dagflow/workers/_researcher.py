@@ -15,7 +15,6 @@ from typing import Any, Unpack
 from pydantic import BaseModel, Field
 
 from dagflow._agents import Agent
-from dagflow._agents.agent import end_with
 from dagflow._agents.arguments import History
 from dagflow._agents.calls import Models
 from dagflow._agents.conversation import Conversation, Setup, ToolResult
@@ -189,11 +188,11 @@ class Researcher(Specialist[Research]):
                 notes=["No source was consulted."],
                 partial=answer.partial,
             )
-            return end_with(talk, research)
+            return self._end(talk, research)
         first: list[Found] = talk.progress or []
         later = results_in([result.value for result in talk.results], Found)
         notes = [note for found in (*first, *later) for note in found.notes]
-        return end_with(talk, _checked(answer, self._known(talk), list(dict.fromkeys(notes))))
+        return self._end(talk, _checked(answer, self._known(talk), list(dict.fromkeys(notes))))
 
 
 def _checked(answer: Findings, known: list[str], notes: list[str]) -> Research:

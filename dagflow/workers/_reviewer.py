@@ -11,7 +11,6 @@ from typing import Any, Unpack
 from pydantic import BaseModel, Field
 
 from dagflow._agents import Agent
-from dagflow._agents.agent import end_with
 from dagflow._agents.calls import Models, State
 from dagflow._agents.conversation import Conversation
 from dagflow._agents.output import bounded_output
@@ -120,7 +119,7 @@ class Reviewer(Specialist[CodeReview]):
             linted=listing.linted.ran,
             notes=listing.linted.notes,
         )
-        return end_with(talk, review)
+        return self._end(talk, review)
 
 
 def _failed_tests(given: Any) -> list[Issue]:

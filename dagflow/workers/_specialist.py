@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel
 
 from dagflow._agents import prompts
-from dagflow._agents.agent import AgentOptions, BuiltInAgent, end_with
+from dagflow._agents.agent import AgentOptions, BuiltInAgent
 from dagflow._agents.arguments import History
 from dagflow._agents.calls import Models
 from dagflow._agents.conversation import Conversation, Setup
@@ -61,7 +61,7 @@ class Specialist(BuiltInAgent[T]):
 
     def _answer(self, talk: Conversation, reply: Message) -> Any:
         if _objects(talk, reply):
-            return end_with(talk.then(reply), reply)
+            return self._end(talk.then(reply), reply)
         return super()._answer(talk, reply)
 
     def _conclude(self, talk: Conversation, answer: Any) -> Any:
@@ -69,7 +69,7 @@ class Specialist(BuiltInAgent[T]):
         if isinstance(answer, BaseModel):  # A server that enforces JSON leaves no other place.
             for text in results_in(answer.model_dump(), str):
                 if _objects(talk, text):
-                    return end_with(talk, Message(content=text, name=self.name))
+                    return self._end(talk, Message(content=text, name=self.name))
         return self._deliver(talk, answer)
 
     def _deliver(self, talk: Assignment, answer: Any) -> Any:

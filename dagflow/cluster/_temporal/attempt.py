@@ -17,9 +17,9 @@ from temporalio.client import WorkflowHandle, WorkflowUpdateFailedError
 from temporalio.exceptions import ApplicationError
 from temporalio.service import RPCError, RPCStatusCode
 
-from dagflow._context import Attempt, running
+from dagflow._context import Attempt, JournalPlace, running
 from dagflow._engine import faults, quarantine
-from dagflow._errors import GraphError, OverBudget
+from dagflow._errors import GraphError, NeedsJournal, OverBudget
 from dagflow._graph.spec import Definition
 from dagflow._history.box import ABSENT
 from dagflow._history.signal import threadsafe
@@ -51,7 +51,7 @@ class ClusterAttempt(Attempt):
         self._sending = asyncio.Lock()
         self._post = threadsafe()
         self._reservations = 0
-        self._thread_is_running = False
+        self._thread_is_running = self._read_deps = False
         self._timer: asyncio.Timeout | None = None
 
     async def perform(self, order: bytes) -> bytes:
@@ -113,12 +113,14 @@ class ClusterAttempt(Attempt):
         args, kwargs = wire.decode(self._order["call"], self._catalog)
         if not self._order["cache"]:
             return await self._call(definition, args, kwargs), False
-        call = cache.CachedCall(definition, args, kwargs, contextvars.copy_context())
+        call = cache.CachedCall(
+            definition, args, kwargs, contextvars.copy_context(), lambda: self._deps
+        )
         try:
-            if (value := cache.memory.get(call.key)) is not ABSENT:
+            if (value := call.find(cache.memory.get, ABSENT)) is not ABSENT:
                 return value, True
             value = await self._call(definition, args, kwargs)
-            cache.memory.put(call.key, definition.key, value)
+            cache.memory.put(call.key(self._read_deps), definition.key, value)
             return value, False
         finally:
             call.close()
@@ -180,6 +182,22 @@ class ClusterAttempt(Attempt):
             del self._notes[: len(notes)]
 
     # The task's side
+
+    @property
+    def deps(self) -> Any:
+        self._read_deps = True
+        return self._deps
+
+    @functools.cached_property
+    def _deps(self) -> Any:
+        make = self._catalog.deps
+        return None if make is None else make(self._run.id, self._order["tags"])
+
+    def journal(self, purpose: str) -> JournalPlace:
+        raise NeedsJournal(
+            f"{purpose} is kept in a journal, and a cluster has none. Run this with journal=, or "
+            "keep the data in a store of your own: pass history=, and reach the store through deps"
+        )
 
     def emit(self, data: Any) -> None:
         self._note("emitted", {"data": codec.showable(data)})

@@ -140,6 +140,7 @@ class Driver:
                 "node": live.id,
                 "attempt": live.attempt,
                 "key": self.execution.key_of(live),
+                "tags": self.execution.settings.tags,
                 "deaths": self.execution.deaths.get(live.id, 0),
                 "timeout": None if live.timeout == math.inf else live.timeout,
                 "cache": live.spec.cache,

@@ -9,6 +9,7 @@ from __future__ import annotations
 import gc
 from types import FunctionType
 
+from dagflow._engine.settings import MakeDeps
 from dagflow._errors import GraphError
 from dagflow._graph.spec import Definition
 from dagflow._graph.tasks import spec_of
@@ -36,9 +37,10 @@ def captures(definition: Definition) -> str:
 
 
 class Catalog:
-    """The tasks and flows that a worker's files had defined when it started."""
+    """The tasks and flows that a worker's files had defined when it started, and its `deps`."""
 
-    def __init__(self) -> None:
+    def __init__(self, deps: MakeDeps | None = None) -> None:
+        self.deps = deps
         gc.collect()
         self._known = set(Definition.alive)
         self._by_name: dict[str, list[Definition]] = {}

@@ -16,7 +16,7 @@ from dagflow._values.tagged import Unsendable as Unsendable
 from dagflow.cluster._temporal import names
 
 _OPTIONS = ("name", "retry", "timeout", "priority", "estimate", "metadata", "cache", "fallback")
-_SETTLE_OPTIONS = ("need", "early", "strict")
+_SETTLE_OPTIONS = ("need", "early")
 
 
 def encode(value: Any, positions: dict[Node[Any], int] | None = None) -> Any:
