@@ -7,8 +7,8 @@ have `kind` set to `MARK`, so this needs neither the class nor pydantic.
 from __future__ import annotations
 
 import dataclasses
-import hashlib
 import io
+import threading
 from base64 import b64decode, b64encode
 from collections.abc import Iterator, Mapping
 from itertools import islice
@@ -23,7 +23,8 @@ _THUMBNAIL = (240, 240)
 _MOST_PIXELS = 50_000_000
 _MOST_PREVIEWS = 12
 _REMEMBERED = 200
-_thumbnails: dict[bytes, str] = {}
+_thumbnails: dict[tuple[int, int], str] = {}
+_decoding = threading.Lock()
 
 
 def file_fields(value: Any) -> Fields | None:
@@ -80,11 +81,12 @@ def previews(value: Any) -> list[list[str]]:
 
 def _thumbnail(encoded: str) -> str:
     """Remembered, since a value shows in each flow that hands it on."""
-    key = hashlib.sha256(encoded.encode(errors="replace")).digest()
-    if (small := _thumbnails.get(key)) is None:
-        if len(_thumbnails) >= _REMEMBERED:
-            _thumbnails.clear()
-        small = _thumbnails[key] = _shrink(encoded)
+    key = (len(encoded), hash(encoded))  # A string works out its hash only once.
+    with _decoding:  # One at a time: a decoded image is large, and many calls may share it.
+        if (small := _thumbnails.get(key)) is None:
+            if len(_thumbnails) >= _REMEMBERED:
+                _thumbnails.clear()
+            small = _thumbnails[key] = _shrink(encoded)
     return small
 
 

@@ -166,6 +166,8 @@ class Model:
         return None if self.prices is None else own_price(self.prices, used)
 
     def _check_files(self, request: Request) -> None:
+        if "*/*" in self._media_types:
+            return
         for file in files_of(request):
             if not any(fnmatchcase(file.media_type, kind) for kind in self._media_types):
                 reads = ", ".join(("text", *self._media_types))

@@ -45,6 +45,6 @@ def list_price(model: str, base_url: str, used: Usage) -> float | None:
 def own_price(prices: Sequence[float], used: Usage) -> float:
     """With only two prices, cached tokens cost what other input does."""
     read, written = used.cache_read_tokens, used.cache_write_tokens
-    counts = (max(0, used.input_tokens - read - written), used.output_tokens, read, written)
-    each = (*prices, prices[0], prices[0])
-    return sum(count * price for count, price in zip(counts, each, strict=False)) / 1e6
+    for_input, for_output, for_reads, for_writes = (*prices, prices[0], prices[0])[:4]
+    plain = max(0, used.input_tokens - read - written) * for_input + used.output_tokens * for_output
+    return (plain + read * for_reads + written * for_writes) / 1e6

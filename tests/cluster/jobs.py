@@ -14,7 +14,7 @@ import anyio
 from pydantic import BaseModel
 
 from dagflow import Agent, File, Retry, Team, approval, current, flow, task
-from dagflow.models import FakeModel, ToolCall
+from dagflow.models import FakeModel, Model, ToolCall
 from dagflow.patterns import handoffs, mesh, parallel, synthesize, vote
 
 
@@ -198,6 +198,12 @@ def first_of(files: list[File]) -> File:
     return files[0]
 
 
+class _Wrapper(Model):
+    async def complete(self, request):
+        return await _says("wrapped")(request)
+
+
+wrapped = Agent("wrapped", model=_Wrapper("wrapper"))
 measurer = Agent("measurer", model=FakeModel(_sizes), tools=[_note])
 _repeats = FakeModel(lambda request: request.prompt)
 doubler = Agent(

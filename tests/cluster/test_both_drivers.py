@@ -52,6 +52,11 @@ def test_files_travel_as_inputs_values_and_tool_results(start):
     assert r.nodes["measurer/model"].metadata["files"][0][0] == str(scan)
 
 
+def test_a_wrapped_model_counts_once_under_a_budget(start):
+    r = start(jobs.wrapped("Go."), budget=Budget(calls=1))
+    assert (str(r.result()), r.usage.calls) == ("wrapped", 1)
+
+
 def test_a_fallback_runs_only_if_it_is_needed(start):
     r = start([fail().otherwise(add(1)), echo("fine").otherwise(add(2))])
     assert r.result() == [1, "fine"]
