@@ -20,7 +20,7 @@ from dagflow._graph import Node, Task
 from dagflow._graph.tasks import sink_of
 
 if TYPE_CHECKING:
-    from dagflow._app.crew import Crew
+    from dagflow._app.choices import Choices
 
 
 def split(reference: str) -> tuple[Path, str]:
@@ -66,7 +66,7 @@ def load_module(path: Path) -> ModuleType:
 
 
 def load_graph(
-    reference: str, crew: Crew, *, offline: bool = False, module: ModuleType | None = None
+    reference: str, crew: Choices, *, offline: bool = False, module: ModuleType | None = None
 ) -> Any:
     """A node, a task, or a function that wires one. A function gets `model` and `docs` here."""
     path, name = split(reference)
@@ -98,7 +98,7 @@ def name_of(reference: str) -> str:
     return path.stem if name == "graph" else name
 
 
-def load_graphs(references: list[str], crew: Crew, *, offline: bool = False) -> dict[str, Any]:
+def load_graphs(references: list[str], crew: Choices, *, offline: bool = False) -> dict[str, Any]:
     graphs, load_once = {}, functools.cache(load_module)
     for reference in references:
         path, name = split(reference)[0], name_of(reference)

@@ -23,13 +23,13 @@ from dagflow.models._spec import from_spec, kind_of
 from dagflow.workers._writer import writer
 
 if TYPE_CHECKING:
-    from dagflow._app.crew import Crew
+    from dagflow._app.choices import Choices
 
 _JUDGES = {"synthesize": patterns.synthesize, "best_of": patterns.best_of}
 _COUNTS = {"vote": patterns.vote, "average": patterns.average}
 
 
-def load_team(path: Path, crew: Crew, *, offline: bool = False) -> Task[Any]:
+def load_team(path: Path, crew: Choices, *, offline: bool = False) -> Task[Any]:
     """The file's team. An `offline` one has no models and starts no MCP server."""
     with at(str(path)):
         file = TeamFile(path)
@@ -47,7 +47,7 @@ def _secret(variable: str) -> str:
 
 
 class _Builder:
-    def __init__(self, file: TeamFile, folder: Path, crew: Crew, offline: bool) -> None:
+    def __init__(self, file: TeamFile, folder: Path, crew: Choices, offline: bool) -> None:
         self.used_docs = False
         self._file = file
         self._folder = folder
