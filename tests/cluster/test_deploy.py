@@ -12,6 +12,7 @@ import pytest
 
 from dagflow import JournalError, Paused, Run, approval
 from dagflow.cluster import Temporal
+from dagflow.cluster._temporal import connection_of
 from tests.cluster import jobs
 from tests.cluster.test_both_drivers import until
 from tests.support.cli import COMMAND, dagflow, environment
@@ -167,8 +168,7 @@ def test_a_service_continues_its_paused_runs_under_new_instructions(shop):
     assert shop.effects == ["pay 5", "ship"]
 
 
-@contextmanager
-def in_flight(shop):
+def start_in_flight(shop):
     """The run has paid, and ships until the file `hold` goes."""
     (shop.folder / "hold").touch()
     command = [*COMMAND, "run", "--graph", "shop.py", "--id", shop.id]
@@ -180,12 +180,12 @@ def in_flight(shop):
             next(e for e in shop.load().events() if (e.kind, e.node) == ("succeeded", "refund"))
         finally:
             client.kill()
-    yield
 
 
 def test_a_run_in_flight_drains_on_the_old_queue_and_moves_at_its_pause(shop):
     kinder = SHOP.replace("Be brief.", "Be kind.")
-    with shop.deployed(SHOP), in_flight(shop):
+    with shop.deployed(SHOP):
+        start_in_flight(shop)
         assert shop.check()["ok"]
         shop.write(AUDITED)
         assert "another queue" in shop.check(*CONTINUE, expect=1)["error"]
@@ -202,13 +202,29 @@ def test_a_run_in_flight_drains_on_the_old_queue_and_moves_at_its_pause(shop):
 
 
 def test_a_run_that_is_stuck_on_changed_code_names_the_cause_and_goes_on_with_the_old(shop):
-    with shop.deployed(SHOP), in_flight(shop):
-        pass
-    with shop.deployed(DEARER), pytest.raises(JournalError) as stuck:
-        shop.load()
-    assert "node 'refund/pay' is not the call that it was" in str(stuck.value)
-    assert f"{shop.queue!r} with the earlier code" in str(stuck.value)
+    connection = connection_of(shop.cluster)
+
+    async def next_step(outcome):
+        handle = (await connection.client()).get_workflow_handle(shop.id)
+        await handle.signal("chunk", args=["unused", 0, b""])  # Anything that makes it take one.
+        signalled = False
+        async for event in handle.fetch_history_events(wait_new_event=True):
+            if signalled and event.HasField(f"workflow_task_{outcome}_event_attributes"):
+                return
+            signal = event.workflow_execution_signaled_event_attributes
+            signalled |= signal.signal_name == "chunk"
+
+    cause = f"'refund/pay' is not the call that it was. Serve the queue '{shop.queue}' with the"
     with shop.deployed(SHOP):
+        start_in_flight(shop)
+    with shop.deployed(DEARER):
+        with pytest.raises(JournalError, match=cause):
+            shop.load()
+        connection.call(next_step("failed"))  # Now Temporal refuses queries, and gives no cause.
+        with pytest.raises(JournalError, match=cause):
+            shop.load()
+    with shop.deployed(SHOP):
+        connection.call(next_step("completed"))
         assert shop.load().nodes["refund/pay"].value == 5
     assert shop.effects == ["pay 5"]
 
