@@ -1,6 +1,6 @@
 """Each example in graphs/ runs offline, and the DOT file beside it shows such a run.
 
-To renew one: dagflow run --graph graphs/NAME.py --dot graphs/NAME.dot
+To renew one: dagflow run --graph graphs/NAME.py --dot graphs/NAME.dot, with any FLAGS
 """
 
 import re
@@ -9,7 +9,8 @@ import pytest
 
 from tests.support.cli import ROOT, dagflow
 
-EXIT_CODES = {"sources": 4, "polish": 3, "support_desk": 3}
+EXIT_CODES = {"sources": 4, "polish": 3, "support_desk": 3, "support_chat": 3}
+FLAGS = {"support_chat": ["--deps", ROOT / "graphs/support_chat.py", "--tag", "user=ada"]}
 # Times differ from run to run, and with them the critical path.
 _TIMED = r'[\d.]+ m?s\b|, penwidth=2| \[color="#\w+", penwidth=2\]|, color="#\w+", penwidth=2(?=\])'
 
@@ -21,6 +22,6 @@ def shape(path):
 
 @pytest.mark.parametrize("example", sorted(ROOT.glob("graphs/*.py")), ids=lambda path: path.stem)
 def test_an_example_runs_and_its_picture_is_current(example, tmp_path):
-    expect = EXIT_CODES.get(example.stem, 0)
-    dagflow("run", "--graph", example, "--dot", "run.dot", cwd=tmp_path, expect=expect)
+    expect, flags = EXIT_CODES.get(example.stem, 0), FLAGS.get(example.stem, ())
+    dagflow("run", "--graph", example, *flags, "--dot", "run.dot", cwd=tmp_path, expect=expect)
     assert shape(tmp_path / "run.dot") == shape(example.with_suffix(".dot"))

@@ -15,6 +15,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
+from dagflow._engine.settings import MakeDeps, check_make_deps
 from dagflow._errors import GraphError
 from dagflow._graph import Node, Task
 from dagflow._graph.tasks import sink_of
@@ -22,17 +23,19 @@ from dagflow._graph.tasks import sink_of
 if TYPE_CHECKING:
     from dagflow._app.choices import Choices
 
+_PREFIX = "dagflow_file_"
 
-def split(reference: str) -> tuple[Path, str]:
+
+def split(reference: str, default: str = "graph") -> tuple[Path, str]:
     """`FILE.py[:NAME]` as an absolute path and a name."""
     file, _, name = reference.rpartition(":")
     if not (file and name.isidentifier()):
-        file, name = reference, "graph"
+        file, name = reference, default
     return Path(os.path.expanduser(file)).resolve(), name
 
 
-def absolute(reference: str) -> str:
-    return "{}:{}".format(*split(reference))
+def absolute(reference: str, default: str = "graph") -> str:
+    return "{}:{}".format(*split(reference, default))
 
 
 @contextmanager
@@ -53,7 +56,7 @@ def load_module(path: Path) -> ModuleType:
         raise GraphError(f"{path} is not a Python file; name one as FILE.py or FILE.py:NAME")
     if str(path.parent) not in sys.path:
         sys.path.insert(0, str(path.parent))
-    loader = SourceFileLoader(f"dagflow_file_{path.stem}", str(path))  # Also for `.PY`.
+    loader = SourceFileLoader(_PREFIX + path.stem, str(path))  # Also for `.PY`.
     # Types and tasks are found by their module's name, so a second file would hide the first.
     if (other := getattr(sys.modules.get(loader.name), "__file__", str(path))) != str(path):
         raise GraphError(f"{other} and {path} have the same module name; rename one")
@@ -70,10 +73,7 @@ def load_graph(
 ) -> Any:
     """A node, a task, or a function that wires one. A function gets `model` and `docs` here."""
     path, name = split(reference)
-    module = module or load_module(path)
-    if not hasattr(module, name):
-        raise GraphError(f"{path} defines no {name!r}; define it, or name another as FILE.py:NAME")
-    found = getattr(module, name)
+    found = _defined(module or load_module(path), name)
     if not inspect.isfunction(found):
         return found
     signature = inspect.signature(found)
@@ -90,6 +90,26 @@ def load_graph(
     rest = [parameter for name, parameter in takes.items() if name not in ("model", "docs")]
     wire.__signature__ = signature.replace(parameters=rest)  # type: ignore[attr-defined]
     return wire
+
+
+def load_deps(reference: str | None) -> MakeDeps | None:
+    """Call it after any graphs are loaded, so that a file that holds both runs only once."""
+    if reference is None:
+        return None
+    path, name = split(reference, "deps")
+    files = (sys.modules.get(prefix + path.stem) for prefix in (_PREFIX, ""))
+    loaded = (module for module in files if getattr(module, "__file__", None) == str(path))
+    make: MakeDeps = _defined(next(loaded, None) or load_module(path), name)
+    check_make_deps(make)
+    return make
+
+
+def _defined(module: ModuleType, name: str) -> Any:
+    if not hasattr(module, name):
+        raise GraphError(
+            f"{module.__file__} defines no {name!r}; define it, or name another as FILE.py:NAME"
+        )
+    return getattr(module, name)
 
 
 def name_of(reference: str) -> str:

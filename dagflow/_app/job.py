@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Any, Literal, Unpack
 from pydantic import BaseModel, ValidationError
 
 from dagflow._app.crew import Crew
-from dagflow._app.graph_file import instantiate, load_graph
+from dagflow._app.graph_file import instantiate, load_deps, load_graph
 from dagflow._engine.budget import Budget
+from dagflow._engine.settings import make_deps, new_id
 from dagflow._errors import GraphError, JournalError
 from dagflow._graph import Node, Task, approval
 from dagflow._graph.tasks import sink_of
@@ -35,6 +36,9 @@ class Job(BaseModel):
     goal: str | None = None
     plan: Plan | None = None
     graph: str | None = None  # FILE.py[:NAME]
+    thread: str | None = None
+    tags: dict[str, str] = {}
+    deps: str | None = None  # FILE.py[:NAME]
     crew: Crew = Crew()
     plan_only: bool = False
     approve_plan: bool = False
@@ -67,7 +71,8 @@ class Job(BaseModel):
         """An `offline` graph is only to look at."""
         self._check_goal()
         if self.graph is not None:
-            return instantiate(load_graph(self.graph, self.crew, offline=offline), self.goal, {})
+            found = load_graph(self.graph, self.crew, offline=offline)
+            return instantiate(found, self.goal, self._turn)
         return self.give_to(self.crew.build(offline=offline))
 
     def give_to(
@@ -75,7 +80,10 @@ class Job(BaseModel):
     ) -> Node[Any]:
         self._check_goal()
         if not (self.plan or self.plan_only or self.approve_plan):
-            return worker(self.goal, context, **({"history": history} if history else {}))
+            turn = self._turn | ({"history": history} if history else {})
+            return worker(self.goal, context, **turn)
+        if self.thread is not None:
+            raise GraphError("a thread's turn is a goal; it takes no plan, nor approval of one")
         team = as_team(worker)
         plan = team.check(self.plan) if self.plan else team.plan(self.goal or "", context)
         if self.plan_only:
@@ -84,6 +92,10 @@ class Job(BaseModel):
             return team.execute(approval(plan, "Run this plan?", name=PLAN_APPROVAL), context)
         return team.execute(plan, context)
 
+    @property
+    def _turn(self) -> dict[str, Any]:
+        return {} if self.thread is None else {"thread": self.thread}
+
     def _check_goal(self) -> None:
         if self.goal is not None and not self.goal.strip():
             raise GraphError('the goal is empty; say what you want done, as in "Explain tides"')
@@ -91,16 +103,22 @@ class Job(BaseModel):
     def prepare(self, place: Path | Temporal, **options: Unpack[RunOptions]) -> Run[Any]:
         """On a cluster the workers call the models, so the client needs no key."""
         own: RunOptions = {"title": self.title, "limit": self.limit, "timeout": self.timeout}
-        own["budget"] = self.budget
+        own |= {"budget": self.budget, "tags": self.tags}
         own |= {"journal": place} if isinstance(place, Path) else {"cluster": place}
-        run = Run(self.build(offline="cluster" in own), **(own | options))
+        if self.deps is not None and "cluster" in own:
+            raise GraphError("on a cluster the workers make the deps; give --deps to each of them")
+        graph, id = self.build(offline="cluster" in own), options.get("id")
+        id = new_id() if id is None else id
+        deps = make_deps(load_deps(self.deps), id, self.tags)
+        run = Run(graph, **(own | options | {"id": id, "deps": deps}))
         session_of(run).launch = {"job": self.stored()}
         return run
 
     def stored(self) -> dict[str, Any]:
         data = self.model_dump(mode="json", exclude_defaults=True)
-        # An older release would ignore the settings, and take `anthropic:` for part of a name.
-        is_new = self.crew.settings or "anthropic" in map(kind_of, self.crew.models)
+        # An older release would ignore the new fields, and take `anthropic:` for part of a name.
+        fields = self.crew.settings or data.keys() & {"thread", "tags", "deps"}
+        is_new = fields or "anthropic" in map(kind_of, self.crew.models)
         data["version"] = 2 if is_new else self.version
         if self.crew.base_url:
             data["crew"]["base_url"] = without_secrets(self.crew.base_url)

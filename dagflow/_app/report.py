@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from pydantic import BaseModel, ValidationError
@@ -95,6 +95,11 @@ def only_waiting(run: Run[Any]) -> str:
     if len(waiting) > 1:
         raise GraphError(f"name the approval to answer: {', '.join(waiting)}")
     return waiting[0]
+
+
+def messages_data(messages: Sequence[Message]) -> list[Any]:
+    """In the form that `history` takes."""
+    return [{"role": m.role} | m.model_dump(mode="json", exclude_defaults=True) for m in messages]
 
 
 def listing_data(run: Listing) -> dict[str, Any]:

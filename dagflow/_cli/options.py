@@ -48,6 +48,12 @@ Redo = Annotated[
         help="With --reuse, run this node again; with --on-change, allow that. Repeatable.",
     ),
 ]
+Deps = Annotated[
+    str | None,
+    Option(
+        metavar="FILE.py[:NAME]", help="A function that makes a run's deps from its id and tags."
+    ),
+]
 Graphs = Annotated[
     list[str] | None,
     Option("--graph", metavar="FILE.py[:NAME]", help="Offer the graph in this file. Repeatable."),
@@ -114,6 +120,15 @@ Render = Annotated[
         callback=_drawable,
     ),
 ]
+
+
+def tags_of(pairs: list[str] | None) -> dict[str, str]:
+    tags: dict[str, str] = {}
+    for pair in pairs or ():
+        name, equals, value = pair.partition("=")
+        if not (name and equals) or tags.setdefault(name, value) != value:
+            raise GraphError(f"--tag takes NAME=VALUE, with one value for each name, not {pair!r}")
+    return tags
 
 
 def crew_of(

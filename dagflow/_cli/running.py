@@ -50,6 +50,13 @@ def run(
     id: Annotated[
         str | None, Option("--id", metavar="ID", help="Name the run. The same id resumes it.")
     ] = None,
+    thread: Annotated[
+        str | None, Option(metavar="NAME", help="Take the goal as a turn of this conversation.")
+    ] = None,
+    tag: Annotated[
+        list[str] | None, Option(metavar="NAME=VALUE", help="Keep it with the run. Repeatable.")
+    ] = None,
+    deps: flag.Deps = None,
     reuse: Annotated[
         str | None, Option(metavar="RUN", help="Start from that run's results.")
     ] = None,
@@ -77,6 +84,9 @@ def run(
         goal=goal,
         plan=None if plan is None else Plan.load(plan),
         graph=graph and absolute(graph),
+        thread=thread,
+        tags=flag.tags_of(tag),
+        deps=deps and absolute(deps, "deps"),
         crew=flag.crew_of(model, base_url, team, docs, allow_code, stream, settings),
         approve_plan=approve_plan,
         limit=limit,
@@ -133,6 +143,7 @@ def resume(
     ] = False,
     on_change: flag.OnChange = "refuse",
     redo: flag.Redo = None,
+    deps: flag.Deps = None,
     model: flag.Models = None,
     base_url: flag.BaseUrl = None,
     reasoning: flag.Reasoning = None,
@@ -151,6 +162,7 @@ def resume(
     json: flag.Json = False,
 ) -> None:
     """Go on with a run. Finished work is not repeated."""
+    from dagflow._app.graph_file import absolute
     from dagflow._app.job import Job
     from dagflow.models._spec import all_anthropic, is_local
 
@@ -167,6 +179,7 @@ def resume(
     settings = flag.settings_of(reasoning, max_tokens, temperature, api, extra_body)
     job.crew = job.crew.model_copy(update={"settings": job.crew.settings | settings})
     job.limit = limit or job.limit
+    job.deps = absolute(deps, "deps") if deps else job.deps
     job.budget = flag.budget_of(budget_tokens, budget_cost, budget_calls, job.budget)
     prepared = job.prepare(
         place, id=id, retry_failed=retry_failed, on_change=on_change, redo=redo or ()

@@ -27,6 +27,7 @@ def serve(
         Option(metavar="T", help="What clients must send. Default: DAGFLOW_TOKEN, or a new one."),
     ] = None,
     graph: flag.Graphs = None,
+    deps: flag.Deps = None,
     model: flag.Models = None,
     base_url: flag.BaseUrl = None,
     reasoning: flag.Reasoning = None,
@@ -59,6 +60,7 @@ def serve(
 ) -> None:
     """Serve runs over HTTP. The limit and the budget are for each run."""
     from dagflow import cluster as service
+    from dagflow._app.graph_file import load_deps
 
     settings = flag.settings_of(reasoning, max_tokens, temperature, api, extra_body)
     crew = flag.crew_of(model, base_url, team, docs, allow_code, stream, settings)
@@ -66,6 +68,7 @@ def serve(
     service.serve(
         for_goals,
         graphs=graphs,
+        deps=load_deps(deps),
         cluster=flag.cluster_of(cluster),
         host=host,
         port=port,
@@ -91,6 +94,7 @@ def worker(
         ),
     ] = None,
     graph: flag.Graphs = None,
+    deps: flag.Deps = None,
     model: flag.Models = None,
     base_url: flag.BaseUrl = None,
     reasoning: flag.Reasoning = None,
@@ -113,7 +117,7 @@ def worker(
     ] = 100,
 ) -> None:
     """Run a cluster's tasks: those of a team, and those in graph files."""
-    from dagflow._app.graph_file import rehearse
+    from dagflow._app.graph_file import load_deps, rehearse
     from dagflow.cluster._temporal import Temporal, connection_of
 
     if only and skip:
@@ -125,6 +129,7 @@ def worker(
     crew = flag.crew_of(model, base_url, team, docs, allow_code, stream, settings)
     for_goals, graphs = offered(crew, graph or [], offline=False)
     served = [for_goals, *map(rehearse, graphs.values())]
+    make_deps = load_deps(deps)
 
     async def serve_until_stopped() -> None:
         stopped = asyncio.Event()
@@ -137,6 +142,7 @@ def worker(
             only=only or (),
             skip=skip or (),
             limit=limit,
+            deps=make_deps,
             ready=lambda queues: say(f"Serving the queues: {', '.join(queues)}"),
             until=stopped,
         )

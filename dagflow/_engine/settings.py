@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import inspect
 import os
+import uuid
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, get_args
@@ -56,6 +58,10 @@ class Settings:
             raise GraphError('redo= goes with reuse=, or with on_change="continue"; pass one')
 
 
+def new_id() -> str:
+    return uuid.uuid4().hex[:12]
+
+
 def check_tags(tags: object) -> None:
     texts = [*tags, *tags.values()] if isinstance(tags, Mapping) else [None]
     short = all(isinstance(text, str) and len(text) <= _LONGEST_ID for text in texts)
@@ -64,6 +70,27 @@ def check_tags(tags: object) -> None:
             f"tags are a dict of at most {_MOST_TAGS} texts by name, each of at most "
             f'{_LONGEST_ID} characters, as in {{"customer": "42"}}'
         )
+
+
+def check_make_deps(make: object) -> None:
+    try:
+        inspect.signature(make).bind("id", {})  # type: ignore[arg-type]
+    except TypeError:
+        pass
+    else:
+        if not inspect.iscoroutinefunction(make):
+            return
+    raise GraphError("deps are made by a plain function of a run's id and tags: def deps(id, tags)")
+
+
+def make_deps(make: MakeDeps | None, id: str, tags: Mapping[str, str]) -> Any:
+    try:
+        return None if make is None else make(id, {**tags})
+    except Exception as error:
+        raise GraphError(
+            f"deps cannot be made for a run with the tags {sorted(tags)}: "
+            f"{type(error).__name__}: {error}"
+        ) from error
 
 
 def check_on_change(on_change: object) -> None:

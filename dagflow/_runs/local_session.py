@@ -16,7 +16,7 @@ from dagflow._engine.settings import Settings
 from dagflow._engine.values import RecordedValues, Values, value_of
 from dagflow._errors import DagflowError, GraphError
 from dagflow._graph.node import Node
-from dagflow._history.events import Entry
+from dagflow._history.events import Data, Entry
 from dagflow._history.log import Log
 from dagflow._history.records import ENDED, RunStatus
 from dagflow._journal.recorder import Recorder
@@ -70,18 +70,31 @@ class LocalSession(StoredSession):
             return False
         return True
 
+    @property
+    def _began(self) -> Data | None:
+        return next((entry.data for entry in self.log.entries if entry.kind == "run_started"), None)
+
     def _check_deps(self, execution: Execution) -> None:
-        needs_deps = any(entry.data.get("deps") for entry in self.log.entries[:3])
-        if needs_deps and self._settings.deps is None and execution.status not in ENDED:
+        needs_deps = (self._began or {}).get("deps") and execution.status not in ENDED
+        if needs_deps and self._settings.deps is None:
             raise GraphError(
                 f"run {self.id!r} was started with deps, which are never stored; give it the same "
                 "ones again, with deps= or --deps"
+            )
+
+    def _check_tags(self) -> None:
+        """They say whom the run acts for, so a later caller may not put in others."""
+        tags, began = self._settings.tags, self._began
+        if tags and began is not None and tags != began.get("tags", {}):
+            raise GraphError(
+                f"run {self.id!r} was started with other tags; give the same ones, or another id"
             )
 
     def _take_over(self) -> None:
         if self.store is not None:
             self.recorder = Recorder(self.store, self.id, self.log)
         try:
+            self._check_tags()
             if self._execution is None or self._left_at != self.log.seq:
                 self._execution = self.opening().open(may_reopen=self._is_first_opening)
             if self.recorder is not None:

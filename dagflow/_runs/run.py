@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import os
-import uuid
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from types import TracebackType
@@ -13,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Generic, Self, TypedDict, TypeVar, Unpack
 from dagflow._drawable import Drawable
 from dagflow._engine.approvals import Decision
 from dagflow._engine.budget import Budget
-from dagflow._engine.settings import OnChange, Settings
+from dagflow._engine.settings import OnChange, Settings, new_id
 from dagflow._errors import GraphError
 from dagflow._graph.node import Node
 from dagflow._graph.tasks import sink_of
@@ -101,7 +100,7 @@ class Run(Drawable, Generic[T_co]):
         cluster, redo = options.pop("cluster", None), options.pop("redo", ())
         id = options.pop("id", None)
         rest: dict[str, Any] = {**options, "redo": (redo,) if isinstance(redo, str) else (*redo,)}
-        settings = Settings(uuid.uuid4().hex[:12] if id is None else id, **rest)
+        settings = Settings(new_id() if id is None else id, **rest)
         session = cluster._session(sink, settings) if cluster else LocalSession(sink, settings)
         done = functools.partial(on_done, self) if on_done else None
         self._attach(sink, session, Runner(session, on_event, done))

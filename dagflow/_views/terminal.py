@@ -111,6 +111,8 @@ class _Follower:
             self._say("waiting", record.id, [event.data.get("question")])
         elif event.kind == "token" and active:
             active.tail = (active.tail + event.data["text"])[-_TAIL:]
+        elif event.kind == "withdrawn" and active:
+            active.tail = ""
         elif event.kind == "usage" and active:
             active.tokens += event.data["input_tokens"] + event.data["output_tokens"]
         elif event.kind in FINISHED and record.id == step.id:

@@ -42,7 +42,10 @@ _TOOLS = (
     "patterns.BROADCAST",
     "patterns.SHARE",
     "patterns.TRANSFER",
+    "workers.FORGET",
     "workers.READ",
+    "workers.RECALL",
+    "workers.REMEMBER",
     "workers.SEARCH_DOCS",
     "workers.SEARCH_WEB",
 )

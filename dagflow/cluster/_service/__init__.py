@@ -6,11 +6,11 @@ import os
 import secrets
 import socket
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from dagflow._engine.budget import Budget
-from dagflow._engine.settings import OnChange, check_on_change
+from dagflow._engine.settings import OnChange, check_make_deps, check_on_change
 from dagflow._errors import DagflowError, GraphError
 from dagflow._extras import require
 from dagflow._graph import Task
@@ -36,6 +36,7 @@ def serve(
     max_body: int = 1_000_000,
     callback_hosts: Iterable[str] = (),
     on_change: OnChange = "refuse",
+    deps: Callable[[str, dict[str, str]], Any] | None = None,
 ) -> None:
     """Serve runs over HTTP until the process is stopped. Needs the `serve` extra.
 
@@ -43,7 +44,8 @@ def serve(
     may run. `token` defaults to DAGFLOW_TOKEN, or is made and printed. `limit` and `budget` are
     for each run. Past `max_active` runs, up to `max_queued` more wait their turn. `max_body` is in
     bytes. Callbacks go only to `callback_hosts`, each a host or host:port. `on_change` says
-    whether runs that began under other code go on, as in `Run`.
+    whether runs that began under other code go on, as in `Run`. `deps` makes a run's deps from its
+    id and tags, each time that the run is taken up.
     """
     for module in ("fastapi", "sse_starlette", "uvicorn"):
         require(module, "serve")
@@ -61,12 +63,16 @@ def serve(
     check_count("max_queued", max_queued, least=0)
     check_count("max_body", max_body)
     check_on_change(on_change)
+    if deps is not None:
+        check_make_deps(deps)
+        if cluster is not None:
+            raise GraphError("on a cluster the workers make the deps; give --deps to each of them")
     given = (token or os.environ.get("DAGFLOW_TOKEN") or "").strip()
     token = given or secrets.token_urlsafe(32)
     if not (token.isascii() and token.isprintable()):
         raise GraphError("a token travels in a header, so it must be printable ASCII")
     runs = Runs(
-        Menu(worker, graphs or {}),
+        Menu(worker, graphs or {}, deps),
         Callbacks(callback_hosts, token),
         journal,
         {"cluster": cluster, "limit": limit, "budget": budget, "on_change": on_change},

@@ -22,7 +22,7 @@ from dagflow._errors import DagflowError, JournalError
 from dagflow._history.records import ENDED, Event
 from dagflow._runs.run import Run, session_of
 from dagflow._views.files import run_dot
-from dagflow.cluster._service import page
+from dagflow.cluster._service import page, threads
 from dagflow.cluster._service.common import Depth, Json, Service
 from dagflow.cluster._service.guard import refusal
 from dagflow.cluster._service.runs import Refused, Runs
@@ -183,6 +183,7 @@ def make_app(runs: Runs) -> FastAPI:
     app.state.runs = runs
     app.get("/health")(health)
     app.include_router(router)
+    app.include_router(threads.router)
     app.include_router(page.router)
     for kind in (DagflowError, HTTPException, RequestValidationError):
         app.add_exception_handler(kind, _explain)

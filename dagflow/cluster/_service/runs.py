@@ -7,7 +7,6 @@ import hashlib
 import logging
 import os
 import threading
-import uuid
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractContextManager, asynccontextmanager
 from typing import Any
@@ -15,7 +14,9 @@ from typing import Any
 import anyio
 from anyio import from_thread, to_thread
 
+from dagflow._agents.threads import Threads
 from dagflow._app.report import result_of, status_of
+from dagflow._engine.settings import make_deps, new_id
 from dagflow._errors import DagflowError
 from dagflow._history.records import ENDED
 from dagflow._journal.store import Listing, Store
@@ -26,7 +27,6 @@ from dagflow.cluster._service.callbacks import Callbacks
 from dagflow.cluster._service.submission import Menu, Submission
 
 logger = logging.getLogger("dagflow")
-_VERSION = 1  # Of what is kept with each run.
 
 
 class Refused(DagflowError):
@@ -79,11 +79,14 @@ class Runs:
 
     def submit(self, asked: Submission, key: str | None) -> tuple[str, bool]:
         """The run's id, and whether it is new."""
-        id = hashlib.sha256(key.encode()).hexdigest()[:24] if key else uuid.uuid4().hex[:12]
+        id = hashlib.sha256(key.encode()).hexdigest()[:24] if key else new_id()
         data = asked.model_dump(mode="json", exclude_defaults=True)
         if asked.callback is not None:
             self._callbacks.check(asked.callback)
+        if asked.thread is not None:
+            self.threads()
         self._menu.build(asked)
+        make_deps(self._menu.deps, id, asked.tags)
         with self._submitting:
             if (earlier := self._store.find(id)) is not None:
                 if not _is_ours(earlier) or earlier.launch["submission"] != data:
@@ -91,9 +94,14 @@ class Runs:
                 return id, False
             if len(self._wanted) >= self._most:
                 raise Refused(429, f"{self._most:,} runs are active or queued; try again later")
-            self._store.create(id, asked.title, {"version": _VERSION, "submission": data})
+            self._store.create(id, asked.title, {"version": asked.version, "submission": data})
             from_thread.run_sync(self._queue, id)
         return id, True
+
+    def threads(self) -> Threads:
+        if self._cluster is not None:
+            raise Refused(501, 'a cluster keeps no threads; keep the turns, and send "history"')
+        return Threads(self._store.path)
 
     def listing(self, most: int) -> list[Listing]:
         return self._store.runs(most)
@@ -130,8 +138,10 @@ class Runs:
         return Run.load(self._cluster or self._store.path, id)
 
     def _prepare(self, listing: Listing) -> Run[Any]:
-        graph = self._menu.build(Submission.model_validate(listing.launch["submission"]))
-        return Run(graph, **(self._options | {"id": listing.id, "title": listing.title}))
+        asked = Submission.model_validate(listing.launch["submission"])
+        own: RunOptions = {"id": listing.id, "title": listing.title, "tags": asked.tags}
+        own["deps"] = make_deps(self._menu.deps, listing.id, asked.tags)
+        return Run(self._menu.build(asked), **(self._options | own))
 
     # Working
 

@@ -11,6 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from dagflow._app.graph_file import instantiate
 from dagflow._app.job import Job
+from dagflow._engine.settings import MakeDeps, check_tags
 from dagflow._errors import GraphError
 from dagflow._graph import Node, Task
 from dagflow._plans import Plan
@@ -28,8 +29,15 @@ class Submission(BaseModel):
     input: dict[str, Any] = Field({}, description="Keyword arguments for the graph.")
     context: dict[str, Any] | None = Field(None, description="Material for the goal, by label.")
     history: list[Message] = Field([], description="The conversation so far.")
+    thread: str | None = Field(None, description="A conversation that the service keeps.")
+    tags: dict[str, str] = Field({}, description="Texts from which the run's deps are made.")
     approve_plan: bool = Field(False, description="Pause until the plan is approved.")
     callback: str | None = Field(None, description="A URL to tell when the run ends.")
+
+    @property
+    def version(self) -> int:
+        """The oldest one that can hold it."""
+        return 2 if self.tags or self.thread is not None else 1
 
     @property
     def title(self) -> str:
@@ -43,14 +51,17 @@ class Menu:
 
     worker: Task[Any] | None
     graphs: Mapping[str, Any]
+    deps: MakeDeps | None = None
 
     def build(self, asked: Submission) -> Node[Any]:
+        check_tags(asked.tags)
         if asked.graph is not None:
             self._refuse(asked, "a graph", "plan", "approve_plan")
             if asked.graph not in self.graphs:
                 raise GraphError(f"there is no graph {asked.graph!r}; {self._choices}")
             extra = {"context": asked.context, "history": asked.history}
             input = asked.input | {name: value for name, value in extra.items() if value}
+            input |= {} if asked.thread is None else {"thread": asked.thread}
             return instantiate(self.graphs[asked.graph], asked.goal, input)
         if asked.goal is None and asked.plan is None:
             raise GraphError('send a "goal", a "plan" or a "graph"')
@@ -62,7 +73,7 @@ class Menu:
         if asked.approve_plan:
             self._refuse(asked, "approve_plan", "history")
         plan = None if asked.plan is None else Plan.parse(json.dumps(asked.plan))
-        job = Job(goal=asked.goal, plan=plan, approve_plan=asked.approve_plan)
+        job = Job(goal=asked.goal, plan=plan, approve_plan=asked.approve_plan, thread=asked.thread)
         return job.give_to(self.worker, asked.context, asked.history)
 
     @property

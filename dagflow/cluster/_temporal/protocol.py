@@ -11,7 +11,7 @@ import hashlib
 import json
 import zlib
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from dagflow._engine.settings import OnChange, Settings
@@ -103,8 +103,8 @@ async def fetch(run: WorkflowHandle[Any, Any], name: str) -> bytes:
 def settings_data(settings: Settings) -> dict[str, Any]:
     limit = min(settings.limit or MOST_IN_FLIGHT, MOST_IN_FLIGHT)
     capped = {"limit": limit, "max_nodes": min(settings.max_nodes, MOST_NODES)}
-    kept = ("id", "title", "timeout", "budget", "fail_fast", "on_change")
-    data = asdict(settings)
+    kept = ("id", "title", "tags", "timeout", "budget", "fail_fast", "on_change")
+    data = asdict(replace(settings, tags={**settings.tags}))
     return {name: data[name] for name in kept} | capped
 
 

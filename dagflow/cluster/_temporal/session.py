@@ -292,6 +292,11 @@ class ClusterSession(Session):
 def _packed(graph: Node[Any], settings: Settings) -> bytes:
     if settings.journal is not None:
         raise GraphError("a cluster keeps its own record of a run; leave out journal= and reuse=")
+    if settings.deps is not None:
+        raise GraphError(
+            "deps never leave their process; pass tags=, and start each worker with "
+            "--deps FILE.py:NAME, a function that makes them from the run's id and tags"
+        )
     rows = wire.encode_graph(graph)
     if len(rows) > (most := min(settings.max_nodes, protocol.MOST_NODES)):
         raise GraphError(

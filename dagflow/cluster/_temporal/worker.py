@@ -13,6 +13,7 @@ from temporalio.client import Client
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
+from dagflow._engine.settings import MakeDeps
 from dagflow._errors import GraphError
 from dagflow._local.threads import Threads
 from dagflow.cluster._temporal import parcels, protocol
@@ -80,11 +81,12 @@ async def work(
     only: Collection[str],
     skip: Collection[str],
     limit: int,
+    deps: MakeDeps | None = None,
     ready: Callable[[list[str]], None],
     until: asyncio.Event,
 ) -> None:
     """Serve the tasks that are defined by now. `limit` is for each queue."""
-    RunWorkflow.catalog = catalog = Catalog()
+    RunWorkflow.catalog = catalog = Catalog(deps)
     if unknown := {*only, *skip}.difference(catalog.kinds):
         known = ", ".join(catalog.kinds) or "none"
         raise GraphError(f"there is no worker {min(unknown)!r} here; the workers are: {known}")
