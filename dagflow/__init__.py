@@ -14,6 +14,7 @@ from dagflow._runs.run import Run, arun, run
 
 if TYPE_CHECKING:
     from dagflow._agents import Agent
+    from dagflow._agents.declared import tool
     from dagflow._agents.threads import Threads
     from dagflow._history.envelope import Envelope
     from dagflow._plans import Plan, Step
@@ -53,6 +54,7 @@ __all__ = [
     "settle",
     "simulate",
     "task",
+    "tool",
 ]
 
 # These need pydantic, which takes longer to import than all the rest.
@@ -65,6 +67,7 @@ _LAZY = {
     "Step": "_plans",
     "Team": "_teams",
     "Threads": "_agents.threads",
+    "tool": "_agents.declared",
 }
 
 if not TYPE_CHECKING:  # Or a type checker would accept any misspelt name.

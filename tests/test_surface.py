@@ -15,6 +15,7 @@ import pytest
 import typer
 from pydantic import BaseModel
 
+from dagflow._agents.declared import ToolOptions
 from dagflow._cli import app
 from dagflow._context import Current
 from dagflow._engine.simulation import Prediction
@@ -80,7 +81,7 @@ def python_lines():
         for member in members(thing):
             value = getattr(thing, member)
             yield call(f"{name}.{member}", value) if callable(value) else f"{name}.{member}"
-    for options in (Options, Declaration, RunOptions):
+    for options in (Options, Declaration, RunOptions, ToolOptions):
         yield f"{options.__name__}: {', '.join(sorted(options.__optional_keys__))}"
 
 

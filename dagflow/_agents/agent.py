@@ -26,7 +26,8 @@ from dagflow._agents.output import typed_output
 from dagflow._agents.shapes import shape_of
 from dagflow._agents.text import clip, complaint, sections_of, to_text
 from dagflow._agents.threads import Threader
-from dagflow._agents.tools import Tool, as_tools, calls_in_text
+from dagflow._agents.toolbox import as_tools
+from dagflow._agents.tools import Tool, calls_in_text
 from dagflow._errors import GraphError, PlanError, Rejected
 from dagflow._graph import Flow, Node, Outcome, Retry, Task
 from dagflow._graph.internal import NotCalled, as_call, ended_before, tolerate, transcript_slot
@@ -304,8 +305,8 @@ class Agent(Flow[T_co]):
             )
             if outcome.error and outcome.error.type == Rejected.__name__:
                 text = prompts.REJECTED.format(reason=outcome.error.message)
-            elif not outcome.ok:
-                text = prompts.TOOL_FAILED.format(error=outcome.error or outcome.status)
+            elif tool and not outcome.ok:
+                text = tool.failure(outcome)
             elif tool:
                 text = tool.show(outcome.value)
                 call = pending.call.model_copy(update={"name": tool.name})

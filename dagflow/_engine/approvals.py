@@ -37,7 +37,7 @@ def source_of(approval: LiveNode) -> LiveNode | None:
 def expectations(approval: LiveNode, value: Any) -> tuple[Any, list[Callable[[Any], object]]]:
     """The type that an edit must have, and the checks that it must pass."""
     hint: Any = Any
-    checks = []
+    checks = [approval.spec.check] if approval.spec.check else []
     source = source_of(approval)
     while source is not None:
         if source.spec.check is not None:
@@ -77,6 +77,9 @@ def validated(approval: LiveNode, original: Any, edit: Any) -> tuple[Any, Any]:
 
 def schema_of(approval: LiveNode, value: Any) -> dict[str, Any] | None:
     """Lets a process with none of the user's code check an edit. It describes `[edit]`."""
+    if (schema := approval.spec.schema) is not None:
+        # With an id of its own, its references still start from its own root.
+        return {"prefixItems": [{"$id": "urn:dagflow:edit", **schema}]}
     try:
         return codec.adapter(expectations(approval, value)[0]).json_schema()
     except Exception:  # The owner still checks the edit itself.

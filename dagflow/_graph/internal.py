@@ -8,7 +8,7 @@ from typing import Any, Protocol, TypeVar, Unpack
 
 from dagflow._errors import GraphError, Severity
 from dagflow._graph.node import Node, built
-from dagflow._graph.primitives import Outcome, settle_node
+from dagflow._graph.primitives import Outcome, approval, settle_node
 from dagflow._graph.spec import Options, Spec
 from dagflow._graph.tasks import Task, with_options
 
@@ -44,6 +44,15 @@ def tolerate(
     """A `settle` that a spent budget passes through, as does a rejection unless `rejections`."""
     passes = Severity.FATAL if rejections else Severity.HALT
     return settle_node(nodes, need, early, passes=passes)
+
+
+def checked_approval(
+    value: Any, question: str, check: Callable[[Any], object], schema: dict[str, Any]
+) -> Node[Any]:
+    """An approval whose edits must pass `check`, or `schema` where the user's code is absent."""
+    node: Node[Any] = approval(value, question)
+    node._spec = node._spec._replace(check=check, schema=schema)
+    return node
 
 
 def part(source: Node[Any], index: int) -> Node[Any]:

@@ -121,6 +121,7 @@ class Spec(NamedTuple):
     role: str | None = None  # Its part in an agent, team or pattern. Only the library sets it.
     call: str | None = None  # The model or tool call, in an agent's turn, that it belongs to.
     check: Callable[[Any], object] | None = None  # Raises for a bad edit of this node's value.
+    schema: Mapping[str, Any] | None = None  # What an edit of an approval must fit.
     need: int | None = None  # This and the next two are a settle's.
     early: bool = False
     passes: Severity | None = None  # A failure this severe is not absorbed.
