@@ -174,6 +174,23 @@ def loops(_: argparse.Namespace) -> None:
     table(["Measure", "Ratio"], rows)
 
 
+def conversations(_: argparse.Namespace) -> None:
+    cpu, tokens = map(list, zip(*(measure("long_thread") for _ in range(5)), strict=True))
+    rows = [
+        (
+            "Calls for 200 turns in 8,000 tokens ÷ with no limit",
+            measure("compacted_loop", 200, 8000),
+        ),
+        (
+            "The same, where only its refusals show the context",
+            measure("compacted_loop", 200, None),
+        ),
+        ("A thread's last turns ÷ those about its hundredth, CPU", cpu),
+        ("The same, input tokens", tokens),
+    ]
+    table(["Measure", "Ratio"], [(name, spread(samples)) for name, samples in rows])
+
+
 def memory(_: argparse.Namespace) -> None:
     rows = []
     for style in ("messages", "blackboard", "conversation"):
@@ -227,10 +244,8 @@ def probe(name: str, *args: object) -> None:
 
 
 def main() -> None:
-    parts = {
-        p.__name__: p
-        for p in (length, workflows, overhead, journal, scale, teams, loops, memory, imports)
-    }
+    graphs = (length, workflows, overhead, journal, scale)
+    parts = {p.__name__: p for p in (*graphs, teams, loops, conversations, memory, imports)}
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; default: all")
     parser.add_argument("--sizes", type=int, nargs="+", default=[1000, 10_000])

@@ -115,3 +115,52 @@ async def team_journal(memory: str, size: int) -> list[float]:
             stored = file.read()
     copies = max(stored.count(b"<end of %d>" % n) for n in (1, size // 2, size, size + 1))
     return [len(stored) / size, copies]
+
+
+async def compacted_loop(turns: int, context: int | None) -> list[float]:
+    """Model calls in a context of 8,000 tokens ÷ the calls that the loop needs with no limit."""
+    from dagflow import Agent, Run
+    from dagflow.models import ContextOverflow, Message, Model, ToolCall
+
+    async def look(number: int) -> str:
+        """Look something up."""
+        return _text(number)
+
+    class Small(Model):
+        calls = looks = 0
+
+        async def complete(self, request):
+            self.calls += 1  # A refused call counts too.
+            if sum(len(message.content) for message in request.messages) > 4 * 8000:
+                raise ContextOverflow("too long", 8000)
+            if not request.tools or self.looks == turns:
+                return Message(content=_text(0))
+            self.looks += 1
+            return Message(tool_calls=(ToolCall(name="look", arguments={"number": self.looks}),))
+
+    model = Small("scripted", context=context)
+    await Run(Agent("a", model=model, tools=[look], max_turns=turns + 5)("Go.")).aresult()
+    assert model.looks == turns
+    return [model.calls / (turns + 1)]
+
+
+async def long_thread() -> list[float]:
+    """CPU, then input tokens, for a thread's turns 941 to 1,000 ÷ for its turns 71 to 130.
+
+    Sixty turns hold two whole rounds of summarising.
+    """
+    from dagflow import Agent, Run
+    from dagflow.models import Message, Model
+
+    class Scripted(Model):
+        async def complete(self, request):
+            return Message(content=_text(0))
+
+    agent, costs = Agent("a", model=Scripted("scripted")), []
+    with tempfile.TemporaryDirectory() as folder:
+        for number in range(1000):
+            start = time.process_time()
+            turn = Run(agent(f"Question {number}", thread="t"), journal=os.path.join(folder, "j"))
+            await turn.aresult()
+            costs.append((time.process_time() - start, turn.usage.input_tokens))
+    return [sum(each[940:]) / sum(each[70:130]) for each in zip(*costs, strict=True)]
