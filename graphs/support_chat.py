@@ -10,7 +10,7 @@ dagflow threads ada/chat && dagflow memory ada
 import re
 from dataclasses import dataclass
 
-from dagflow import Agent, Message, approval, current, flow, task
+from dagflow import Agent, Message, current, task, tool
 from dagflow.models import FakeModel, ToolCall
 from dagflow.workers import memory_tools
 
@@ -34,19 +34,14 @@ def orders() -> dict[int, str]:
     return current().deps.orders
 
 
-@task
-def pay(order: int) -> str:
+@tool(approve=True)
+def refund(order: int) -> str:
+    """Refund one of the customer's orders."""
     customer = current().deps
     if order not in customer.orders:
         raise LookupError(f"this customer has no order {order}")
     # A real one passes current().key to the payment service, so that no retry pays twice.
     return f"Refunded {customer.orders[order]} to {customer.name}."
-
-
-@flow
-def refund(order: int):
-    """Refund one of the customer's orders."""
-    return pay(approval(order))
 
 
 @task
