@@ -4,8 +4,9 @@ import shutil
 
 import pytest
 
-from dagflow import Run, run
+from dagflow import Run, approval, run
 from dagflow.models import Recorded
+from tests.samples import tools_v1
 from tests.samples.agents_v1 import MENDED, PROGRAMS, RECORDED, Stage
 from tests.support.cli import ROOT
 from tests.support.wording import changed_library
@@ -79,3 +80,17 @@ def test_a_version_1_recording_replays(name):
     replayed = Run(PROGRAMS[name](Replaying(SAMPLES / "agents-recording-v1.jsonl")))
     assert str(replayed.result()) == str(live.result())
     assert replayed.usage.calls == live.usage.calls
+
+
+def test_a_recording_replays_though_its_tools_are_now_described_and_read_better():
+    tools_v1.ran.clear()
+    assert str(run(tools_v1.graph(Recorded(SAMPLES / "tools-recording-v1.jsonl")))) == "Booked."
+    assert tools_v1.ran == [["Gull", "Auk"]]
+
+
+def test_a_call_that_was_once_refused_for_a_slip_does_not_run_on_a_resume(tmp_path):
+    tools_v1.ran.clear()
+    journal = shutil.copy(SAMPLES / "tools-v1.db", tmp_path)
+    Run.load(journal, "r").approve("approval")
+    graph = approval(tools_v1.graph(tools_v1.script()))
+    assert (str(run(graph, journal=journal, id="r")), tools_v1.ran) == ("Booked.", [])

@@ -9,12 +9,14 @@ from typing import Any
 from dagflow._agents import prompts
 from dagflow._agents.calls import State
 from dagflow._agents.output import Output
+from dagflow._agents.slips import forgiven_arguments
 from dagflow._agents.text import Sections, complaint, render
 from dagflow._agents.tools import Tool, arguments_of, safe_name
-from dagflow._graph.internal import NotCalled, as_call
+from dagflow._graph.internal import NotCalled, as_call, was_exact
 from dagflow.models import Message, Request, ToolCall
 from dagflow.models._file import File
 from dagflow.models._messages import system, user
+from dagflow.models._released_tools import EXACT
 
 
 @dataclass(frozen=True, slots=True)
@@ -167,7 +169,7 @@ class Conversation(State):
                 position = len(self.history) + len(self.messages)
                 call = call.model_copy(update={"id": f"call_{position}_{number}"})
             ended = any(earlier.tool and earlier.tool.ends_turn for earlier in pending)
-            pending.append(self._dispatch(number, call, ran, ended, cut_off=reply.partial))
+            pending.append(self._dispatch(number, call, ran, ended, reply))
             if tool := pending[-1].tool:
                 ran += (call.model_copy(update={"name": tool.name}),)
         sent = [p.call.model_copy(update={"name": safe_name(p.call.name or "?")}) for p in pending]
@@ -175,7 +177,7 @@ class Conversation(State):
         return self.then(said, calls=ran, pending=tuple(pending))
 
     def _dispatch(
-        self, number: int, call: ToolCall, ran: Sequence[ToolCall], ended: bool, cut_off: bool
+        self, number: int, call: ToolCall, ran: Sequence[ToolCall], ended: bool, reply: Message
     ) -> Dispatch:
         tools = {safe_name(tool.name): tool for tool in self.setup.tools if tool.offered(ran)}
         tool = tools.get(safe_name(call.name))
@@ -185,9 +187,11 @@ class Conversation(State):
         def wire() -> Any:
             if tool is None:
                 raise NotCalled
-            if cut_off:
+            if reply.partial:
                 raise ValueError(prompts.CUT_OFF)
-            return tool.wire(arguments_of(call), *((ran, self.results) if tool.informed else ()))
+            is_exact = was_exact() or EXACT in reply.details
+            arguments = arguments_of(call) if is_exact else forgiven_arguments(call, tool)
+            return tool.wire(arguments, *((ran, self.results) if tool.informed else ()))
 
         try:
             result = as_call(f"tool{number}", wire)

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from types import FunctionType, MethodType
 from typing import Any, TypedDict, TypeVar, Unpack, overload
 
+from dagflow._agents.hints import remember_names
 from dagflow._errors import GraphError
 from dagflow._graph import Task
 from dagflow._graph.callables import layers
@@ -83,6 +84,7 @@ def tool(fn: Any = None, /, **options: Unpack[ToolOptions]) -> Any:
 
 
 def _noted(thing: Any, notes: dict[str, Any]) -> Any:
+    remember_names(definition_of(thing).fn if isinstance(thing, Task) else thing)
     noted = copy.copy(thing) if isinstance(thing, Task) else Declared(thing)
     vars(noted)[_NOTES] = vars(noted).get(_NOTES, {}) | notes
     return noted

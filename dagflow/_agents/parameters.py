@@ -4,18 +4,25 @@ from __future__ import annotations
 
 import inspect
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from typing import Annotated, Any
+from inspect import Parameter
+from typing import Annotated, Any, Unpack, get_args, get_origin
 
-from pydantic import ConfigDict, Field, PydanticUserError, create_model
+import typing_extensions
+from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, create_model
 
-from dagflow._agents.shapes import parameters_of
+from dagflow._agents.hints import Namespace
+from dagflow._agents.shapes import shape_of
 from dagflow._agents.tools import PlainSchema, schema_check
 from dagflow._errors import GraphError
 from dagflow._graph.callables import bound_keywords, open_signature
 
 Call = tuple[tuple[Any, ...], dict[str, Any]]
+
+_REST = "**"  # The field that holds what goes to `**kwargs`.
+_LEFT_OUT: Any = object()  # The default of a key that is passed only if it is given.
+_UNUSABLE = (NameError, SyntaxError, TypeError, ValueError, AttributeError, PydanticUserError)
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,47 +33,125 @@ class Parameters:
 
 
 def from_schema(name: str, fn: Callable[..., Any], schema: dict[str, Any]) -> Parameters:
+    from jsonschema import SchemaError, validators
+
+    try:
+        validators.validator_for(schema).check_schema(schema)
+    except SchemaError as error:
+        raise GraphError(
+            f"the schema of {name!r} is no JSON schema: {error.json_path}: {error.message}"
+        ) from None
+    if schema.get("type", "object") != "object":
+        raise GraphError(f'the schema of {name!r} describes keywords, so its type is "object"')
+    bound = bound_keywords(fn)
+    if bound.intersection(properties := schema.get("properties", {})):
+        schema = schema | {
+            "properties": {key: each for key, each in properties.items() if key not in bound},
+            "required": [key for key in schema.get("required", ()) if key not in bound],
+        }
     check = schema_check(schema)
 
     def bind(arguments: dict[str, Any]) -> Call:
+        _refuse(bound, arguments)
         check(arguments)
-        if taken := bound_keywords(fn).intersection(arguments):
-            raise ValueError(f"{min(taken)}: Extra inputs are not permitted")
         return (), arguments
 
     return Parameters(schema, bind, schema)
 
 
 def from_signature(name: str, fn: Callable[..., Any]) -> Parameters:
+    names = Namespace(fn)
     try:
-        left = open_signature(fn).parameters
-        signature = inspect.signature(fn, eval_str=True)
-        named = [
-            p
-            for p in signature.parameters.values()
-            if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD) and p.name in left
-        ]
-        # Numbered fields with aliases, since a parameter may be called `schema` or `_id`.
-        fields: dict[str, Any] = {
-            f"p{number}": (
-                Annotated[Any if p.annotation is p.empty else p.annotation, Field(alias=p.name)],
-                ... if p.default is p.empty else p.default,
-            )
-            for number, p in enumerate(named)
-        }
-        model = create_model("arguments", __config__=ConfigDict(extra="forbid"), **fields)
-        schema = model.model_json_schema(schema_generator=PlainSchema)
-    except (NameError, ValueError, PydanticUserError) as error:
+        named, rest = _typed(open_signature(fn), names)
+        bound = bound_keywords(fn)
+        named = [p for p in named if p.name not in bound]
+        model, schema = _model(named, rest, names)
+    except _UNUSABLE as error:
+        cause = str(error).partition("\n")[0].rstrip(".")
         raise GraphError(
-            f"the tool {name!r} needs parameters of types that JSON can hold, defined at the "
-            f"top of a module: {str(error).splitlines()[0]}"
+            f"the tool {name!r} needs parameters of types that JSON can hold: {cause}. Bind any "
+            "other with functools.partial, or read it from current().deps"
         ) from None
-    del schema["title"]
+    known = set(schema["properties"])
+    takes_positions = _takes_positions(fn)
 
     def bind(arguments: dict[str, Any]) -> Call:
+        if rest is not None:
+            _refuse(bound, arguments)
+            others = {key: value for key, value in arguments.items() if key not in known}
+            arguments = {key: arguments[key] for key in known & {*arguments}} | {_REST: others}
         values = model.model_validate_json(json.dumps(arguments))
-        bound = signature.bind_partial()
-        bound.arguments.update({p.name: getattr(values, f"p{n}") for n, p in enumerate(named)})
-        return bound.args, bound.kwargs
+        args, kwargs = [], dict(getattr(values, "rest", {}))
+        for number, p in enumerate(named):
+            value = getattr(values, f"p{number}")
+            if p.kind is not p.KEYWORD_ONLY and takes_positions:
+                args.append(value)
+            elif value is not _LEFT_OUT:
+                kwargs[p.name] = value
+        return tuple(args), kwargs
 
-    return Parameters(schema, bind, parameters_of(fn))
+    # Defaults count only as there or not, since one may be a key or a client.
+    written = [[p.name, shape_of(p.annotation), p.default is p.empty] for p in named]
+    return Parameters(schema, bind, written + ([] if rest is None else [[_REST, shape_of(rest)]]))
+
+
+def _refuse(bound: Collection[str], arguments: dict[str, Any]) -> None:
+    """In pydantic's words for an unknown name, which do not give away that this one is known."""
+    if taken := next((name for name in arguments if name in bound), None):
+        raise ValueError(f"{taken}: Extra inputs are not permitted")
+
+
+def _typed(signature: inspect.Signature, names: Namespace) -> tuple[list[Parameter], Any]:
+    """The named parameters, and the type of any further keywords, or None if none are taken."""
+    named, rest = [], None
+    for p in signature.parameters.values():
+        if p.kind is p.VAR_POSITIONAL:
+            continue
+        try:
+            hint = p.empty if p.annotation is p.empty else names.resolve(p.annotation)
+        except NameError as error:
+            raise NameError(f"in the type of {p.name!r}, {error}") from None
+        if p.kind is not p.VAR_KEYWORD:
+            named.append(p.replace(annotation=hint))
+        elif get_origin(hint) in (Unpack, typing_extensions.Unpack):
+            for key, (kind, required) in names.keys_of(get_args(hint)[0]).items():
+                default = p.empty if required else _LEFT_OUT
+                named.append(Parameter(key, p.KEYWORD_ONLY, annotation=kind, default=default))
+        elif hint not in (p.empty, Any, object):
+            rest = hint
+        elif not named:  # Beside named ones, it is mostly there to pass options on to other code.
+            rest = Any
+    return named, rest
+
+
+def _model(
+    named: list[Parameter], rest: Any, names: Namespace
+) -> tuple[type[BaseModel], dict[str, Any]]:
+    # Numbered fields with aliases, since a parameter may be called `schema` or `_id`.
+    fields: dict[str, Any] = {}
+    for number, p in enumerate(named):
+        hint = Any if p.annotation is p.empty else names.usable(p.annotation)
+        default = Field(default_factory=lambda: _LEFT_OUT) if p.default is _LEFT_OUT else p.default
+        fields[f"p{number}"] = (
+            Annotated[hint, Field(alias=p.name)],
+            ... if default is p.empty else default,
+        )
+    if rest is not None:
+        others: Any = dict
+        fields["rest"] = (others[str, names.usable(rest)], Field({}, alias=_REST))
+    model = create_model("arguments", __config__=ConfigDict(extra="forbid"), **fields)
+    names.supplying(lambda: model.model_rebuild(_types_namespace=names.local))
+    schema = model.model_json_schema(schema_generator=PlainSchema)
+    del schema["title"]
+    if rest is not None:
+        schema["additionalProperties"] = schema["properties"].pop(_REST)["additionalProperties"]
+    return model, schema
+
+
+def _takes_positions(fn: Callable[..., Any]) -> bool:
+    """A decorator's wrapper may take `**kwargs` alone."""
+    try:
+        own = inspect.signature(fn, follow_wrapped=False).parameters.values()
+    except ValueError:
+        return True
+    return any(p.kind not in (p.KEYWORD_ONLY, p.VAR_KEYWORD) for p in own)

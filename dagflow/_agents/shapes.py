@@ -1,4 +1,4 @@
-"""A user's types and signatures as plain data, for the identity of an agent.
+"""A user's types as plain data, for the identity of an agent.
 
 JSON schemas would not do: they change with pydantic's version, and with ours.
 """
@@ -9,14 +9,7 @@ import dataclasses
 import enum
 import inspect
 import typing
-from collections.abc import Callable
 from typing import Any
-
-
-def parameters_of(fn: Callable[..., Any]) -> list[Any]:
-    """Defaults count only as there or not, since one may be a key or a client."""
-    parameters = inspect.signature(fn, eval_str=True).parameters.values()
-    return [[p.name, shape_of(p.annotation), p.default is p.empty] for p in parameters]
 
 
 def shape_of(kind: Any, outer: tuple[Any, ...] = ()) -> Any:

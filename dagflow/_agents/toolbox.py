@@ -2,21 +2,26 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import replace
+from types import MethodType
 from typing import Any
 
 from dagflow._agents.approved import with_approval
 from dagflow._agents.arguments import in_order
-from dagflow._agents.declared import notes_of, undeclared
+from dagflow._agents.declared import Declared, notes_of, undeclared
+from dagflow._agents.docstrings import documented
 from dagflow._agents.files import files_in
+from dagflow._agents.langchain import as_function, is_langchain_tool
 from dagflow._agents.parameters import Parameters, from_schema, from_signature
 from dagflow._agents.text import to_data, to_text
 from dagflow._agents.tools import Tool, is_agent_or_group, marked
 from dagflow._errors import GraphError
 from dagflow._graph import Task
-from dagflow._graph.tasks import definition_of
+from dagflow._graph.callables import bound_names, layers
+from dagflow._graph.tasks import bound_of, definition_of, fallback_for, spec_of, with_function
 from dagflow.models._file import File
 from dagflow.models._json_tools import closed_object
 
@@ -38,8 +43,16 @@ def as_tools(owner: str, things: Iterable[Any]) -> tuple[Tool, ...]:
 
 def _as_tool(owner: str, thing: Any) -> Tool:
     notes, thing = notes_of(thing), undeclared(thing)
+    if is_langchain_tool(thing):
+        thing, own = as_function(thing)
+        notes = own | notes
     if isinstance(thing, Task) and is_agent_or_group(thing):
         thing = _worker_tool(thing)
+    if not (isinstance(thing, Tool) or callable(thing)):
+        raise GraphError(
+            f"a tool of {owner!r} is a {type(thing).__name__}; give a function, a task, a flow or "
+            "an agent, and do not call it"
+        )
     if not isinstance(thing, Tool):
         tool = _function_tool(owner, thing, notes)
     elif "schema" in notes:
@@ -67,25 +80,68 @@ def _worker_tool(worker: Task[Any]) -> Tool:
 
 
 def _function_tool(owner: str, thing: Any, notes: dict[str, Any]) -> Tool:
-    is_task = isinstance(thing, Task)
-    task: Task[Any] = thing if is_task else Task(thing)
+    *wrappers, core = layers(thing)
+    is_task = isinstance(core, Task)
+    task: Task[Any] = core if is_task else _as_task(thing)
     task = task.options(name=notes.get("name", task.name))
+    key = f"{owner}.tool.{task.name}"
+    if is_task and (wrappers or bound_of(task)):
+        task = _bound_task(task, wrappers, key)
     fn = definition_of(task).fn
+    docstring = task.description or _docstring_of_call(fn)
     if "schema" in notes:
         parameters = from_schema(task.name, fn, notes["schema"])
+        description, _ = documented(docstring, {}, bound_names(fn))
+        schema = parameters.schema
     else:
         parameters = from_signature(task.name, fn)
-    runner = None if is_task else _runner(task, parameters, f"{owner}.tool.{task.name}")
+        description, schema = documented(docstring, parameters.schema, bound_names(fn))
+    # Only one is kept, since a cluster's worker must not find two tasks under one key.
+    callee = marked(task) if is_task else _runner(task, parameters, key)
 
     def wire(arguments: dict[str, Any]) -> Any:
         args, kwargs = parameters.bind(arguments)
-        return marked(task)(*args, **kwargs) if runner is None else runner(arguments)
+        return callee(*args, **kwargs) if is_task else callee(arguments)
 
-    description = notes.get("description", task.description)
-    written = [description, parameters.written]
-    return Tool(
-        task.name, description, parameters.schema, wire, check=parameters.bind, written=written
-    )
+    description = notes.get("description", description)
+    written = [notes.get("description", docstring), parameters.written]
+    return Tool(task.name, description, schema, wire, check=parameters.bind, written=written)
+
+
+def _as_task(fn: Any) -> Task[Any]:
+    """A decorator around a partial copies no name from it, and the docstring of its class."""
+    own = (layer for layer in layers(fn) if layer.__doc__ != functools.partial.__doc__)
+    named: Task[Any] = Task(next(own, fn))
+    return Task(fn, name=named.name, description=named.description)
+
+
+def _docstring_of_call(fn: Any) -> str:
+    call = inspect.getattr_static(type(layers(fn)[-1]), "__call__", None)
+    return inspect.cleandoc(call.__doc__ or "") if inspect.isfunction(call) else ""
+
+
+def _bound_task(task: Task[Any], wrappers: list[Any], key: str) -> Task[Any]:
+    """What is bound goes into the function. As a node's arguments, it would go to a cluster."""
+    if is_agent_or_group(task):
+        raise GraphError(f"to fix inputs of {task.name!r} as a tool, call it from a flow")
+    fn = definition_of(task).fn
+    for instance in bound_of(task):
+        fn = MethodType(fn, instance)
+    for wrapper in reversed(wrappers):
+        if isinstance(wrapper, functools.partial):
+            module, fn = fn.__module__, functools.partial(fn, *wrapper.args, **wrapper.keywords)
+            fn.__module__ = module  # A cache key takes in the helpers of this module.
+        elif isinstance(wrapper, MethodType):
+            fn = MethodType(fn, wrapper.__self__)
+        elif not isinstance(wrapper, Declared):
+            raise GraphError(
+                f"the tool {task.name!r} has a decorator around a task, which would only build a "
+                "node; put @task or @flow above the other decorators"
+            )
+    if (fallback := spec_of(task).fallback) is not None:
+        fallback = _bound_task(fallback_for(task, fallback), wrappers, f"{key}.fallback")
+        task = task.options(fallback=fallback)
+    return with_function(task, fn, key)
 
 
 def _runner(task: Task[Any], parameters: Parameters, key: str) -> Task[Any]:

@@ -180,7 +180,8 @@ class Expander:
                 if spec.retry is not None:
                     live.retries = spec.retry.times
                 if definition.limit is not None:
-                    live.pool = self._pools.setdefault(definition, Pool(definition.limit))
+                    counted = definition.limited_with or definition
+                    live.pool = self._pools.setdefault(counted, Pool(definition.limit))
         elif spec.kind == "settle":
             live.quorum, live.early, live.passes = spec.need or 0, spec.early, spec.passes
             live.successes = 0

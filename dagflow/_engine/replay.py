@@ -186,8 +186,12 @@ class _Calls:
     def built_nothing(self) -> bool:
         return not self._rows
 
+    @property
+    def is_format_1(self) -> bool:
+        return bool(self._rows) and is_format_1(self._rows[0].digest)
+
     def was_made(self, call: str, specs: list[Spec]) -> bool:
-        if self._rows and is_format_1(self._rows[0].digest):  # It did not number the calls.
+        if self.is_format_1:  # It did not number the calls.
             return any(row.name == specs[0].name for row in self._rows)
         return any(call_of(row.digest) == call for row in self._rows)
 

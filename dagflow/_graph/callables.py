@@ -8,7 +8,7 @@ from collections.abc import Callable
 from types import MethodType
 from typing import Any
 
-_MOST_LAYERS = 100  # A mock has a `__wrapped__` at every depth.
+_MOST_LAYERS = 100  # A proxy may claim a `__wrapped__` at every depth.
 
 
 def layers(fn: Any) -> list[Any]:
@@ -28,6 +28,15 @@ def layers(fn: Any) -> list[Any]:
 def bound_keywords(fn: Any) -> set[str]:
     partials = (layer for layer in layers(fn) if isinstance(layer, functools.partial))
     return {name for partial in partials for name in partial.keywords}
+
+
+def bound_names(fn: Any) -> set[str]:
+    """The parameters that are bound, by keyword or by position."""
+    try:
+        every = inspect.signature(layers(fn)[-1]).parameters.keys()
+        return bound_keywords(fn) | (every - open_signature(fn).parameters.keys())
+    except ValueError:  # Some built-in functions have no signature.
+        return bound_keywords(fn)
 
 
 def open_signature(fn: Callable[..., Any]) -> inspect.Signature:

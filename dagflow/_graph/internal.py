@@ -70,6 +70,9 @@ class RecordedCalls(Protocol):
     def built_nothing(self) -> bool:
         """Whether it ended with a value."""
 
+    @property
+    def is_format_1(self) -> bool: ...
+
     def was_made(self, call: str, specs: list[Spec]) -> bool: ...
 
     def stands(self, call: str, specs: list[Spec]) -> bool:
@@ -89,6 +92,12 @@ def ended_before() -> bool:
     """
     record = recorded_calls.get()
     return record is not None and record.built_nothing
+
+
+def was_exact() -> bool:
+    """Whether a release that mended no slips in arguments has evaluated this flow before."""
+    record = recorded_calls.get()
+    return record is not None and record.is_format_1
 
 
 class NotCalled(ValueError):

@@ -75,6 +75,7 @@ class Definition:
         self.key = key  # Tells this task from others, in any process.
         self.home = _declaring_module()
         self.limit = limit
+        self.limited_with: Definition | None = None  # Another, whose calls count with its own.
         # Whether dagflow wrote the function. Then its name, and what it builds, may change freely.
         self.built_in = _is_library(getattr(fn, "__module__", None) or "")
         self.profile = profile  # What a user wrote to configure a built-in one, by aspect.

@@ -7,10 +7,12 @@ import functools
 import inspect
 import json
 from collections.abc import Awaitable, Callable, Iterable
+from contextlib import suppress
 from types import MethodType
 from typing import Any, Generic, Protocol, Self, TypeVar, Unpack, overload
 
 from dagflow._errors import GraphError
+from dagflow._graph.callables import layers
 from dagflow._graph.node import Node, as_node
 from dagflow._graph.spec import (
     Definition,
@@ -24,6 +26,7 @@ from dagflow._graph.spec import (
 
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
+AnyTask = TypeVar("AnyTask", bound="Task[Any]")
 
 
 class Declaration(Options, total=False):
@@ -42,6 +45,7 @@ class Task(Generic[T_co]):
     """
 
     _kind = "task"
+    _bound: tuple[Any, ...] = ()  # A method's instance or class, which is its first argument.
 
     def __init__(
         self,
@@ -59,12 +63,15 @@ class Task(Generic[T_co]):
     ) -> None:
         if isinstance(fn, Task):
             raise GraphError(f"{fn.name!r} is already a task; use .options() to change it")
+        self._binds_class = isinstance(fn, classmethod)
+        if isinstance(fn, classmethod | staticmethod):
+            fn = fn.__func__
         if not callable(fn):
             raise GraphError(f"a {self._kind} needs a function, not {fn!r}; options take names")
         if limit is not None:
             check_count("limit", limit)
-        named: Any = fn.func if isinstance(fn, functools.partial) else fn
-        named = named if hasattr(named, "__qualname__") else type(named)
+        inner = [layer for layer in layers(fn) if not isinstance(layer, functools.partial)]
+        named: Any = next((it for it in inner if hasattr(it, "__qualname__")), type(inner[-1]))
         name = options.get("name", named.__name__.strip("<>"))
         if key is None:
             key = f"{getattr(named, '__module__', 'builtins')}.{named.__qualname__}"
@@ -109,23 +116,45 @@ class Task(Generic[T_co]):
         return self._wire(self._spec, args, kwargs)
 
     def _wire(self, spec: Spec, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Node[T_co]:
-        shape = (len(args), *kwargs) if kwargs else len(args)
+        if self._bound and self._repeats_instance(args, kwargs):
+            args = args[1:]
+        every = self._bound + args
+        shape = (len(every), *kwargs) if kwargs else len(every)
         if shape not in self._accepted:
             check_call(self, args, kwargs)
             self._accepted.add(shape)
-        node: Node[T_co] = Node(spec, args, kwargs)
-        if (fallback := spec.fallback) is None:
+        node: Node[T_co] = Node(spec, every, kwargs)
+        if spec.fallback is None:
             return node
+        fallback = fallback_for(self, spec.fallback)
         if spec.after:
             fallback = fallback.options(after=spec.after)
         return node.otherwise(fallback(*args, **kwargs))
 
+    def _repeats_instance(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+        """`options` once lost a method's instance, so programs may pass it a second time."""
+        if not args or args[0] is not self._bound[0] or self._spec is self._definition.task._spec:
+            return False
+        with suppress(GraphError):
+            check_call(self, args[1:], kwargs)
+            return True
+        return False
+
     def __get__(self, instance: object, owner: type | None = None) -> Self:
-        # Only a decorated method binds: an agent kept in a class attribute must not.
-        code = getattr(self._definition.fn, "__code__", None)
-        if instance is None or code is None or code.co_varnames[:1] != ("self",):
+        if self._bound:
             return self
-        return MethodType(self, instance)  # type: ignore[return-value]
+        if self._binds_class:
+            return bound_to(self, owner or type(instance))
+        # Only a method binds: an agent kept in a class attribute must not. Up to Python 3.12, an
+        # outer `classmethod` passes the class as both arguments.
+        if instance is not None and (instance is owner or self._is_method):
+            return bound_to(self, instance)
+        return self
+
+    @functools.cached_property
+    def _is_method(self) -> bool:
+        signature = signature_of(self)
+        return signature is not None and [*signature.parameters][:1] == ["self"]
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name!r}>"
@@ -145,9 +174,28 @@ def definition_of(task: Task[Any]) -> Definition:
     return task._definition
 
 
+def bound_of(task: Task[Any]) -> tuple[Any, ...]:
+    return task._bound
+
+
+def bound_to(task: AnyTask, *instance: Any) -> AnyTask:
+    bound = copy.copy(task)
+    bound._bound = instance
+    return bound
+
+
+def fallback_for(task: Task[Any], fallback: Task[Any]) -> Task[Any]:
+    """One that a method's decorator names gets the instance too, as does any other method."""
+    if not task._bound or fallback._bound:
+        return fallback
+    is_declared = fallback is task._definition.task._spec.fallback
+    return bound_to(fallback, *task._bound) if is_declared or fallback._is_method else fallback
+
+
 def signature_of(task: Task[Any]) -> inspect.Signature | None:
     try:
-        return inspect.signature(task._definition.fn)
+        fn = task._definition.fn
+        return inspect.signature(MethodType(fn, *task._bound) if task._bound else fn)
     except ValueError:  # Some built-in functions have none.
         return None
 
@@ -204,6 +252,16 @@ def with_options(spec: Spec, options: Options) -> Spec:
 def with_spec(task: Task[T], spec: Spec) -> Task[T]:
     changed = copy.copy(task)
     changed._spec = spec
+    return changed
+
+
+def with_function(task: Task[T], fn: Callable[..., Any], key: str) -> Task[T]:
+    """A task with the same options that calls `fn`. The two share a `limit`."""
+    changed, origin = bound_to(task), task._definition
+    changed._definition = Definition(changed, fn, key, origin.limit, origin.profile)
+    changed._definition.limited_with = origin
+    changed._spec = task._spec._replace(definition=changed._definition)
+    changed._accepted = set()
     return changed
 
 

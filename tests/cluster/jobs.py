@@ -2,6 +2,7 @@
 
 import asyncio
 import enum
+import functools
 import os
 import random
 import sys
@@ -13,7 +14,7 @@ from typing import NamedTuple
 import anyio
 from pydantic import BaseModel
 
-from dagflow import Agent, File, Retry, Team, approval, current, flow, task
+from dagflow import Agent, File, Retry, Team, approval, current, flow, task, tool
 from dagflow.models import FakeModel, Model, ToolCall
 from dagflow.patterns import handoffs, mesh, parallel, synthesize, vote
 
@@ -232,3 +233,16 @@ PATTERNS = {
 
 def graph(goal="draft"):
     return echo(approval(echo(goal), "Publish?"))
+
+
+@task
+def _pay(euros: int, lock) -> str:
+    with lock:
+        return f"paid {euros}"
+
+
+# A lock cannot travel, so this works only if what is bound stays in the worker.
+_payment = tool(functools.partial(_pay, lock=threading.Lock()), name="pay", approve=True)
+cashier = Agent(
+    "cashier", model=_first(ToolCall(name="pay", arguments={"euros": 90})), tools=[_payment]
+)

@@ -223,3 +223,14 @@ def test_values_keep_their_types_on_a_cluster(cluster):
     assert r.result()[0].model_fields_set == {"hits"}
     plain = {"hits": [{"url": "潮汐", "at": [1, 2]}], "colour": "red"}
     assert Run.load(cluster, r.id).result()[0] == plain
+
+
+def test_a_tool_with_bound_arguments_waits_for_approval_and_takes_an_edit(start):
+    r = start(jobs.cashier("Pay."))
+    with pytest.raises(Paused):
+        r.result()
+    (asked,) = r.waiting
+    with pytest.raises(GraphError, match="still waiting: euros"):
+        r.approve(asked.id, value={"euros": "some"})
+    r.approve(asked.id, value={"euros": 40})
+    assert str(r.result()).endswith('{"euros": 40}\n\npaid 40')

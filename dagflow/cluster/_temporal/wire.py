@@ -10,7 +10,7 @@ from typing import Any
 from dagflow._errors import GraphError
 from dagflow._graph.node import Holder, Node, arguments_of, reachable
 from dagflow._graph.spec import Spec
-from dagflow._graph.tasks import Task, spec_of, with_spec
+from dagflow._graph.tasks import Task, bound_of, spec_of, with_spec
 from dagflow._values.tagged import Reader, Writer, untagged
 from dagflow._values.tagged import Unsendable as Unsendable
 from dagflow.cluster._temporal import names
@@ -67,6 +67,8 @@ class _Writer(Writer):
         if type(value) is Node and value in self._positions:
             return {"$": "node", "v": self._positions[value]}
         if isinstance(value, Task):
+            if bound_of(value):
+                raise Unsendable(f"the method {value.name!r}, as a value,")
             return {"$": "task", "v": self.spec(spec_of(value))}
         return super().tagged(value)
 
