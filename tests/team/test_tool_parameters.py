@@ -28,7 +28,7 @@ class Size(enum.Enum):
 
 
 class Address(TypedDict):
-    town: Annotated[str, "Its name."]
+    town: Annotated[str, Field(description="Its name.")]
     floor: NotRequired[int]
 
 
