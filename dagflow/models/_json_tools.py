@@ -1,13 +1,20 @@
-"""Tools for a model with no native tool calls: each reply is one constrained JSON object."""
+"""Tools for a model with no native tool calls: each reply is one constrained JSON object.
+
+It holds either a list of calls or the answer. The list has the shape that open models are most
+often trained to write.
+"""
 
 from __future__ import annotations
 
 import json
+from collections import Counter
 from typing import Any
 
 from dagflow.models import _prompts
 from dagflow.models._json_text import last_value
 from dagflow.models._messages import Message, Request, ToolCall, instructed, user
+
+_MOST_QUOTED = 300  # Characters of a request or of arguments that are worth saying twice.
 
 
 def closed_object(**properties: Any) -> dict[str, Any]:
@@ -27,61 +34,91 @@ def without_native_tools(request: Request) -> Request:
     if not involves_tools(request):
         return request
     messages = _as_plain_turns(request.messages)
-    if request.messages[-1].role == "tool":
+    if request.tools and request.messages[-1].role == "tool":
         last = messages[-1]
-        messages = (*messages[:-1], user(f"{last.content}\n\n{_prompts.AFTER_TOOLS}", last.files))
+        text = f"{last.content}\n\n{_what_next(request.messages)}"
+        messages = (*messages[:-1], user(text, last.files))
     listing = "\n".join(
         f"- {tool.name}: {tool.description} Arguments: {_dump(tool.parameters)}"
         for tool in request.tools
     )
+    answer = _prompts.TYPED_ANSWER if request.output else _prompts.TEXT_ANSWER
+    rules = _prompts.TOOLS.format(tools=listing or "(none)", answer=answer)
     return Request(
-        messages=instructed(messages, _prompts.TOOLS.format(tools=listing or "(none)")),
+        messages=instructed(messages, rules),
         output=_call_or_answer(request, request.output or {"type": "string"}),
         grammar=_call_or_answer(request, request.grammar) if request.grammar else None,
         max_tokens=request.max_tokens,
     )
 
 
+def _what_next(messages: tuple[Message, ...]) -> str:
+    """A small model answers from the last result alone, unless it sees the request again."""
+    asked = next((m.content for m in reversed(messages) if m.role == "user"), "")
+    if not 0 < len(asked) <= _MOST_QUOTED:
+        return _prompts.AFTER_TOOLS
+    return f"{_prompts.REMINDER.format(request=asked)}\n{_prompts.AFTER_TOOLS}"
+
+
 def _call_or_answer(request: Request, answer: dict[str, Any]) -> dict[str, Any]:
     definitions: dict[str, Any] = {}
-    choices = [
+    calls = [
         closed_object(
-            tool={"const": tool.name},
+            name={"const": tool.name},
             arguments=_hoisted(tool.parameters, f"t{number}_", definitions),
         )
         for number, tool in enumerate(request.tools)
     ]
+    listed = {"type": "array", "items": {"anyOf": calls}, "minItems": 1}
+    choices = [closed_object(tool_calls=listed)] if calls else []
     answer = _hoisted(answer, "answer_", definitions)
     return {"anyOf": [*choices, closed_object(answer=answer)], "$defs": definitions}
 
 
 def read_choice(reply: Message) -> Message:
-    """Turn the JSON object back into a tool call or an answer."""
+    """Turn the JSON back into tool calls or an answer."""
     try:
         choice = last_value(reply.content)
     except ValueError:
         return reply
-    if isinstance(choice, dict) and "tool" in choice:
-        call = ToolCall(name=str(choice["tool"]), arguments=choice.get("arguments", {}))
-        return reply.model_copy(update={"content": "", "tool_calls": (call,)})
-    if isinstance(choice, dict) and choice.keys() == {"answer"}:
+    if calls := _calls_in(choice):
+        return reply.model_copy(update={"content": "", "tool_calls": calls})
+    if isinstance(choice, dict) and choice.keys() - {"tool_calls"} == {"answer"}:
         answer = choice["answer"]
         text = answer if isinstance(answer, str) else _dump(answer)
         return reply.model_copy(update={"content": text})
     return reply
 
 
+def _calls_in(choice: Any) -> tuple[ToolCall, ...]:
+    """Where no schema is enforced, a call may also come alone, as `{"tool", "arguments"}`."""
+    if not isinstance(choice, dict):
+        return ()
+    listed = [choice] if "tool" in choice else choice.get("tool_calls") or []
+    calls = []
+    for call in listed if isinstance(listed, list) else [listed]:
+        call = call.get("function", call) if isinstance(call, dict) else call
+        call = call if isinstance(call, dict) else {"name": call}
+        name = call.get("tool", call.get("name", ""))
+        arguments: Any = call.get("arguments", call.get("parameters", {}))
+        calls.append(ToolCall(name=str(name), arguments=arguments))
+    return tuple(calls)
+
+
 def _as_plain_turns(messages: tuple[Message, ...]) -> tuple[Message, ...]:
     turns: list[Message] = []
+    labels: dict[str | None, str] = {}
     for message in messages:
         if message.tool_calls:
-            lines = (
-                f'{{"tool": {_dump(call.name)}, "arguments": {call.arguments}}}'
+            calls = ", ".join(
+                f'{{"name": {_dump(call.name)}, "arguments": {call.arguments}}}'
                 for call in message.tool_calls
             )
-            turns.append(Message(content="\n".join(lines)))
+            turns.append(Message(content=f'{{"tool_calls": [{calls}]}}'))
+            labels = _labels(message.tool_calls)
         elif message.role == "tool":
-            text = _prompts.TOOL_RESULT.format(name=message.name, result=message.content)
+            name = labels.get(message.tool_call_id, message.name)
+            text = _prompts.TOOL_RESULT.format(name=name, result=message.content)
             files = message.files
             if turns and turns[-1].role == "user":  # Some templates insist that roles alternate.
                 earlier = turns.pop()
@@ -90,6 +127,17 @@ def _as_plain_turns(messages: tuple[Message, ...]) -> tuple[Message, ...]:
         else:
             turns.append(message)
     return tuple(turns)
+
+
+def _labels(calls: tuple[ToolCall, ...]) -> dict[str | None, str]:
+    """By id, what each call's result goes under. Calls of one tool differ by their arguments."""
+    uses = Counter(call.name for call in calls)
+    return {
+        call.id: f"{call.name} {call.arguments}"
+        if uses[call.name] > 1 and len(call.arguments) <= _MOST_QUOTED
+        else call.name
+        for call in calls
+    }
 
 
 def _hoisted(schema: dict[str, Any], prefix: str, definitions: dict[str, Any]) -> dict[str, Any]:

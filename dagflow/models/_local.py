@@ -38,7 +38,8 @@ from dagflow.models._weights import find_gguf
 DEFAULT = "Qwen/Qwen3-4B-GGUF"
 _SLOTS = 4
 _MAX_TOKENS = 1024
-_PROMPT_ADDITIONS = 200  # Tokens that a chat template, or the wording of JSON tools, may add.
+_PROMPT_ADDITIONS = 200  # Tokens that a chat template may add.
+_TOOL_WORDING = 400  # And the wording of JSON tools.
 # A tiny model repeats itself until it is stopped, so it gets a penalty and a shorter reply. The
 # penalty would keep a better model from quoting code. A quote mark ends a match, to spare JSON.
 _TINY_BYTES = 500_000_000
@@ -132,6 +133,7 @@ class LocalModel(Model):
             server, client = self._started
             # The ceiling, since running out of room would fail every call that is under way.
             need = most_input(request) + _PROMPT_ADDITIONS + (client.max_tokens or 0)
+            need += _TOOL_WORDING if request.tools else 0
             await server.enter(need)
         try:
             return await client(request)

@@ -6,12 +6,27 @@ TOOLS = """\
 You have these tools:
 {tools}
 
-Reply with one JSON object. To use a tool, reply:
-{{"tool": "<name>", "arguments": {{<its arguments>}}}}
-Once a tool's result gives you what you need, or if no tool helps, reply:
-{{"answer": <your answer>}}"""
+Reply with one JSON object. To use tools, list one call for each thing that you need:
+{{"tool_calls": [{{"name": "<tool>", "arguments": {{...}}}}, \
+{{"name": "<tool>", "arguments": {{...}}}}]}}
+When you have all that was asked for, or if no tool helps, reply:
+{{"answer": {answer}}}
 
-AFTER_TOOLS = 'If that is enough, reply with {"answer": ...}. Do not repeat a call.'
+A call that needs another's result waits for it. An example, with other tools:
+User: When was the author of Emma born?
+You: {{"tool_calls": [{{"name": "author", "arguments": {{"book": "Emma"}}}}]}}
+User: The tool author returned: Jane Austen
+You: {{"tool_calls": [{{"name": "born", "arguments": {{"person": "Jane Austen"}}}}]}}
+User: The tool born returned: 1775
+You: {{"answer": "The author of Emma, Jane Austen, was born in 1775."}}"""
+TEXT_ANSWER = '"<your answer, as text>"'
+TYPED_ANSWER = "<your answer>"
+
+REMINDER = "You were asked: {request}"
+AFTER_TOOLS = (
+    "If the request needs something that no tool has returned yet, reply with the next "
+    '"tool_calls". Otherwise reply with the "answer". Do not repeat a call.'
+)
 
 TOOL_RESULT = "The tool {name} returned:\n{result}"
 

@@ -65,7 +65,8 @@ def test_docs_name_only_the_suggested_models_and_openai_is_not_retiring_them():
 
 
 def test_json_tools_go_under_an_object_and_come_back_unwrapped():
-    script = [{"value": {"tool": "double", "arguments": {"number": 4}}}, {"value": {"answer": "8"}}]
+    call = {"name": "double", "arguments": {"number": 4}}
+    script = [{"value": {"tool_calls": [call]}}, {"value": {"answer": "8"}}]
     with ApiServer(script, plays="openai") as server:
         agent = Agent("a", model=server.model("chat", native_tools=False), tools=[double])
         assert str(run(agent("Go."))) == "8"
