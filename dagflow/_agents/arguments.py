@@ -5,14 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
-from dagflow._agents.text import clip, complaint
+from dagflow._agents.history import message_of, paired
+from dagflow._agents.text import clip
 from dagflow._errors import GraphError
 from dagflow.models import Message
 
 T = TypeVar("T")
-History = Sequence[Message | Mapping[str, Any]]
+History = Sequence[Message | Mapping[str, Any] | BaseModel]
 
 
 def in_order(what: str, things: Iterable[T]) -> tuple[T, ...]:
@@ -24,9 +25,13 @@ def in_order(what: str, things: Iterable[T]) -> tuple[T, ...]:
 
 
 def messages_of(history: History | None) -> tuple[Message, ...]:
-    try:
-        return tuple(map(Message.model_validate, in_order("history", history or ())))
-    except ValidationError as error:
-        raise GraphError(
-            f"history takes Messages, or dicts with role and content: {complaint(error)}"
-        ) from None
+    messages = []
+    for position, given in enumerate(in_order("history", history or ())):
+        try:
+            messages.append(message_of(given))
+        except ValueError as error:
+            raise GraphError(
+                "history takes Messages, or dicts with role and content as OpenAI's chat messages "
+                f"have: history[{position}]: {error}"
+            ) from None
+    return paired(messages)

@@ -10,6 +10,13 @@ FAILED = "(missing: step {id!r} gave no result. {reason})"
 STEP_FAILED = "It failed: {error}"
 STEP_SKIPPED = "It did not run, because a step that it needs gave no result."
 STEP_OBJECTS = "It reports that the plan cannot work: {reason}"
+ROWS_CUT = "Only the first {shown:,} of {total:,} rows are here. The other {left:,} are left out."
+VALUES_CUT = (
+    "Only the first {shown:,} of {total:,} values are here, row by row. "
+    "The other {left:,} are left out."
+)
+NO_RESULT = "(The result of this call was not kept. It may or may not have run.)"
+EARLIER_RESULTS = "Tools returned this earlier in the conversation:\n{results}"
 
 REPAIR = "That reply cannot be used:\n{problems}\nReply again in full, with that put right."
 CUT_OFF = "it was cut off at the length limit, so write a shorter one"

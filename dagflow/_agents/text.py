@@ -11,6 +11,7 @@ from pydantic import BaseModel, RootModel, ValidationError
 from pydantic_core import to_jsonable_python
 
 from dagflow._agents import prompts
+from dagflow._agents.tables import is_table, plain_scalar, table_data
 from dagflow._history.files import MARK, captioned, file_fields
 from dagflow.models import Message
 
@@ -20,7 +21,8 @@ Sections = dict[str, str]  # Text by where it came from.
 def to_text(value: Any) -> str:
     """Text stays as it is. A class with its own `__str__` decides for itself. The rest is JSON.
 
-    A file is only named. `files_in` finds it, to be sent beside the text.
+    A table or array is JSON too, since its `__str__` leaves data out. A file is only named.
+    `files_in` finds it, to be sent beside the text.
     """
     if isinstance(value, Message) and value.partial:
         return prompts.INCOMPLETE.format(text=value.content)
@@ -29,7 +31,7 @@ def to_text(value: Any) -> str:
     if type(value) is list and _is_text_and_files(value):
         return "\n\n".join(captioned(value))
     own: Any = type(value).__str__
-    if own is not object.__str__ and own is not BaseModel.__str__:
+    if own is not object.__str__ and own is not BaseModel.__str__ and not is_table(value):
         return str(value)
     data = to_data(value)
     text = json.dumps(data, ensure_ascii=False)
@@ -49,18 +51,24 @@ def to_data(value: Any) -> Any:
     return _sets_sorted(value, to_jsonable_python(value, fallback=_described, bytes_mode="base64"))
 
 
-def _described(value: Any) -> str:
+def _described(value: Any) -> Any:
+    if is_table(value):
+        return table_data(value, to_data)
+    if (plain := plain_scalar(value)) is not value:
+        return to_data(plain)
     return re.sub(r" at 0x[0-9a-fA-F]+", "", str(value))
 
 
 def _sets_sorted(value: Any, data: Any) -> Any:
     """`data` is `value` as JSON, in which sets can no longer be told from lists."""
+    if not isinstance(data, list | dict) or is_table(value):
+        return data
     if isinstance(value, RootModel):
         return _sets_sorted(value.root, data)
     if isinstance(data, list) and isinstance(value, Collection) and len(value) == len(data):
         items = list(map(_sets_sorted, value, data))
         return sorted(items, key=json.dumps) if isinstance(value, set | frozenset) else items
-    if not isinstance(data, dict):
+    if isinstance(data, list):
         return data
     if isinstance(value, Mapping) and len(value) == len(data):
         return dict(zip(data, map(_sets_sorted, value.values(), data.values()), strict=True))

@@ -99,7 +99,8 @@ def encode(value: Any, hint: Callable[[], Any], owner: str) -> tuple[bytes, Any]
             f"the journal cannot store the {type(value).__name__} from {owner!r} exactly "
             f"({change}). Annotate the return type with the exact types, such as "
             "`-> tuple[int, str]` or `-> list[Hit]` for a dataclass or pydantic model that is "
-            "defined at the top of a module, or return plain JSON data"
+            "defined at the top of a module, or return plain JSON data, such as the rows of a "
+            "table or array as a list"
         ) from None
 
 

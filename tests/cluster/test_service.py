@@ -67,6 +67,19 @@ def test_a_registered_agent_takes_context_and_history(service):
     assert all(word in service.result(id)["answer"] for word in ("earlier", "given", "now"))
 
 
+def test_history_may_be_in_openais_format(service):
+    call = {"id": "a", "type": "function", "function": {"name": "stock", "arguments": "{}"}}
+    history = [
+        {"role": "user", "content": [{"type": "text", "text": "earlier"}]},
+        {"role": "assistant", "content": None, "refusal": None, "tool_calls": [call]},
+    ]
+    id = service.submit(graph="parrot", goal="now", history=history)
+    assert "earlier" in service.result(id)["answer"]
+    history = [{"role": "user", "content": [{"type": "image_url", "image_url": str(SERVED)}]}]
+    refused = service.post("/runs", json={"graph": "parrot", "goal": "now", "history": history})
+    assert refused.status_code == 422 and "data: URL" in refused.text
+
+
 DESK = """
 version: 1
 pattern: handoffs

@@ -5,10 +5,11 @@ from __future__ import annotations
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
+from dagflow._agents.history import message_of
 from dagflow._app.graph_file import instantiate
 from dagflow._app.job import Job
 from dagflow._engine.settings import MakeDeps, check_tags
@@ -28,7 +29,9 @@ class Submission(BaseModel):
     graph: str | None = Field(None, description="The name of a registered graph.")
     input: dict[str, Any] = Field({}, description="Keyword arguments for the graph.")
     context: dict[str, Any] | None = Field(None, description="Material for the goal, by label.")
-    history: list[Message] = Field([], description="The conversation so far.")
+    history: list[Annotated[Message, BeforeValidator(message_of)]] = Field(
+        [], description="The conversation so far. OpenAI's chat messages are read too."
+    )
     thread: str | None = Field(None, description="A conversation that the service keeps.")
     tags: dict[str, str] = Field({}, description="Texts from which the run's deps are made.")
     approve_plan: bool = Field(False, description="Pause until the plan is approved.")
