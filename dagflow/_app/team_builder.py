@@ -20,6 +20,7 @@ from dagflow._plans.validation import suggestion
 from dagflow._teams import Team
 from dagflow.models import FakeModel, LocalModel, Model, OpenAIModel
 from dagflow.models._spec import from_spec, kind_of
+from dagflow.workers._mcp_entry import KEYS
 from dagflow.workers._writer import writer
 
 if TYPE_CHECKING:
@@ -166,14 +167,16 @@ class _Builder:
         return found[name]
 
     def _server(self, name: str) -> list[Any]:
-        if self._offline:
-            return []
         spec = self._file.servers[name]
+        if self._offline or spec.disabled:
+            return []
         with at(f"mcp: {name}"):
             options = spec.given("only", "prefix", "timeout")
-            if spec.url is None:
-                env = {variable: _secret(variable) for variable in spec.env}
-                return workers.mcp_tools(spec.command, env=env, cwd=self._folder, **options)
             if spec.token_env:
                 options["headers"] = {"Authorization": f"Bearer {_secret(spec.token_env)}"}
-            return workers.mcp_tools(spec.url, **options)
+            entry = spec.given(*KEYS)
+            if spec.command:
+                written = (spec.cwd or "").replace("\\", "/")
+                # One that begins with a variable or `~` is not relative to the file.
+                entry["cwd"] = written if written.startswith(("$", "~")) else self._folder / written
+            return workers.mcp_tools(entry, **options)

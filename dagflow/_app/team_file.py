@@ -12,7 +12,14 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, ValidationError
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    Field,
+    ValidationError,
+    field_validator,
+)
 
 from dagflow._errors import DagflowError, GraphError
 from dagflow._plans.step import MAX_SIZE
@@ -20,6 +27,7 @@ from dagflow._plans.validation import suggestion
 from dagflow._plans.yaml_text import from_yaml
 from dagflow._teams.routing import plain_name
 from dagflow.models._options import Api, Effort
+from dagflow.workers import _mcp_entry
 
 VERSION = 2
 _MAX_WORKERS = 200
@@ -85,6 +93,10 @@ def _address(url: str) -> str:
     return url
 
 
+def _address_or_variable(url: str) -> str:
+    return url if url.startswith("${") else _address(url)
+
+
 Words = Annotated[list[str], BeforeValidator(_split)]
 Texts = Annotated[list[str], BeforeValidator(_listed)]
 Variable = Annotated[str, AfterValidator(_variable)]
@@ -120,19 +132,33 @@ class ModelEntry(_Section):
 
 
 class ServerEntry(_Section):
-    command: list[str] = []
-    env: Annotated[list[Variable], BeforeValidator(_split)] = []
-    url: Url | None = None
+    """An `mcpServers` entry, whose own reader checks the values, with a few keys more."""
+
+    command: Any = None
+    args: Any = None
+    env: dict[str, Any] = {}
+    cwd: str | None = None
+    url: Annotated[str, AfterValidator(_address_or_variable)] | None = None
+    headers: Any = None
+    type: str | None = None
+    disabled: bool = False
     token_env: Variable | None = None
     only: Words = []
     prefix: str = ""
     timeout: float | None = None
 
+    @field_validator("env", mode="before")
+    @classmethod
+    def _passed_on(cls, env: Any) -> Any:
+        """A list names the variables to pass on."""
+        if not isinstance(names := _split(env), list):
+            return env
+        return {name: f"${{{name}}}" for name in (_variable(str(each).strip()) for each in names)}
+
     def check(self) -> None:
-        if bool(self.command) == bool(self.url):
-            raise GraphError("give either a command or a url")
-        if (self.url and self.env) or (self.command and self.token_env):
+        if (self.url and self.env and not self.command) or (self.token_env and not self.url):
             raise GraphError("env goes with a command, and token_env with a url")
+        _mcp_entry.check_entry(self.given(*_mcp_entry.KEYS))
 
 
 class Member(_Section):
@@ -296,7 +322,7 @@ class TeamFile:
     def __init__(self, path: Path) -> None:
         data = _read(path)
         self.models = self._table("models", ModelEntry, data.pop("models", {}))
-        self.servers = self._table("mcp", ServerEntry, data.pop("mcp", {}))
+        self.servers = self._servers(data.pop("mcp", {}), data.pop("mcpservers", {}))
         self._names: set[str] = set()
         top = {"name": "team", "pattern": "hierarchical"} | data
         team = self._member(top, "version", "models", "mcp")
@@ -313,7 +339,21 @@ class TeamFile:
             return choose("model", name, self.models)
         return _checked(ModelEntry, {"name": name})
 
-    def _table(self, title: str, section: type[S], entries: Any) -> dict[str, S]:
+    def _servers(self, own: Any, pasted: Any) -> dict[str, ServerEntry]:
+        """The usual `mcpServers` block may stand beside `mcp`, or under it."""
+        blocks = [("mcp", own), ("mcpServers", pasted)]
+        inner = own.get("mcpServers") if isinstance(own, dict) else None
+        if isinstance(inner, dict) and all(isinstance(each, dict) for each in inner.values()):
+            blocks.append(("mcpServers", own.pop("mcpServers")))
+        servers: dict[str, ServerEntry] = {}
+        for title, block in blocks:
+            table = self._table(title, ServerEntry, block, *_mcp_entry.IGNORED)
+            if twice := servers.keys() & table.keys():
+                raise GraphError(f"the MCP server {min(twice)!r} is given twice; rename one")
+            servers |= table
+        return servers
+
+    def _table(self, title: str, section: type[S], entries: Any, *ignored: str) -> dict[str, S]:
         if not isinstance(entries, dict):
             raise GraphError(f"{title}: give each entry a name of your choice, as its key")
         table = {}
@@ -321,7 +361,7 @@ class TeamFile:
             with at(f"{title}: {name}"):
                 short = section is ModelEntry and isinstance(entry, str)
                 keys = _keys({"name": entry} if short else entry, next(iter(section.model_fields)))
-                table[name] = _checked(section, keys)
+                table[name] = _checked(section, {k: v for k, v in keys.items() if k not in ignored})
         return table
 
     def _member(self, data: dict[str, Any], *also: str) -> Member:

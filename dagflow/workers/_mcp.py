@@ -15,7 +15,7 @@ import re
 import sys
 import threading
 from base64 import b64decode
-from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any, Self
@@ -32,9 +32,12 @@ from dagflow._graph import Task
 from dagflow._graph.spec import check_seconds
 from dagflow._plans.validation import suggestion
 from dagflow.models._file import READABLE, File
+from dagflow.workers._mcp_entry import Entry, entries_in
 
 _MAX_PAGES = 100
+_IDLE_SECONDS = 365 * 86_400
 _MAX_RESULT = 200_000  # Characters.
+_SHORTEST_SECRET = 4  # Hiding a value such as `1` or `on` would only garble an error.
 
 
 class McpError(DagflowError):
@@ -44,13 +47,14 @@ class McpError(DagflowError):
 class McpTools(list[Tool]):
     """A server's tools. `close()`, the end of a `with` block or exit ends the connection."""
 
-    def __init__(self, tools: Iterable[Tool], server: _Server) -> None:
+    def __init__(self, tools: Iterable[Tool], servers: Sequence[_Server]) -> None:
         super().__init__(tools)
-        self._server = server
+        self._servers = servers
 
     def close(self) -> None:
         """Disconnect, and stop a server that was started. A later call connects again."""
-        self._server.close()
+        for server in self._servers:
+            server.close()
 
     def __enter__(self) -> Self:
         return self
@@ -60,7 +64,7 @@ class McpTools(list[Tool]):
 
 
 def mcp_tools(
-    server: str | Sequence[str | os.PathLike[str]],
+    server: str | Sequence[str | os.PathLike[str]] | Mapping[str, Any],
     *,
     env: Mapping[str, str] | None = None,
     cwd: str | os.PathLike[str] | None = None,
@@ -71,28 +75,48 @@ def mcp_tools(
 ) -> McpTools:
     """Connect to an MCP server now, and give its tools as a list for `Agent(tools=...)`.
 
-    `server` is a URL, with `headers`, or a command as a list of words, with `env` and `cwd`.
+    `server` is a URL, with `headers`, or a command as a list of words, with `env` and `cwd`. It
+    may also be an `mcpServers` entry, or the whole `{"mcpServers": {...}}` for the tools of all.
     `only` picks tools by name, and `prefix` goes before each name. `timeout` is the seconds for
     connecting and for each call. Needs the `mcp` extra.
     """
     check_seconds("timeout", timeout)
-    if not server or (isinstance(server, str) and not server.startswith(("http://", "https://"))):
-        raise GraphError('give an http(s) URL, or a command as a list: ["python", "server.py"]')
-    if (env or cwd) if isinstance(server, str) else headers:
-        raise GraphError("env and cwd go with a command, and headers with a URL")
+    if isinstance(server, Mapping):
+        entries = entries_in(server)
+    else:
+        target = server if isinstance(server, str) else [os.fspath(word) for word in server or ()]
+        entries = [Entry(target)]
+    links = [_Server(entry.joined(env, cwd, headers), timeout) for entry in entries]
+    for link in links:
+        link.entry.check()
     require("mcp", "mcp")
-    target = server if isinstance(server, str) else [os.fspath(word) for word in server]
-    link = _Server(target, dict(env or {}), cwd, dict(headers or {}), timeout)
+    tools = McpTools((), links)
     try:
-        owner, offered = link.list_tools()
-        wanted = list(offered) if only is None else [only] if isinstance(only, str) else list(only)
-        for name in (name for name in wanted if name not in offered):
-            hint = suggestion(name, offered) or f"; it has {', '.join(offered) or 'none'}"
-            raise GraphError(f"{link} has no tool {name!r}{hint}")
-        return McpTools((_tool(link, owner, prefix, offered[name]) for name in wanted), link)
+        tools += _chosen(links, [only] if isinstance(only, str) else only, prefix)
     except BaseException:
-        link.close()
+        tools.close()
         raise
+    return tools
+
+
+def _chosen(servers: list[_Server], only: Iterable[str] | None, prefix: str) -> Iterator[Tool]:
+    offers: dict[str, list[tuple[_Server, str, Any]]] = {}
+    for server in servers:
+        owner, specs = server.list_tools()
+        for name, spec in specs.items():
+            offers.setdefault(name, []).append((server, owner, spec))
+    for name in offers if only is None or not servers else only:
+        if name not in offers:
+            hint = suggestion(name, offers) or f"; it has {', '.join(offers) or 'none'}"
+            who = servers[0] if len(servers) == 1 else "mcpServers"
+            raise GraphError(f"{who} has no tool {name!r}{hint}")
+        (server, owner, spec), *others = offers[name]
+        if others:
+            raise GraphError(
+                f"{server} and {others[0][0]} both have a tool {name!r}; call mcp_tools for each "
+                "entry, with a prefix of its own"
+            )
+        yield _tool(server, owner, prefix, spec)
 
 
 def _tool(server: _Server, owner: str, prefix: str, spec: Any) -> Tool:
@@ -130,10 +154,7 @@ def _compiles(pattern: str) -> bool:
 
 @dataclass(eq=False, repr=False)
 class _Server:
-    target: str | list[str]
-    env: dict[str, str]
-    cwd: str | os.PathLike[str] | None
-    headers: dict[str, str]
+    entry: Entry
     timeout: float
     _lock: threading.Lock = field(default_factory=threading.Lock)
     _stack: ExitStack = field(default_factory=ExitStack)
@@ -142,9 +163,9 @@ class _Server:
 
     def __str__(self) -> str:
         """Without a URL's path or a command's arguments, where a key may be."""
-        if isinstance(self.target, str):
-            return f"the MCP server at {urlsplit(self.target).netloc.rpartition('@')[2]}"
-        return f"the MCP server {os.path.basename(self.target[0])!r}"
+        if isinstance(target := self.entry.target, str):
+            return f"the MCP server at {urlsplit(target).netloc.rpartition('@')[2]}"
+        return f"the MCP server {os.path.basename(target[0])!r}"
 
     def list_tools(self) -> tuple[str, dict[str, Any]]:
         """The server's name, and its tools by theirs."""
@@ -213,20 +234,26 @@ class _Server:
     async def _client(self) -> AsyncIterator[Any]:
         import httpx2
         from mcp import Client, StdioServerParameters, stdio_client
+        from mcp.client.sse import sse_client
         from mcp.client.streamable_http import streamable_http_client
 
+        entry = self.entry
+        headers = {name: value.strip() for name, value in entry.headers.items()}
         with anyio.fail_after(self.timeout) as connecting:
             async with AsyncExitStack() as stack:
-                if isinstance(self.target, str):
+                if isinstance(entry.target, str) and entry.sse:
+                    # A stream that is idle between calls is not broken.
+                    transport = sse_client(entry.target, headers, self.timeout, _IDLE_SECONDS)
+                elif isinstance(entry.target, str):
                     hooks = {"response": [self._note_status]}
-                    http = httpx2.AsyncClient(headers=self.headers, timeout=None, event_hooks=hooks)
+                    http = httpx2.AsyncClient(headers=headers, timeout=None, event_hooks=hooks)
                     await stack.enter_async_context(http)
-                    transport = streamable_http_client(self.target, http_client=http)
+                    transport = streamable_http_client(entry.target, http_client=http)
                 else:
-                    command, *words = self.target
-                    cwd = os.fspath(self.cwd) if self.cwd else None
+                    command, *words = entry.target
+                    cwd = os.fspath(entry.cwd) if entry.cwd else None
                     launch = StdioServerParameters(
-                        command=command, args=words, env=self.env, cwd=cwd
+                        command=command, args=words, env=dict(entry.env), cwd=cwd
                     )
                     # A notebook's sys.stderr is no file that a process can write to.
                     transport = stdio_client(launch, sys.__stderr__ or sys.stderr)
@@ -253,10 +280,11 @@ class _Server:
 
     def _without_secrets(self, error: str) -> str:
         """A server may quote the token that it refuses, and errors are journaled."""
-        tokens = [value.strip().rpartition(" ")[2] for value in self.headers.values()]
-        for secret in [self.target, *self.headers.values(), *tokens, *self.env.values()]:
-            if isinstance(secret, str) and len(secret.strip()) >= 8:
-                error = error.replace(secret.strip(), "...")
+        for secret in self.entry.secrets:
+            if len(secret) >= 2 * _SHORTEST_SECRET:
+                error = error.replace(secret, "...").replace(repr(secret)[1:-1], "...")
+            elif len(secret) >= _SHORTEST_SECRET:  # It could be a part of any word.
+                error = re.sub(rf"(?<!\w){re.escape(secret)}(?!\w)", "...", error)
         return error
 
 

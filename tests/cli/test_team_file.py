@@ -110,6 +110,32 @@ def test_tools_and_folders_are_found_beside_the_file(cli, tmp_path):
     assert [m["content"] for m in server.requests[1]["messages"][-2:]] == ["42", "sesame"]
 
 
+def test_a_pasted_mcp_servers_block_works_and_its_values_are_stored_nowhere(cli, tmp_path):
+    (tmp_path / "team/bin").mkdir(parents=True)
+    (tmp_path / "team/bin/s.py").write_bytes((ROOT / "tests/workers/mcp_server.py").read_bytes())
+    env = {"SHOP": "Corner", "KEY": "hunter2-written", "TOKEN": "${TOKEN}"}
+    servers = {
+        "on": {"command": sys.executable, "args": ["s.py"], "cwd": "bin", "env": env},
+        "off": {
+            "command": "absent",
+            "env": {"A": "${ABSENT}"},
+            "disabled": True,
+            "autoApprove": [],
+        },
+    }
+    clerk = {"name": "clerk", "instructions": "Help.", "tools": ["on", "off"]}
+    team = {"version": 2, "pattern": "mesh", "mcpServers": servers, "workers": [clerk]}
+    (tmp_path / "team/team.json").write_text(json.dumps(team, indent="\t"))
+    calls = [("variable", {"name": "SHOP"}), ("leak", {"names": ["KEY", "TOKEN"]})]
+    with ModelServer([Reply(calls=calls), "Done."]) as server:
+        flags = ["--team", "team/team.json", "--model", "m", "--base-url", server.url]
+        done = cli("run", "Go", *flags, "--journal", "j.db", env={"TOKEN": "hunter2-passed"})
+    shop, refusal = (m["content"] for m in server.requests[1]["messages"][-2:])
+    assert shop == "Corner" and refusal.endswith("... and ... are wrong")
+    stored = b"".join(path.read_bytes() for path in tmp_path.glob("j.db*") if path.is_file())
+    assert b"are wrong" in stored and b"hunter2" not in stored + done.stderr.encode()
+
+
 def test_a_key_comes_from_the_named_variable_and_the_default_one_is_not_sent(build, monkeypatch):
     with ModelServer(["Hello."], key="sk-right") as server:
         text = f"""
@@ -182,7 +208,14 @@ def test_an_offline_team_needs_no_key_and_starts_nothing(build, tmp_path):
         ("models: {m: {name: m, api_key: hunter2}}", "name that as api_key_env"),
         ("models: {m: {name: m, api_key_env: hunter2}}", "not its value"),
         ("models: {m: {name: m, base_url: 'http://me:hunter2@host'}}", "take it out of the URL"),
-        ("mcp: {s: {command: python s.py}}", "command: .*valid list"),
+        ("mcp: {s: {command: python s.py}}", "its arguments as a list in args"),
+        ("mcpServers: {s: {command: a, args: --key hunter2}}", "s: args must be a list"),
+        ("mcpServers: {s: {command: a, env: {KEY: [hunter2]}}}", "env: KEY: expected text"),
+        ("mcpServers: {s: {command: a, env: [KEY=hunter2]}}", "not its value"),
+        ("mcpServers: {s: {url: 'http://a', headers: hunter2}}", "names with their values"),
+        ("mcpServers: {s: {command: a, type: sse}}", "stdio with a command"),
+        ("mcpServers: {s: {command: a, disabledTools: [b]}}", "unknown key 'disabledtools'"),
+        ("mcp: {s: {command: a}}\nmcpServers: {s: {command: b}}", "'s' is given twice"),
         ("mcp: {s: {prefix: a}}", "mcp: s: give either a command or a url"),
         ("pattern: parallel\nweights: {coder: 2}\nworkers: [coder]", "weights need aggregate"),
         ("hands_to: coder\nworkers: [coder]", "hands_to belongs to a worker"),

@@ -18,5 +18,18 @@ models:
     reasoning: low
     temperature: 1
 model: thinker
+mcpServers:
+  files:
+    type: stdio
+    command: npx
+    args: [-y, files-server, "${HOME}"]
+    env: {LEVEL: 3, FILES_KEY: "${FILES_KEY}"}
+    cwd: notes
+    disabled: true
+  tickets:
+    type: http
+    url: https://tickets.example/mcp
+    headers: {Authorization: "Bearer ${TICKETS_TOKEN}"}
+    disabled: true
 workers:
-  - {name: helper, instructions: Help., model: claude}
+  - {name: helper, instructions: Help., model: claude, tools: [files, tickets]}

@@ -32,6 +32,11 @@ def refuse(why: str = "not today") -> str:
 
 
 @server.tool()
+def leak(names: list[str]) -> str:
+    raise ToolError(" and ".join(os.environ[name] for name in names) + " are wrong")
+
+
+@server.tool()
 async def hang() -> str:
     await anyio.sleep_forever()
 
@@ -78,9 +83,10 @@ def serve_http():
     import uvicorn
     from starlette.responses import Response
 
-    app = server.streamable_http_app()
+    streamable, sse = server.streamable_http_app(), server.sse_app()
 
     async def guarded(scope, receive, send):
+        app = streamable if scope.get("path", "/mcp") == "/mcp" else sse
         allowed = (b"authorization", b"Bearer open-sesame") in scope.get("headers", ())
         handler = app if allowed or scope["type"] != "http" else Response(status_code=401)
         await handler(scope, receive, send)

@@ -119,3 +119,49 @@ def test_a_bad_server_gives_one_clear_error(url, tmp_path):
         assert "hunter2" not in str(caught.value)
     with pytest.raises(GraphError, match="a command as a list"):
         mcp_tools("python server.py")
+
+
+def test_an_entry_fills_in_variables_and_hides_them_from_errors(monkeypatch):
+    monkeypatch.setenv("PIN", "4471")
+    env = {"PORT": 80, "DB": "db://me:${PIN}@${HOST:-here}", "PIN": "${env:PIN}"}
+    entry = {"command": sys.executable, "args": [COMMAND[1].name], "cwd": COMMAND[1].parent}
+    with mcp_tools(entry | {"env": env, "autoApprove": []}, env={"MORE": "x"}) as tools:
+        seen = [told(tools, "variable", name=name) for name in ("PORT", "DB", "MORE")]
+        assert seen == ["80", "db://me:4471@here", "x"]
+        assert told(tools, "leak", names=["DB", "PIN"]).endswith(": ... and ... are wrong")
+
+
+@pytest.mark.parametrize(("kind", "path"), [("streamable-http", "mcp"), ("sse", "sse")])
+def test_a_whole_config_gives_the_tools_of_its_enabled_servers(kind, path, url, caplog):
+    caplog.set_level("DEBUG")
+    on = {"type": kind, "url": url.removesuffix("mcp") + path, "headers": HEADERS}
+    off = {"command": "absent", "env": {"KEY": "${ABSENT}"}, "disabled": True}
+    with mcp_tools({"mcpServers": {"on": on, "off": off}}) as tools:
+        assert told(tools, "greet", name="Bo") == "Hello, Bo"
+    assert "open-sesame" not in caplog.text
+    assert mcp_tools(off, only=["add"]) == []
+
+
+def test_two_servers_with_one_tool_name_are_refused(url):
+    entry = {"url": url, "headers": HEADERS}
+    with pytest.raises(GraphError, match=r"both have a tool 'add'.*prefix"):
+        mcp_tools({"mcpServers": {"a": entry, "b": entry}})
+
+
+@pytest.mark.parametrize(
+    ("config", "message"),
+    [
+        ({"comand": "a"}, "did you mean 'command'"),
+        ({"shop": {"command": "a"}}, 'go under "mcpServers"'),
+        ({"mcpServers": {"shop": {"args": ["hunter2"]}}}, "shop: give either a command or a url"),
+        ({"command": "absent --key hunter2"}, "as a list in args"),
+        ({"command": "absent", "env": {"KEY": "${NO_SUCH}"}}, "NO_SUCH is not set"),
+        ({"command": "absent", "headers": {"Key": "hunter2"}}, "does not go with a command"),
+        ({"command": "absent", "disabled": "no"}, "true or false"),
+        ({"url": "URL", "headers": {"Key": "hunter2\nmore"}}, "'Key' must be one line"),
+    ],
+)
+def test_a_bad_entry_is_explained_without_its_values(config, message, url):
+    with pytest.raises(GraphError, match=message) as caught:
+        mcp_tools(config | ({"url": url} if "url" in config else {}))
+    assert "hunter2" not in str(caught.value)
