@@ -19,6 +19,8 @@ KEYS = ("command", "args", "env", "cwd", "url", "headers", "type", "disabled")
 # Other clients' keys that mean nothing here. One that takes tools away is not among them.
 IGNORED = ("description", "autoapprove", "alwaysallow")
 _TYPES = {"stdio": "command", "http": "url", "streamablehttp": "url", "sse": "url"}
+# A folder's name may hold spaces too, so only those in other places count.
+_HAS_ARGUMENTS = re.compile(r"^[^\s/\\]+\s|\s[^/\\]*$|\s(/|--?\w)")
 _VARIABLE = re.compile(r"\$\{(?:env:)?([A-Za-z_]\w*)(?::-([^}]*))?\}")
 
 
@@ -139,9 +141,8 @@ def _words(keys: Mapping[str, Any]) -> list[str]:
     if not isinstance(args, list | tuple):
         raise GraphError('args must be a list, such as ["-y", "server"]')
     if not isinstance(command, list | tuple):
-        program = _text("command", command)
-        # A path may hold spaces too, but then not in the program's own name.
-        if re.match(r"[^\s/\\]+\s|.*\s[^/\\]*$", program) and not shutil.which(program):
+        program = _text("command", command).strip()
+        if _HAS_ARGUMENTS.search(program) and not shutil.which(program):
             raise GraphError("command: give the program alone, and its arguments as a list in args")
         command = [program]
     return [*(_text("command", word) for word in command), *(_text("args", a) for a in args)]
@@ -154,6 +155,8 @@ def _texts(key: str, values: Any) -> dict[str, str]:
 
 
 def _text(place: str, value: Any) -> str:
+    if value is None:
+        raise GraphError(f'{place}: the value is missing; give one, or "" for empty text')
     if isinstance(value, bool):
         return str(value).lower()
     if isinstance(value, os.PathLike):

@@ -155,6 +155,8 @@ def test_two_servers_with_one_tool_name_are_refused(url):
         ({"shop": {"command": "a"}}, 'go under "mcpServers"'),
         ({"mcpServers": {"shop": {"args": ["hunter2"]}}}, "shop: give either a command or a url"),
         ({"command": "absent --key hunter2"}, "as a list in args"),
+        ({"command": "/bin/absent --key a/hunter2"}, "as a list in args"),
+        ({"command": " absent ", "env": {"KEY": None}}, "env: KEY: the value is missing"),
         ({"command": "absent", "env": {"KEY": "${NO_SUCH}"}}, "NO_SUCH is not set"),
         ({"command": "absent", "headers": {"Key": "hunter2"}}, "does not go with a command"),
         ({"command": "absent", "disabled": "no"}, "true or false"),
