@@ -34,6 +34,7 @@ from dagflow.models._tokens import estimate
 _MOST_TURNS = 40
 _MOST_TOKENS = 32_000
 _LONGEST_NAME = 200
+_TRIES_WHILE_PAUSED = 6  # About a second, since it may just have been answered.
 _TRIES_WITH_NO_OWNER = 20  # About half a minute, for an interrupted run to be taken up again.
 
 # Takes the prompt, the context, the history, and a list to fill with the turn's own messages.
@@ -188,8 +189,10 @@ def _in_order(thread: str) -> tuple[ThreadTable, JournalPlace]:
     if (ahead := table.ahead_of(thread, place.run, place.flow)) is None:
         return table, place
     waits = f"run {ahead.id!r} has an unfinished turn in the thread {thread!r}"
-    if ahead.status == "paused":
-        raise ThreadBlocked(f"{waits}, and is paused; answer or cancel it, then try this again")
+    if ahead.status == "paused" and current().attempt > _TRIES_WHILE_PAUSED:
+        raise ThreadBlocked(
+            f"{waits}, and is paused; answer and resume it, or cancel it, then try this again"
+        )
     if ahead.status == "pending" and current().attempt > _TRIES_WITH_NO_OWNER:
         raise ThreadBlocked(f"{waits}, and nothing runs it; resume or cancel it, then try again")
     raise ThreadBusy(waits)

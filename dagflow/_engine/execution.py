@@ -40,6 +40,11 @@ _STATUS: dict[int, NodeStatus] = {
 }
 _new = tuple.__new__
 
+_DEADLOCK = (
+    "a call waits for a worker or a thread that the call around it holds; raise that worker's "
+    "limit, or give the inner call another thread"
+)
+
 
 class Past:
     """A record that an execution is compared with as it goes. See `resume.py` and `reuse.py`."""
@@ -300,7 +305,7 @@ class Execution:
             self.status = "paused"
             self.emit("run_paused")
         else:
-            self.stop("failed", GraphError("steps wait for seats that only their own end can free"))
+            self.stop("failed", GraphError(_DEADLOCK))
 
     def _finish(self) -> None:
         self.scheduler.cancel_all()

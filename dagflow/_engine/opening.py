@@ -17,7 +17,7 @@ from dagflow._engine.resume import Resumption
 from dagflow._engine.reuse import Reuse
 from dagflow._engine.settings import Settings
 from dagflow._engine.values import Values
-from dagflow._errors import JournalError, OverBudget
+from dagflow._errors import GraphError, JournalError, OverBudget
 from dagflow._graph.node import Node
 from dagflow._history.box import Box
 from dagflow._history.events import Data, Entry
@@ -122,6 +122,12 @@ class Opening:
     def _reusing(self, started: Data) -> Callable[[Execution], None]:
         assert self.other_run is not None
         old = Record(self.other_run(started["reuse"]))
+        for entry in old.entries[:3]:
+            if entry.data.get("deps") and entry.data.get("tags") != started.get("tags"):
+                raise GraphError(
+                    f"run {started['reuse']!r} had deps and other tags, so its results may be "
+                    "another user's; give the same tags, or leave out reuse="
+                )
         redo, offered = old.named(started["redo"]), old.rows.keys() - old.retired.keys()
         return lambda execution: execution.pasts.append(
             Reuse(old, execution, offered, redo=redo, descendants=True)

@@ -43,6 +43,7 @@ class Fold:
         self.error: Failure | None = None
         self.sink: str | None = None
         self.title = ""
+        self.tags: dict[str, str] = {}
         self.started: float | None = None
         self.time: float | None = None
         self._counts: Counter[str] = Counter()
@@ -89,7 +90,7 @@ class Fold:
         self.error = self._failure(data)
         if kind == "run_started":
             self.started = time
-            self.title = data.get("title", "")
+            self.title, self.tags = data.get("title", ""), data.get("tags", {})
         elif kind in ("run_resumed", "run_interrupted"):
             self.stop_attempts()
         elif kind == "run_succeeded" and value is not None and self.sink:

@@ -16,7 +16,7 @@ from dagflow._engine.settings import Settings
 from dagflow._engine.values import RecordedValues, Values, value_of
 from dagflow._errors import DagflowError, GraphError
 from dagflow._graph.node import Node
-from dagflow._history.events import Data, Entry
+from dagflow._history.events import Entry
 from dagflow._history.log import Log
 from dagflow._history.records import ENDED, RunStatus
 from dagflow._journal.recorder import Recorder
@@ -55,10 +55,9 @@ class LocalSession(StoredSession):
     # Opening
 
     def open(self) -> bool:
-        self._take_over()
+        self._take_over(to_run=True)
         try:
             assert self._execution is not None
-            self._check_deps(self._execution)
             self._interrupt = False
             self._execution.resume(budget_data(self._settings.budget))
             self.serve_requests()
@@ -70,31 +69,30 @@ class LocalSession(StoredSession):
             return False
         return True
 
-    @property
-    def _began(self) -> Data | None:
-        return next((entry.data for entry in self.log.entries if entry.kind == "run_started"), None)
-
-    def _check_deps(self, execution: Execution) -> None:
-        needs_deps = (self._began or {}).get("deps") and execution.status not in ENDED
-        if needs_deps and self._settings.deps is None:
+    def _check_caller(self, *, to_run: bool) -> None:
+        """Tags say whom a run acts for, so a later caller may not put in others."""
+        began = next((e.data for e in self.log.entries if e.kind == "run_started"), None)
+        if began is None:
+            return
+        tags, theirs = self._settings.tags, began.get("tags", {})
+        if (tags or self.launch) and tags != theirs:  # A launch makes its deps from its own tags.
+            raise GraphError(
+                f"run {self.id!r} was started with other tags, {theirs}; give the same ones, or "
+                "another id"
+            )
+        status = self.log.status()
+        goes_on = status not in ENDED or (status != "succeeded" and self._settings.retry_failed)
+        if to_run and goes_on and began.get("deps") and self._settings.deps is None:
             raise GraphError(
                 f"run {self.id!r} was started with deps, which are never stored; give it the same "
                 "ones again, with deps= or --deps"
             )
 
-    def _check_tags(self) -> None:
-        """They say whom the run acts for, so a later caller may not put in others."""
-        tags, began = self._settings.tags, self._began
-        if tags and began is not None and tags != began.get("tags", {}):
-            raise GraphError(
-                f"run {self.id!r} was started with other tags; give the same ones, or another id"
-            )
-
-    def _take_over(self) -> None:
+    def _take_over(self, *, to_run: bool = False) -> None:
         if self.store is not None:
             self.recorder = Recorder(self.store, self.id, self.log)
         try:
-            self._check_tags()
+            self._check_caller(to_run=to_run)
             if self._execution is None or self._left_at != self.log.seq:
                 self._execution = self.opening().open(may_reopen=self._is_first_opening)
             if self.recorder is not None:

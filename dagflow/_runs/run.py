@@ -177,6 +177,12 @@ class Run(Drawable, Generic[T_co]):
         return self._session.id
 
     @property
+    def tags(self) -> dict[str, str]:
+        """Those that it was started with. Whoever resumes it can make its deps from them."""
+        with folded(self) as fold:
+            return {**fold.tags}
+
+    @property
     def status(self) -> RunStatus:
         """`pending` (also once interrupted), `running`, `paused`, or how it ended."""
         self._runner.refresh()

@@ -28,6 +28,8 @@ def test_two_customers_chat_over_many_processes_and_never_meet(tmp_path):
     assert "Paused" in say("ada", "Refund 1001.", "--id", "refund", expect=3)
     assert "email" not in say("lin", "What do you know about me?")
     assert "other tags" in say("lin", "Refund 1001.", "--id", "refund", expect=2)
+    forgetful = ["run", "Refund 1001.", "--graph", CHAT, "--tag", "user=ada", "--id", "refund"]
+    assert "started with deps" in command(*forgetful, expect=2)
     command("approve", "refund")
     assert command("resume", "refund") == "(scripted) Refunded a router to ada."
     assert "I like email" in say("ada", "What do you know about me?", "--thread", "new")
@@ -108,10 +110,12 @@ def test_the_chat_runs_through_the_service_and_over_its_restart(tmp_path):
         stranger = service.post("/runs", json=turn("eve", "Hello"))
         assert (stranger.status_code, "deps cannot be made" in stranger.text) == (422, True)
     with serving(tmp_path, *FLAGS) as service:
-        for id in (refund, theft):
-            service.post(f"/runs/{id}/approve").raise_for_status()
+        wrong = service.post(f"/runs/{theft}/approve", json={"value": {"order": "mine"}})
+        assert wrong.status_code == 422
+        service.post(f"/runs/{theft}/approve", json={"value": {"order": 1002}}).raise_for_status()
+        service.post(f"/runs/{refund}/approve").raise_for_status()
         assert service.result(refund)["answer"] == "(scripted) Refunded a router to ada."
-        assert "no order 1001" in service.result(theft)["answer"]
+        assert "no order 1002" in service.result(theft)["answer"]
         assert sorted(service.get("/threads").json()) == ["ada/潮/1", "lin/chat"]
         roles = [message["role"] for message in service.get("/threads/ada/潮/1").json()]
         assert roles == ["user", "assistant", "tool", "assistant"]

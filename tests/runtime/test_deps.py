@@ -53,6 +53,16 @@ def test_work_after_an_approval_runs_with_the_runs_deps_or_not_at_all(tmp_path):
     assert run(graph(), **options) == "ann"  # Nothing is left that needs them.
 
 
+def test_a_run_is_neither_resumed_nor_reused_for_another_user(tmp_path):
+    journal, who = tmp_path / "runs.db", task(whoami)
+    run(who(), journal=journal, id="r", deps=Deps("ann"), tags={"user": "ann"})
+    tags = Run.load(journal, "r").tags
+    assert run(who(), journal=journal, reuse="r", deps=Deps("ann"), tags=tags) == tags["user"]
+    for option in ("id", "reuse"):
+        with pytest.raises(GraphError, match="other tags"):
+            run(who(), journal=journal, deps=Deps("bob"), tags={"user": "bob"}, **{option: "r"})
+
+
 @pytest.mark.parametrize("journal", [None, "runs.db"])
 def test_a_cached_task_shares_an_entry_only_if_it_does_not_read_deps(journal, tmp_path):
     private = task(lambda: getattr(current().deps, "user", None), name="private", cache=True)

@@ -184,6 +184,13 @@ def test_handoffs_keep_their_tool_turns_and_who_spoke_last(journal):
 _forecast = ToolCall(name="weather", arguments={"day": "Mon"})
 
 
+def test_a_turn_inside_a_turn_of_its_own_thread_is_named(journal):
+    inner = flow(lambda day: chat()(day, thread="t"), name="weather")
+    outer = Agent("outer", model=FakeModel(script), tools=[inner])
+    with pytest.raises(RunError, match="give the inner call another thread"):
+        run(outer("weather:Mon", thread="t"), journal=journal)
+
+
 def test_a_thread_is_asked_for_rightly(journal):
     with pytest.raises(RunError, match="pass journal="):
         run(chat()("Hi", thread="t").otherwise("spare"))
