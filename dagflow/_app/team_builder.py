@@ -72,7 +72,7 @@ class _Builder:
                     members.append(self.worker(member, model))
             return self._group(spec, members, model, options)
         assert isinstance(spec, entries.AgentEntry)
-        options |= spec.given("instructions", "max_turns")
+        options |= spec.given("instructions", "max_turns", "on_reject")
         options |= {"model": self._models(model), "tools": [*map(self._tool, spec.tools)]}
         return self._agent(spec, options)
 
@@ -103,7 +103,7 @@ class _Builder:
                 planner=self._models(spec.planner or model),
                 aggregator=self._models(spec.aggregator or model),
                 stream=self._crew.stream,
-                **options | spec.given("memory", "replans", "max_steps", "timeout"),
+                **options | spec.given("instructions", "memory", "replans", "max_steps", "timeout"),
             )
         if isinstance(spec, entries.Parallel):
             merge = self._aggregate(spec, spec.aggregator or model)

@@ -178,6 +178,7 @@ class AgentEntry(Worker):
     instructions: str = ""
     tools: Texts = []
     max_turns: int | None = None
+    on_reject: Annotated[Literal["fail", "tell"], _ANY_CASE] = "fail"
 
 
 class Researcher(AgentEntry):
@@ -203,6 +204,7 @@ class Group(Worker):
 
 
 class Hierarchical(Group):
+    instructions: str = ""
     planner: Texts = []
     aggregator: Texts = []
     memory: Annotated[Literal["messages", "blackboard", "conversation"], _ANY_CASE] = "messages"

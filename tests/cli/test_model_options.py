@@ -95,6 +95,7 @@ def test_the_version_2_team_file_sets_each_option(monkeypatch):
         assert str(run(crew.build()("Go."))) == "Done."
     assert server.paths[:2] == ["/v1/responses", "/v1/messages"]
     planned, helped = server.requests[:2]
+    assert turns(planned)[0].text.endswith("Plan few steps.")
     extras = {"seed": 7, "top_p": 0.9, "parallel_tool_calls": False, "user": "42"}
     extras["metadata"] = {"tags": ["a", 1], "note": None}
     assert json.dumps({key: planned[key] for key in extras}) == json.dumps(extras)

@@ -9,7 +9,9 @@ import pytest
 
 from dagflow import Run, Threads
 from dagflow.workers import Facts
+from tests.cli.test_running import on
 from tests.support.cli import ROOT, dagflow
+from tests.support.model_server import ModelServer, Reply
 from tests.support.service import serving
 
 CHAT = ROOT / "graphs/support_chat.py"
@@ -121,6 +123,18 @@ def test_the_chat_runs_through_the_service_and_over_its_restart(tmp_path):
         assert roles == ["user", "assistant", "tool", "assistant"]
         assert service.delete("/threads/lin/chat").json() == {"turns": 1}
         assert service.get("/threads", headers={"Authorization": ""}).status_code == 401
+
+
+def test_a_team_file_takes_a_thread_and_a_tool_that_waits_for_a_person(tmp_path):
+    entry = {"name": "a", "instructions": "Help.", "tools": [f"{CHAT}:refund"], "on_reject": "Tell"}
+    team = {"version": 2, "pattern": "handoffs", "workers": [entry]}
+    (tmp_path / "team.yaml").write_text(json.dumps(team))
+    with ModelServer([Reply(calls=[("refund", {"order": 1001})]), "Sorry."]) as server:
+        flags = ["--team", "team.yaml", "--thread", "t", "--id", "r"]
+        dagflow("run", "Refund me.", *flags, cwd=tmp_path, env=on(server), expect=3)
+        dagflow("reject", "r", "--reason", "too late", cwd=tmp_path)
+        assert dagflow("resume", "r", cwd=tmp_path, env=on(server)).stdout == "Sorry.\n"
+    assert "too late" in Threads(tmp_path / ".dagflow/runs.db").read("t")[2].content
 
 
 def test_a_job_and_a_submission_of_version_2_go_on(tmp_path):

@@ -18,6 +18,7 @@ models:
     reasoning: low
     temperature: 1
 model: thinker
+instructions: Plan few steps.
 mcpServers:
   files:
     type: stdio
@@ -32,4 +33,4 @@ mcpServers:
     headers: {Authorization: "Bearer ${TICKETS_TOKEN}"}
     disabled: true
 workers:
-  - {name: helper, instructions: Help., model: claude, tools: [files, tickets]}
+  - {name: helper, instructions: Help., model: claude, on_reject: tell, tools: [files, tickets]}
