@@ -353,8 +353,9 @@ class BuiltInAgent(Agent[T_co]):
 
 def _is_blank(talk: Conversation, reply: Message) -> bool:
     """Some models think that a tool's result speaks for itself."""
-    is_text = talk.setup.output is None and not reply.partial and not reply.files
-    return bool(is_text and talk.calls and not without_thinking(reply.content).strip())
+    is_whole = not reply.partial and not reply.files
+    is_text = talk.setup.output is None or not reply.content
+    return bool(is_whole and is_text and talk.calls and not without_thinking(reply.content).strip())
 
 
 def _leave_in_slot(talk: Conversation) -> None:

@@ -16,7 +16,7 @@ from dagflow._graph import Node, Retry, Task
 from dagflow._graph.internal import as_call
 from dagflow._history.files import previews
 from dagflow.models import Message, Model, Request
-from dagflow.models._errors import ContextOverflow, is_transient
+from dagflow.models._errors import ContextOverflow, TransientModelError, is_transient
 from dagflow.models._messages import Data
 from dagflow.models._names import SUGGESTED
 
@@ -119,6 +119,10 @@ def _model_task(model: Model, key: str, prepare: Prepare | None) -> Task[Any]:
             if shrinkable:
                 return Overflow(context=error.context, compacts=True)
             raise
+        except TransientModelError as error:
+            if not (error.is_empty_reply and request.messages[-1].role == "tool"):
+                raise
+            reply = Message()  # A retry may well get the same, so the agent asks in words.
         if notice:
             active().report("condensed", notice)
         return reply

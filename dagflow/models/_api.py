@@ -79,7 +79,9 @@ class Exchange:
         text = without_thinking(text)
         if not text.strip() and not asked:
             if not self._cut:
-                raise TransientModelError(f"{who} sent an empty reply")
+                error = TransientModelError(f"{who} sent an empty reply")
+                error.is_empty_reply = True
+                raise error
             text = ""
         return Message(
             content=_schemas.unwrapped(text) if self._wrapped else text,

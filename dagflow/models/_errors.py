@@ -45,6 +45,8 @@ class ModelError(DagflowError):
 class TransientModelError(ModelError):
     """The same call may well succeed later."""
 
+    is_empty_reply = False
+
     _severity = Severity.ORDINARY
     transient = True
 

@@ -211,7 +211,6 @@ def test_a_stopped_run_resumes_from_its_id_alone(sent, code, cli, tmp_path):
             [*COMMAND, "run", "Explain tides", "--id", "r"],
             cwd=tmp_path,
             env=environment(**on(server)),
-            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         )
         assert reached.wait(60)
         assert "already running" in cli("resume", "r", expect=2).stderr

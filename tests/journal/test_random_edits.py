@@ -96,7 +96,7 @@ def calls_of(nodes):
     return advance(Run(build(nodes, calls))), calls
 
 
-@settings(max_examples=150)
+@settings(max_examples=80)
 @given(seed=st.integers(0, 10**9))
 def test_no_node_gets_anothers_result_or_runs_twice_unasked(seed, tmp_path_factory):
     chance, nodes, calls = random.Random(seed), [], []

@@ -308,7 +308,6 @@ def test_ctrl_c_leaves_the_run_resumable(journal):
         [*command, "hang"],
         stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as process:
         assert [process.stdout.readline() for _ in "ab"] == [b"a\n", b"b\n"]
         process.send_signal(signal.SIGINT)

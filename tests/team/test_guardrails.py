@@ -18,8 +18,9 @@ from dagflow import (
     run,
     task,
 )
-from dagflow.models import FakeModel, ToolCall
+from dagflow.models import FakeModel, OpenAIModel, ToolCall
 from dagflow.workers import researcher
+from tests.support.model_server import ModelServer, Reply
 
 
 def redact(request):
@@ -150,6 +151,22 @@ def test_a_team_plans_by_house_rules_and_answers_in_a_type(failing):
 def send() -> str:
     """Send the mail."""
     return "sent"
+
+
+@pytest.mark.parametrize("output", [None, Report])
+def test_a_server_that_stays_silent_after_a_tool_is_asked_in_words(output):
+    def script(body):
+        said = [message["role"] for message in body["messages"]]
+        if "tool" not in said:
+            return Reply(calls=[("send", {})])
+        return "" if said[-1] == "tool" else {"total": 1}
+
+    with ModelServer(script) as server:
+        model = OpenAIModel("m", base_url=server.url, api_key="none")
+        answer = run(Agent("a", model=model, tools=[send], output=output)("Go."))
+    assert answer == Report(total=1) if output else answer.content == '{"total": 1}'
+    assert len(server.requests) == 3
+    assert all(m["content"] or m["tool_calls"] for m in server.requests[-1]["messages"])
 
 
 @pytest.mark.parametrize("blank", ["", "\n\n", "<think>It is out.</think>"])
