@@ -16,7 +16,7 @@ from dagflow._engine.settings import Settings
 from dagflow._engine.values import RecordedValues, Values, value_of
 from dagflow._errors import DagflowError, GraphError
 from dagflow._graph.node import Node
-from dagflow._history.events import Entry
+from dagflow._history.events import Data, Entry
 from dagflow._history.log import Log
 from dagflow._history.records import ENDED, RunStatus
 from dagflow._journal.recorder import Recorder
@@ -69,20 +69,17 @@ class LocalSession(StoredSession):
             return False
         return True
 
-    def _check_caller(self, *, to_run: bool) -> None:
+    def _check_tags(self, began: Data) -> None:
         """Tags say whom a run acts for, so a later caller may not put in others."""
-        began = next((e.data for e in self.log.entries if e.kind == "run_started"), None)
-        if began is None:
-            return
         tags, theirs = self._settings.tags, began.get("tags", {})
         if (tags or self.launch) and tags != theirs:  # A launch makes its deps from its own tags.
             raise GraphError(
                 f"run {self.id!r} was started with other tags, {theirs}; give the same ones, or "
                 "another id"
             )
-        status = self.log.status()
-        goes_on = status not in ENDED or (status != "succeeded" and self._settings.retry_failed)
-        if to_run and goes_on and began.get("deps") and self._settings.deps is None:
+
+    def _check_deps(self, began: Data) -> None:
+        if began.get("deps") and self._settings.deps is None:
             raise GraphError(
                 f"run {self.id!r} was started with deps, which are never stored; give it the same "
                 "ones again, with deps= or --deps"
@@ -92,9 +89,13 @@ class LocalSession(StoredSession):
         if self.store is not None:
             self.recorder = Recorder(self.store, self.id, self.log)
         try:
-            self._check_caller(to_run=to_run)
+            began = next((e.data for e in self.log.entries if e.kind == "run_started"), None)
+            if began is not None:
+                self._check_tags(began)
             if self._execution is None or self._left_at != self.log.seq:
                 self._execution = self.opening().open(may_reopen=self._is_first_opening)
+            if began is not None and to_run and self._execution.status not in ENDED:
+                self._check_deps(began)
             if self.recorder is not None:
                 self.recorder.register(self._settings.title, self.launch)
                 self.launch = None

@@ -53,6 +53,17 @@ def test_work_after_an_approval_runs_with_the_runs_deps_or_not_at_all(tmp_path):
     assert run(graph(), **options) == "ann"  # Nothing is left that needs them.
 
 
+def test_a_larger_budget_does_not_reopen_a_run_without_its_deps(tmp_path):
+    options = {"journal": tmp_path / "runs.db", "id": "r"}
+    graph = Agent("a", model=FakeModel(["Hi."]))("Go.")
+    with pytest.raises(RunError, match="OverBudget"):
+        run(graph, deps=Deps("ann"), budget=Budget(calls=0), **options)
+    with pytest.raises(GraphError, match="was started with deps"):
+        run(graph, budget=Budget(calls=1), **options)
+    assert Run.load(options["journal"], "r").status == "failed"
+    assert str(run(graph, deps=Deps("ann"), budget=Budget(calls=1), **options)) == "Hi."
+
+
 def test_a_run_is_neither_resumed_nor_reused_for_another_user(tmp_path):
     journal, who = tmp_path / "runs.db", task(whoami)
     run(who(), journal=journal, id="r", deps=Deps("ann"), tags={"user": "ann"})
