@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import json
 import os
 import sqlite3
 import threading
@@ -137,7 +136,7 @@ class Store:
 
     def _json(self, blob: bytes) -> Any:
         try:
-            return json.loads(blob.decode(errors="surrogatepass"))
+            return codec.loads(blob)
         except (ValueError, AttributeError, RecursionError) as error:
             raise database.damaged(self.path, error) from None
 

@@ -6,7 +6,6 @@ commit that adds its messages. The writer drops the place of a turn that ends in
 
 from __future__ import annotations
 
-import json
 import sqlite3
 import time
 import zlib
@@ -78,14 +77,14 @@ class ThreadTable:
     def _read(self, blob: object, crc: int) -> Any:
         if type(blob) is not bytes or zlib.crc32(blob) != crc:
             raise database.damaged(self._store.path, "a thread does not match its checksum")
-        return json.loads(blob.decode(errors="surrogatepass"))
+        return codec.loads(blob)
 
 
 def leave_queues(db: sqlite3.Connection, run: int, entries: list[Entry]) -> None:
     """Drop the places of the turns that these events end."""
     ended = {entry.node for entry in entries if entry.kind in _ENDS}
     for number, node in db.execute(_PLACES, (run,)).fetchall() if ended else ():
-        if None in ended or json.loads(node.decode(errors="surrogatepass")) in ended:
+        if None in ended or codec.loads(node) in ended:
             db.execute("DELETE FROM queue WHERE number = ?", (number,))
 
 

@@ -16,7 +16,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from dagflow._errors import JournalError
-from dagflow._values.plain import SCALARS, dumps, fields_of, is_plain, showable
+from dagflow._values.plain import SCALARS, dumps, fields_of, is_plain, loads, showable
 
 if TYPE_CHECKING:
     from pydantic import TypeAdapter
@@ -29,6 +29,7 @@ __all__ = [
     "encode",
     "fields_of",
     "is_plain",
+    "loads",
     "return_hint",
     "showable",
 ]
@@ -117,7 +118,7 @@ def decode(blob: bytes, hint: Callable[[], Any] | None, owner: str) -> Any:
     text, _, patch = blob[1:].partition(b"\n")
     try:
         if hint is None or not blob.startswith(b"t"):
-            return json.loads(text.decode(errors="surrogatepass"))
+            return loads(text)
         (value,) = adapter(hint()).validate_json(b"[%b]" % text)
         return _exact().patched(value, json.loads(patch)) if patch else value
     except (ValueError, LookupError, TypeError, RecursionError) as error:

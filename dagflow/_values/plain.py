@@ -1,4 +1,4 @@
-"""Plain JSON data: how to recognise it, write it, and show any other value as it."""
+"""Plain JSON data: how to recognise, write and read it, and show any other value as it."""
 
 from __future__ import annotations
 
@@ -14,6 +14,10 @@ _to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
 def dumps(value: Any) -> bytes:
     return _to_json(value).encode(errors="surrogatepass")
+
+
+def loads(text: bytes) -> Any:
+    return json.loads(text.decode(errors="surrogatepass"))
 
 
 def is_plain(value: Any) -> bool:

@@ -8,7 +8,6 @@ an activity in signals, to an activity in queries, which leave no history, and e
 from __future__ import annotations
 
 import hashlib
-import json
 import zlib
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
@@ -16,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 from dagflow._engine.settings import OnChange, Settings
 from dagflow._errors import JournalError
-from dagflow._values.codec import dumps
+from dagflow._values.plain import dumps, loads
 
 if TYPE_CHECKING:
     from temporalio.client import WorkflowHandle
@@ -73,10 +72,6 @@ def unpack(packed: bytes) -> Any:
 
 def digest(packed: bytes) -> str:
     return hashlib.sha256(zlib.decompress(packed)).hexdigest()
-
-
-def loads(text: bytes) -> Any:
-    return json.loads(text.decode(errors="surrogatepass"))
 
 
 def split(packed: bytes) -> tuple[list[bytes], bytes]:

@@ -11,8 +11,9 @@ from dagflow._errors import GraphError
 from dagflow._history.box import ABSENT, Box
 from dagflow._history.events import Entry
 from dagflow._values import codec
+from dagflow._values.plain import loads
 from dagflow.cluster._temporal import names, wire
-from dagflow.cluster._temporal.protocol import CHUNK, SPEED, loads
+from dagflow.cluster._temporal.protocol import CHUNK, SPEED
 
 
 class Sent(Box):
