@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from dagflow._agents import Agent
     from dagflow._agents.declared import tool
     from dagflow._agents.threads import Threads
+    from dagflow._evaluation.running import evaluate
     from dagflow._history.envelope import Envelope
     from dagflow._plans import Plan, Step
     from dagflow._teams import Team
@@ -48,6 +49,7 @@ __all__ = [
     "arun",
     "clear_cache",
     "current",
+    "evaluate",
     "flow",
     "from_networkx",
     "run",
@@ -67,6 +69,7 @@ _LAZY = {
     "Step": "_plans",
     "Team": "_teams",
     "Threads": "_agents.threads",
+    "evaluate": "_evaluation.running",
     "tool": "_agents.declared",
 }
 

@@ -19,6 +19,9 @@ from dagflow._agents.declared import ToolOptions
 from dagflow._cli import app
 from dagflow._context import Current
 from dagflow._engine.simulation import Prediction
+from dagflow._evaluation.result import Evaluation
+from dagflow._evaluation.rows import Row
+from dagflow._evaluation.summary import Difference, Summary
 from dagflow._graph.spec import Options
 from dagflow._graph.tasks import Declaration
 from dagflow._history import records
@@ -27,10 +30,12 @@ from dagflow._views import CriticalPath, Timeline
 from dagflow.cluster._service import routes
 from tests.support.cli import ROOT, environment
 
-MODULES = ["dagflow", *(f"dagflow.{m}" for m in ("models", "workers", "patterns", "cluster"))]
+SUBMODULES = ("models", "workers", "patterns", "scorers", "cluster")
+MODULES = ["dagflow", *(f"dagflow.{name}" for name in SUBMODULES)]
 # Users get these from public calls, and never import them.
 RETURNED = [
     *(Current, Prediction, CriticalPath, Timeline, records.NodeRecord, records.Failure),
+    *(Evaluation, Row, Summary, Difference),
     *(records.Progress, records.Span, records.Usage, records.RunUsage),
 ]
 

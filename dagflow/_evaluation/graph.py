@@ -1,0 +1,123 @@
+"""An evaluation as a graph: for each case and variant, a step that answers and one that scores.
+
+All steps share a few seats, which go out case by case. A step is named for its content and not
+its position, so cases and variants can be added, removed and reordered under one run's id. The
+scoring step is apart from the answering one, so that a new scorer costs no new answers, and a
+judge's calls are not counted as the variant's.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections import Counter
+from collections.abc import Container, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from dagflow._agents.agent import Agent, models_of
+from dagflow._agents.text import to_data
+from dagflow._evaluation.cases import Case
+from dagflow._evaluation.scoring import Scorer
+from dagflow._graph import Flow, Node, Task
+from dagflow._graph.internal import step, tolerate
+from dagflow._graph.tasks import check_call, definition_of
+from dagflow._teams.team import Team, supervisors_of
+from dagflow.models import Message
+
+
+@dataclass(frozen=True, slots=True)
+class Trial:
+    """One case for one variant. `answering` and `scoring` are the names of its two steps."""
+
+    case: Case
+    variant: str
+    answering: str
+    scoring: str
+
+
+class _Seats(Flow[Any]):
+    """The one worker of every step. What its function builds goes straight into the step."""
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Node[Any]:
+        node: Node[Any] = definition_of(self).fn(*args)
+        return node
+
+
+class Wiring:
+    """`recorded` has the names of the steps in the journal. Those in `failed` get a new try."""
+
+    def __init__(
+        self,
+        variants: Mapping[str, Task[Any]],
+        cases: list[Case],
+        scorer: Scorer,
+        recorded: Container[str] = (),
+        failed: Container[str] = (),
+    ) -> None:
+        self._variants, self._scorer = variants, scorer
+        self._recorded, self._failed = recorded, failed
+        self.trials = [*self._trials(cases, _digest(scorer.identity))]
+        self._by_name = {name: t for t in self.trials for name in (t.answering, t.scoring)}
+
+    def _trials(self, cases: list[Case], scorer: str) -> Iterator[Trial]:
+        seen: Counter[str] = Counter()
+        for case in cases:
+            key = _digest(case.input, case.context)
+            seen[key] += 1  # A case that is listed twice is asked twice.
+            key += f"-{seen[key]}" if seen[key] > 1 else ""
+            for name, variant in self._variants.items():
+                check_call(variant, _arguments(case), {})
+                answering = self._latest(f"{name} {key}")
+                scoring = self._latest(f"score {_digest(answering, case.expected, scorer)}")
+                yield Trial(case, name, answering, scoring)
+
+    def _latest(self, first: str) -> str:
+        name, tries = first, 1
+        while (following := f"{first} try {tries + 1}") in self._recorded:
+            name, tries = following, tries + 1
+        return following if name in self._failed else name
+
+    def graph(self, at_once: int) -> Node[Any]:
+        seats = [(_Seats(self._take_seat, name="evaluate", limit=at_once), 1.0)]
+        # A run may go on with another model, but rows from two models would not be one variant.
+        models = {name: sorted(_models(variant)) for name, variant in self._variants.items()}
+        scores = []
+        for trial in self.trials:
+            name, shown = trial.answering, {"variant": trial.variant, "case": trial.case.id}
+            answer = step(
+                seats, (name, models[trial.variant]), name=name, estimate=1, metadata=shown
+            )
+            name = trial.scoring  # Its priority gives it the seat that its answer has just left.
+            scored = step(seats, (name, answer), name=name, estimate=0, priority=1)
+            # A failure that a fallback has absorbed stands when a larger budget reopens the run.
+            scores.append(scored.otherwise(None))
+        return tolerate(scores, rejections=True)
+
+    def _take_seat(self, name: str, answer: Any) -> Node[Any]:
+        trial = self._by_name[name]
+        if name == trial.answering:
+            return self._variants[trial.variant](*_arguments(trial.case))
+        return self._scorer(plain(answer), trial.case)
+
+
+def plain(answer: Any) -> Any:
+    """A `Message` as its text, so that `answer == expected` means what it seems to."""
+    return answer.content if isinstance(answer, Message) else answer
+
+
+def _arguments(case: Case) -> tuple[Any, ...]:
+    return (case.input,) if case.context is None else (case.input, case.context)
+
+
+def _digest(*values: Any) -> str:
+    text = json.dumps(to_data(values), sort_keys=True)
+    return hashlib.blake2b(text.encode(), digest_size=6).hexdigest()
+
+
+def _models(worker: Task[Any]) -> set[str]:
+    if isinstance(worker, Agent):
+        return {model.name for model in models_of(worker)}
+    members = [*getattr(worker, "workers", ())]
+    members += supervisors_of(worker) if isinstance(worker, Team) else ()
+    return {name for member in members for name in _models(member)}

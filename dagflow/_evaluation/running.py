@@ -1,0 +1,150 @@
+"""Starts an evaluation's run, or takes it up again."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from typing import Any
+
+from dagflow._engine.budget import Budget
+from dagflow._engine.resume import GraphChanged
+from dagflow._engine.settings import new_id
+from dagflow._errors import GraphError, JournalError, OverBudget, RunError
+from dagflow._evaluation.cases import Case, cases_of
+from dagflow._evaluation.graph import Wiring
+from dagflow._evaluation.result import Evaluation
+from dagflow._evaluation.rows import has_failed
+from dagflow._evaluation.scoring import Scorer
+from dagflow._graph import Task
+from dagflow._graph.spec import check_count
+from dagflow._history.records import Event, NodeRecord
+from dagflow._runs.run import Run, RunOptions, folded
+
+_TITLE = "Evaluation of "
+
+
+def evaluate(
+    variants: Mapping[str, Task[Any]],
+    cases: Iterable[Mapping[str, Any]],
+    *,
+    score: Callable[..., Any],
+    at_once: int = 8,
+    journal: str | os.PathLike[str] | None = None,
+    id: str | None = None,
+    limit: int | None = None,
+    budget: Budget | None = None,
+    deps: Any = None,
+    retry_failed: bool = False,
+    on_event: Callable[[Event], object] | None = None,
+) -> Evaluation:
+    """Give every case to every variant, score the answers, and compare the variants.
+
+    - `variants`: agents, teams, tasks or flows by name. Each is called with a case's `input`,
+      and its `context` if it has one.
+    - `cases`: dicts with `input`, and perhaps `expected`, `context` and `id`.
+    - `score`: a function or task of `(answer, expected)` that gives a bool or a number. It gets
+      a `Message` as its text. If it has a parameter named `input`, it gets the case's.
+    - `at_once`: how many rows are worked on together. They start case by case.
+    - `journal`, `id`: the same id resumes, and runs only the rows that it does not yet have.
+    - `retry_failed`: run the rows that have an error again.
+    - `limit`, `budget`, `deps`, `on_event`: as for a `Run`, for the whole evaluation.
+
+    A case that fails is a row with an `error` and a score of 0. If the budget runs out, there is
+    a warning, and the rows that are left have no score.
+    """
+    options: RunOptions = {"journal": journal, "id": id, "limit": limit, "budget": budget}
+    options |= {"deps": deps, "retry_failed": retry_failed, "on_event": on_event}
+    session = Evaluator(variants, cases_of(cases), score, at_once, options)
+    if (shortfall := session.finish()) is not None:
+        warnings.warn(f"the evaluation is unfinished: {shortfall}", stacklevel=2)
+    return session.found()
+
+
+class Evaluator:
+    def __init__(
+        self,
+        variants: Mapping[str, Task[Any]],
+        cases: list[Case],
+        score: Callable[..., Any],
+        at_once: int,
+        options: RunOptions,
+    ) -> None:
+        _check_variants(variants)
+        check_count("at_once", at_once)
+        self._steps = _recorded_steps(options.get("journal"), options.get("id"))
+        latest = {step.name: step for step in self._steps.values()}
+        retried = filter(has_failed, latest.values()) if options.get("retry_failed") else ()
+        wiring = Wiring(variants, cases, Scorer(score), latest, {step.name for step in retried})
+        self._trials, self._graph = wiring.trials, wiring.graph(at_once)
+        # Past the end of a budget, every step would take its seat only to fail.
+        self._options = options | {"title": _TITLE + ", ".join(variants), "fail_fast": True}
+        if options.get("id") is None:
+            self._options["id"] = new_id()
+        self.run = Run(self._graph, **self._options)
+
+    def found(self) -> Evaluation:
+        return Evaluation(self.run, self._trials)
+
+    def finish(self) -> str | None:
+        """Run to the end. If the budget ends first, this says so."""
+        try:
+            try:
+                self.run.result()
+            except GraphChanged as changed:
+                self._refuse_changed_variants(changed)
+                self.run = Run(self._graph, **(self._options | {"on_change": "continue"}))
+                self.run.result()
+        except RunError:
+            with folded(self.run) as fold:
+                if fold.error is None or fold.error.type != OverBudget.__name__:
+                    raise
+                return fold.error.message
+        return None
+
+    def _refuse_changed_variants(self, changed: GraphChanged) -> None:
+        """Steps may come and go. A change inside one would mix the rows of two variants."""
+        records = self.run.nodes
+        wanted = {trial.answering: trial.variant for trial in self._trials}
+        for difference in changed.differences:
+            record = records.get(difference.node)
+            while record is not None and record.parent is not None:
+                record = records[record.parent]
+            if record is None or record.name not in wanted:
+                continue
+            if record.id == difference.node and difference.how == "is new":
+                continue
+            how = "it has other models" if record.id == difference.node else difference
+            raise JournalError(
+                f"variant {wanted[record.name]!r} has changed since evaluation {self.run.id!r} "
+                f"began: {how}. Give the new one another name, or the evaluation another id"
+            ) from None
+
+
+def _check_variants(variants: object) -> None:
+    if not isinstance(variants, Mapping) or not variants:
+        raise GraphError('variants are a dict by name, as in {"solo": agent, "team": team}')
+    for name, variant in variants.items():
+        if not isinstance(name, str) or not name.strip():
+            raise GraphError(f"a variant's name must be text and not empty, not {name!r}")
+        if not isinstance(variant, Task):
+            raise GraphError(
+                f"variant {name!r} must be an agent, a team, a task or a flow, not {variant!r}; "
+                "make a function one with task(fn), or with flow(fn) if it returns nodes"
+            )
+
+
+def _recorded_steps(
+    journal: str | os.PathLike[str] | None, id: str | None
+) -> dict[str, NodeRecord]:
+    run = None
+    if journal is not None and id is not None:
+        with suppress(JournalError):  # It is new, or the run itself will report the trouble.
+            run = Run.load(journal, id)
+    if run is None:
+        return {}
+    with folded(run) as fold:
+        if fold.nodes and not fold.title.startswith(_TITLE):
+            raise JournalError(f"run {id!r} is not an evaluation; give this one another id")
+        return {id: record for id, record in fold.nodes.items() if record.parent is None}
