@@ -42,15 +42,22 @@ def has_failed(step: NodeRecord) -> bool:
     return step.status == "failed" and not (step.error and step.error.type == OverBudget.__name__)
 
 
+def steps_by_name(records: Mapping[str, NodeRecord]) -> dict[str, list[NodeRecord]]:
+    """Oldest first: a step that was left out and put back is `name`, then `name#2`."""
+    steps: dict[str, list[NodeRecord]] = defaultdict(list)
+    for record in sorted(records.values(), key=lambda record: (len(record.id), record.id)):
+        if record.parent is None and record.kind == "step":
+            steps[record.name].append(record)
+    return steps
+
+
 def rows_of(trials: Iterable[Trial], records: Mapping[str, NodeRecord]) -> list[Row]:
-    steps: dict[str, list[NodeRecord]] = defaultdict(list)  # By name.
+    steps = steps_by_name(records)
     tasks: dict[str, list[NodeRecord]] = defaultdict(list)  # By the id of the step around them.
     outermost: dict[str, str] = {}
     for id, record in records.items():
         outermost[id] = id if record.parent is None else outermost[record.parent]
-        if record.parent is None:
-            steps[record.name].append(record)
-        elif record.kind == "task":
+        if record.kind == "task":
             tasks[outermost[id]].append(record)
     rows = []
     for trial in trials:

@@ -15,7 +15,7 @@ from dagflow._errors import GraphError, JournalError, OverBudget, RunError
 from dagflow._evaluation.cases import Case, cases_of
 from dagflow._evaluation.graph import Wiring
 from dagflow._evaluation.result import Evaluation
-from dagflow._evaluation.rows import has_failed
+from dagflow._evaluation.rows import has_failed, steps_by_name
 from dagflow._evaluation.scoring import Scorer
 from dagflow._graph import Task
 from dagflow._graph.spec import check_count
@@ -73,8 +73,7 @@ class Evaluator:
     ) -> None:
         _check_variants(variants)
         check_count("at_once", at_once)
-        self._steps = _recorded_steps(options.get("journal"), options.get("id"))
-        latest = {step.name: step for step in self._steps.values()}
+        latest = _recorded_steps(options.get("journal"), options.get("id"))
         retried = filter(has_failed, latest.values()) if options.get("retry_failed") else ()
         wiring = Wiring(variants, cases, Scorer(score), latest, {step.name for step in retried})
         self._trials, self._graph = wiring.trials, wiring.graph(at_once)
@@ -147,4 +146,4 @@ def _recorded_steps(
     with folded(run) as fold:
         if fold.nodes and not fold.title.startswith(_TITLE):
             raise JournalError(f"run {id!r} is not an evaluation; give this one another id")
-        return {id: record for id, record in fold.nodes.items() if record.parent is None}
+        return {name: steps[-1] for name, steps in steps_by_name(fold.nodes).items()}
