@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple, NotRequired, TypedDict
+from typing import Any, Literal, NamedTuple, NotRequired, TypedDict
+
+RunEnding = Literal["failed", "cancelled"]
 
 
 class NodeOptions(TypedDict, total=False):
@@ -14,6 +16,8 @@ class NodeOptions(TypedDict, total=False):
     limit: int
     after: int  # How many of the last needs are only waited for, and pass no value.
     profile: dict[str, str]  # Digests of what the user wrote for an agent, team or pattern.
+    undo: bool  # A task that has an undo.
+    schema: dict[str, Any]  # What a signal's value must fit.
     agent: bool  # Usage inside this node counts under its name.
 
 
@@ -53,14 +57,25 @@ class Data(_Source, total=False):
     void: list[int]  # Earlier events that no longer hold.
     retired: dict[str, str]  # Nodes that have left the graph, each with the reason.
     kept: list[str]  # Ended tool calls that stand as recorded, though the tool has changed.
+    keys: dict[str, str]  # New idempotency keys, for work that is done again after an undo.
+    # run_failed, run_cancelled
+    still_done: list[str]  # Finished tasks that have an undo, and are not undone.
+    cut_off: list[str]  # Tasks that have an undo, but were stopped before they gave a result.
+    # waiting, run_paused
+    deadline: float
+    # received
+    signal: str
+    value: Any
+    sent: float
     # expanded
+    ending: RunEnding  # The nodes are undos. Once they are over, the run ends so.
     nodes: Iterable[Row]
     result: str
     parent: str | None
     replaces: int  # The earlier `expanded` event whose place this one takes.
     # started, waiting
     given: str  # A digest of the arguments' values.
-    key: str  # An idempotency key that was taken over from earlier work.
+    key: str  # An idempotency key that was taken over from earlier work, or a signal's.
     question: str
     schema: dict[str, Any] | None
     # assigned
@@ -76,6 +91,7 @@ class Data(_Source, total=False):
     edited: bool
     problem: str
     reason: str
+    source: str  # The node whose result is reused, or nothing if that is in another run.
     digest: str  # Of the value that a user's flow returned.
     error: ErrorData
     severity: int
@@ -85,7 +101,7 @@ class Data(_Source, total=False):
 NO_DATA: Data = {}
 _PRIVATE = frozenset(
     {"digest", "from", "given", "kept", "key", "redo", "replaces", "retired", "reuse", "salt"}
-    | {"schema", "severity", "void"}
+    | {"keys", "schema", "severity", "source", "void"}
 )
 
 

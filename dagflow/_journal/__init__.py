@@ -5,7 +5,8 @@
 - A result is **on disk before its dependents start**. One thread to a file commits for all the
   process's runs, in groups, off the event loop.
 - A run has **one owner**, who holds a file lock that the system releases if it dies. Other
-  processes read the events, and leave approvals and cancellations in a table for the owner.
+  processes read the events, and leave answers, signals and cancellations in a table for the owner,
+  who reads that table before it lets a deadline pass.
 - Values are **JSON, never pickle**, and a value that would not come back the same is refused.
   Arguments are not stored, only a digest of them.
 """

@@ -85,7 +85,12 @@ CREATE TABLE queue (
     run INTEGER NOT NULL,
     node BLOB NOT NULL,
     UNIQUE (run, thread)
-)
+);
+CREATE TABLE wakeups (
+    run INTEGER PRIMARY KEY,
+    time REAL NOT NULL
+);
+CREATE INDEX wakeups_by_time ON wakeups (time)
 """,
 )
 

@@ -51,6 +51,7 @@ _OPTIONS = _object(
     task=_TEXT,
     after=_COUNT,
     profile=schema.dict_schema(_TEXT, _TEXT),
+    schema=schema.is_instance_schema(dict),
 )
 _NODE = _row(_TEXT, _TEXT, _TEXT, _list(_TEXT), _maybe(_TEXT), _maybe(_OPTIONS))
 _BUDGET = _object({}, "forbid", **dict.fromkeys(("tokens", "cost", "calls"), _maybe(_NUMBER)))
@@ -61,11 +62,23 @@ _OPTIONAL = {
     "void": _list(_COUNT),
     "retired": schema.dict_schema(_TEXT, _TEXT),
     "kept": _list(_TEXT),
+    "keys": schema.dict_schema(_TEXT, _TEXT),
+    "source": _TEXT,
+    "deadline": _TIME,
+    "still_done": _list(_TEXT),
+    "cut_off": _list(_TEXT),
 }
+_SIGNAL = _object({"signal": _TEXT, "key": _TEXT, "value": _ANY, "sent": _TIME}, "forbid")
 _DATA = {
     "expanded": _object(
-        {"nodes": _list(_NODE), "result": _TEXT}, parent=_maybe(_TEXT), replaces=_COUNT
+        {"nodes": _list(_NODE), "result": _TEXT},
+        parent=_maybe(_TEXT),
+        replaces=_COUNT,
+        ending=schema.literal_schema(["failed", "cancelled"]),
+        error=_ERROR,
     ),
+    "received": _SIGNAL,
+    "taken": _object({"key": _TEXT}),
     "assigned": _object({"worker": _TEXT}, limit=_maybe(_NUMBER), **_OPTIONAL),
     "published": _object({"item": _ANY, "index": _COUNT}, **_OPTIONAL),
     "refused": _object({"problem": _TEXT}, **_OPTIONAL),
@@ -82,7 +95,7 @@ _DATA = {
         calls=_COUNT,
     ),
     "run_started": _object({"salt": _TEXT}, reuse=_TEXT, redo=_list(_TEXT), **_OPTIONAL),
-    "run_failed": _object({"error": _ERROR}),
+    "run_failed": _object({"error": _ERROR}, still_done=_list(_TEXT), cut_off=_list(_TEXT)),
     "run_resumed": _maybe(_object({}, **_OPTIONAL)),
     "": _maybe(_object({}, **_OPTIONAL)),
 }
@@ -103,7 +116,9 @@ _CHECKS = {
     "event": _check(_row(_COUNT, _BODY)),
     "run": _check(_row(_COUNT, _TEXT, _STATUS, _TIME, _TIME, _TEXT, _ANY)),
     "request": _check(
-        schema.union_schema([_row(_TEXT, _DECISION), _row(schema.none_schema(), _object({}))])
+        schema.union_schema(
+            [_row(_TEXT, _DECISION), _row(_TEXT, _SIGNAL), _row(schema.none_schema(), _object({}))]
+        )
     ),
     "timing": _check(_row(_TEXT, _NUMBER)),
 }

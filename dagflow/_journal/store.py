@@ -19,7 +19,7 @@ from dagflow._errors import JournalError
 from dagflow._history.box import ABSENT, Box
 from dagflow._history.events import Entry
 from dagflow._history.records import RunStatus
-from dagflow._journal import database, packing
+from dagflow._journal import database, packing, wakeups
 from dagflow._values import codec
 
 if TYPE_CHECKING:
@@ -79,7 +79,10 @@ class Listing:
 
 @dataclass(frozen=True)
 class Request:
-    """An answer to an approval or, with no node, a cancellation, left for the run's owner."""
+    """What is left for the run's owner: an answer to the approval `node`, or else a cancellation.
+
+    A signal is a request too. Its `node` is `#` and its key, which is no node's id.
+    """
 
     number: int
     node: str | None
@@ -158,10 +161,12 @@ class Store:
         """Newest first."""
         return [self._listing(row) for row in self.query(f"{_RUNS} ORDER BY 1 DESC LIMIT ?", most)]
 
-    def answered(self) -> list[Listing]:
-        """The runs for which a request waits."""
-        rows = self.query(f"{_RUNS} WHERE number IN (SELECT run FROM requests)")
-        return [self._listing(row) for row in rows]
+    def due(self, now: float) -> list[str]:
+        """The unfinished runs with a request or a deadline to act on. Some may have an owner."""
+        with self.held():
+            if self.query("PRAGMA user_version")[0][0] == 1:  # It has no deadlines.
+                return [id for (id,) in self.query(_DUE.format(""))]
+            return [id for (id,) in self.query(_DUE.format(_OR_WOKEN), now)]
 
     def find(self, id: str) -> Listing | None:
         rows = self.query(f"{_RUNS} WHERE id = ?", id) if self.path.exists() else []
@@ -193,10 +198,11 @@ class Store:
         with self.writing() as db:
             db.execute("UPDATE runs SET launch = ? WHERE number = ?", (codec.dumps(launch), run))
 
-    def mark(self, run: int, status: RunStatus) -> None:
+    def mark(self, run: int, status: RunStatus, wakes_at: float | None = None) -> None:
         """For a run that is only listed here, and runs on a cluster."""
-        with self.writing() as db:
+        with self.writing(migrate=True) as db:
             db.execute(SET_STATUS, (status, time.time(), run))
+            wakeups.replace(db, run, wakes_at)
 
     def delete(self, id: str) -> None:
         run = self.get(id).number
@@ -205,6 +211,7 @@ class Store:
             db.execute("DELETE FROM events WHERE run = ?", (run,))
             db.execute("DELETE FROM requests WHERE run = ?", (run,))
             db.execute("DELETE FROM queue WHERE run = ?", (run,))
+            wakeups.replace(db, run, None)
             db.execute("DELETE FROM runs WHERE number = ?", (run,))
         with suppress(OSError):
             self._lock_path(id).unlink()
@@ -291,7 +298,7 @@ class Store:
 
     def request(self, run: int, node: str | None, body: dict[str, Any]) -> bool:
         """False if there is one for that node already."""
-        with self.writing() as db:
+        with self.writing(migrate="signal" in body) as db:
             row = (run, codec.dumps(node), codec.dumps(body))
             return bool(db.execute(_REQUEST, row).rowcount)
 
@@ -321,6 +328,11 @@ _stores_lock = threading.Lock()
 
 SET_STATUS = "UPDATE runs SET status = ?, updated = ? WHERE number = ?"
 _RUNS = "SELECT number, id, status, created, updated, title, launch FROM runs"
+_DUE = """
+    SELECT id FROM runs WHERE number IN (SELECT run FROM requests {})
+    AND status NOT IN ('succeeded', 'failed', 'cancelled') ORDER BY number
+"""
+_OR_WOKEN = "UNION ALL SELECT run FROM wakeups WHERE time <= ?"
 _LATEST = "SELECT id FROM runs ORDER BY number DESC LIMIT 5"
 _CREATE = "INSERT INTO runs VALUES (NULL, ?, 'pending', ?, ?, ?, ?)"
 _REQUEST = "INSERT OR IGNORE INTO requests VALUES (NULL, ?, ?, ?)"

@@ -16,7 +16,7 @@ from typing import Any, ClassVar
 from dagflow._errors import JournalError
 from dagflow._history.events import Entry
 from dagflow._history.fold import RUN_STATUS
-from dagflow._journal import database, packing
+from dagflow._journal import database, packing, wakeups
 from dagflow._journal.store import SET_STATUS, SMALL, Store, Stored
 from dagflow._journal.threads import leave_queues
 from dagflow._values import codec
@@ -161,6 +161,7 @@ class Writer:
         for (task, name), seconds in batch.timings.items():
             db.execute(_TIMING, (codec.dumps(task), codec.dumps(name), seconds))
         leave_queues(db, run, batch.entries)
+        wakeups.follow(db, run, batch.entries)
         for number in batch.served:
             db.execute("DELETE FROM requests WHERE number = ?", (number,))
         return values

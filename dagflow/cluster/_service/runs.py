@@ -7,6 +7,7 @@ import hashlib
 import logging
 import os
 import threading
+import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractContextManager, asynccontextmanager
 from typing import Any
@@ -155,7 +156,8 @@ class Runs:
         while True:
             await anyio.sleep(1)
             try:
-                for listing in await to_thread.run_sync(self._store.answered):
+                for id in await to_thread.run_sync(self._store.due, time.time()):
+                    listing = await to_thread.run_sync(self._find, id)
                     if _is_ours(listing) and listing.status == "paused":
                         self._queue(listing.id)
             except DagflowError as error:
