@@ -8,10 +8,18 @@ from decimal import Decimal
 from fractions import Fraction
 from typing import Any
 
-from dagflow._agents.text import to_text
-from dagflow._teams.votes import normalise
+from pydantic import BaseModel
 
-__all__ = ["contains", "exact", "number"]
+from dagflow._agents.agent import BuiltInAgent, models_of
+from dagflow._agents.calls import Models
+from dagflow._agents.conversation import Setup
+from dagflow._agents.output import bounded_output
+from dagflow._agents.text import to_text
+from dagflow._graph import Flow, Node, Task
+from dagflow._teams.votes import normalise
+from dagflow.patterns import _prompts
+
+__all__ = ["contains", "exact", "judge", "number"]
 
 _NUMBER = re.compile(
     r"""
@@ -49,11 +57,43 @@ def number(answer: Any, expected: Any) -> bool:
 
     "So she pays $1,250.00." is 1250, and "3/4" is 0.75. Decimals are written with a point.
     """
-    if (wanted := _last_number(expected)) is None:
-        raise ValueError(f"the case expects {expected!r:.80}, which holds no number")
-    said = _last_number(answer)
-    slack = 0 if wanted.denominator == 1 and said and said.denominator == 1 else abs(wanted) / 10**9
-    return said is not None and abs(said - wanted) <= slack
+    # A worked solution ends in "#### 18", in GSM8K and the sets that follow its form.
+    if len(found := _numbers(to_text(expected).rpartition("####")[2])) != 1:
+        raise ValueError(
+            f"the case expects {expected!r:.80}, which is not one number such as 1250 or -0.5"
+        )
+    if not (said := _numbers(to_text(answer))):
+        return False
+    given, wanted = _value(said[-1]), _value(found[0])
+    are_whole = given.denominator == wanted.denominator == 1
+    return abs(given - wanted) <= (0 if are_whole else abs(wanted) / 10**9)
+
+
+class _Verdict(BaseModel, title="Verdict"):
+    reason: str
+    passes: bool
+
+
+def judge(model: Models, *, criteria: str | None = None) -> Task[bool]:
+    """A scorer that asks a model whether the answer passes.
+
+    The model sees the case's input, the answer, and what is expected, if anything is. By default
+    an answer passes if it is correct and agrees with that. `criteria` replace this rule.
+    """
+    instructions = _prompts.JUDGE.format(criteria=criteria or _prompts.JUDGE_CRITERIA)
+    agent: BuiltInAgent[Any] = BuiltInAgent(
+        "judge", instructions, added=criteria or "", model=model
+    )
+    output = bounded_output("judge", _Verdict, items=1, characters=300)
+    setup = Setup(output=output, finish=lambda finished: finished.answer.passes)
+
+    def grade(answer: Any, expected: Any = None, input: Any = None) -> Node[Any]:
+        given = {"question": input, "reference": expected}
+        shown = {label: value for label, value in given.items() if value is not None}
+        return agent(_prompts.JUDGE_QUESTION, shown | {"answer": answer}, _setup=setup)
+
+    written = {"criteria": criteria, "model": [each.name for each in models_of(agent)]}
+    return Flow(grade, name="judge", profile=lambda: written)
 
 
 def _texts(expected: Any) -> list[str]:
@@ -76,11 +116,12 @@ def _as_whole_words(text: str) -> str:
     return before + re.escape(text) + after
 
 
-def _last_number(value: Any) -> Fraction | None:
-    text = re.sub("[²³]", "", to_text(value))  # Or "12 m²" would end in a 2.
-    text = unicodedata.normalize("NFKC", text).replace("−", "-").replace("{,}", ",")
-    if not (found := [*_NUMBER.finditer(text)]):
-        return None
-    last = found[-1]
-    size = Fraction(Decimal(last["digits"].replace(",", "") + (last["power"] or "")))
-    return (-size if last["minus"] else size) / Fraction(Decimal(last["divisor"] or 1))
+def _numbers(text: str) -> list[re.Match[str]]:
+    text = re.sub("[²³]", "", text)  # Or "12 m²" would end in a 2.
+    text = unicodedata.normalize("NFKC", text).replace("{,}", ",")
+    return [*_NUMBER.finditer(text.replace("−", "-").replace("–", "-").replace("⁄", "/"))]
+
+
+def _value(found: re.Match[str]) -> Fraction:
+    size = Fraction(Decimal(found["digits"].replace(",", "") + (found["power"] or "")))
+    return (-size if found["minus"] else size) / Fraction(Decimal(found["divisor"] or 1))

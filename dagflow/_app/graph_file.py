@@ -96,12 +96,17 @@ def load_deps(reference: str | None) -> MakeDeps | None:
     """Call it after any graphs are loaded, so that a file that holds both runs only once."""
     if reference is None:
         return None
-    path, name = split(reference, "deps")
-    files = (sys.modules.get(prefix + path.stem) for prefix in (_PREFIX, ""))
-    loaded = (module for module in files if getattr(module, "__file__", None) == str(path))
-    make: MakeDeps = _defined(next(loaded, None) or load_module(path), name)
+    make: MakeDeps = load_named(reference, "deps")
     check_make_deps(make)
     return make
+
+
+def load_named(reference: str, default: str) -> Any:
+    """What `FILE.py[:NAME]` names. A file that has been loaded does not run again."""
+    path, name = split(reference, default)
+    files = (sys.modules.get(prefix + path.stem) for prefix in (_PREFIX, ""))
+    loaded = (module for module in files if getattr(module, "__file__", None) == str(path))
+    return _defined(next(loaded, None) or load_module(path), name)
 
 
 def _defined(module: ModuleType, name: str) -> Any:

@@ -22,6 +22,7 @@ from dagflow._evaluation.scoring import Scorer
 from dagflow._graph import Flow, Node, Task
 from dagflow._graph.internal import step, tolerate
 from dagflow._graph.tasks import check_call, definition_of
+from dagflow._history.records import Event
 from dagflow._teams.team import Team, supervisors_of
 from dagflow.models import Message
 
@@ -63,6 +64,7 @@ class Wiring:
     def _trials(self, cases: list[Case], scorer: str) -> Iterator[Trial]:
         seen: Counter[str] = Counter()
         for case in cases:
+            self._scorer.check(case)
             key = _digest(case.input, case.context)
             seen[key] += 1  # A case that is listed twice is asked twice.
             key += f"-{seen[key]}" if seen[key] > 1 else ""
@@ -99,6 +101,10 @@ class Wiring:
         if name == trial.answering:
             return self._variants[trial.variant](*_arguments(trial.case))
         return self._scorer(plain(answer), trial.case)
+
+
+def ends_a_row(event: Event) -> bool:
+    return event.kind == "succeeded" and (event.node or "").partition("#")[0] == "otherwise"
 
 
 def plain(answer: Any) -> Any:

@@ -5,15 +5,18 @@ from __future__ import annotations
 import os
 import warnings
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
+from contextlib import nullcontext, suppress
+from pathlib import Path
 from typing import Any
 
 from dagflow._engine.budget import Budget
 from dagflow._engine.resume import GraphChanged
 from dagflow._engine.settings import new_id
 from dagflow._errors import GraphError, JournalError, OverBudget, RunError
+from dagflow._evaluation.case_files import read_cases
 from dagflow._evaluation.cases import Case, cases_of
-from dagflow._evaluation.graph import Wiring
+from dagflow._evaluation.graph import Wiring, ends_a_row
+from dagflow._evaluation.progress import showing_progress
 from dagflow._evaluation.result import Evaluation
 from dagflow._evaluation.rows import has_failed, steps_by_name
 from dagflow._evaluation.scoring import Scorer
@@ -27,7 +30,7 @@ _TITLE = "Evaluation of "
 
 def evaluate(
     variants: Mapping[str, Task[Any]],
-    cases: Iterable[Mapping[str, Any]],
+    cases: Iterable[Mapping[str, Any]] | str | os.PathLike[str],
     *,
     score: Callable[..., Any],
     at_once: int = 8,
@@ -38,17 +41,20 @@ def evaluate(
     deps: Any = None,
     retry_failed: bool = False,
     on_event: Callable[[Event], object] | None = None,
+    progress: bool = True,
 ) -> Evaluation:
     """Give every case to every variant, score the answers, and compare the variants.
 
     - `variants`: agents, teams, tasks or flows by name. Each is called with a case's `input`,
       and its `context` if it has one.
-    - `cases`: dicts with `input`, and perhaps `expected`, `context` and `id`.
+    - `cases`: dicts with `input`, and perhaps `expected`, `context` and `id`. Or the path
+      of a JSON Lines, JSON or CSV file of them.
     - `score`: a function or task of `(answer, expected)` that gives a bool or a number. It gets
       a `Message` as its text. If it has a parameter named `input`, it gets the case's.
     - `at_once`: how many rows are worked on together. They start case by case.
     - `journal`, `id`: the same id resumes, and runs only the rows that it does not yet have.
     - `retry_failed`: run the rows that have an error again.
+    - `progress`: show the rows done and the scores so far, on stderr or in the notebook.
     - `limit`, `budget`, `deps`, `on_event`: as for a `Run`, for the whole evaluation.
 
     A case that fails is a row with an `error` and a score of 0. If the budget runs out, there is
@@ -56,10 +62,11 @@ def evaluate(
     """
     options: RunOptions = {"journal": journal, "id": id, "limit": limit, "budget": budget}
     options |= {"deps": deps, "retry_failed": retry_failed, "on_event": on_event}
-    session = Evaluator(variants, cases_of(cases), score, at_once, options)
-    if (shortfall := session.finish()) is not None:
+    given = read_cases(Path(cases)) if isinstance(cases, str | os.PathLike) else cases_of(cases)
+    evaluator = Evaluator(variants, given, score, at_once, options)
+    if (shortfall := evaluator.finish(progress=progress)) is not None:
         warnings.warn(f"the evaluation is unfinished: {shortfall}", stacklevel=2)
-    return session.found()
+    return evaluator.found()
 
 
 class Evaluator:
@@ -81,13 +88,27 @@ class Evaluator:
         self._options = options | {"title": _TITLE + ", ".join(variants), "fail_fast": True}
         if options.get("id") is None:
             self._options["id"] = new_id()
+        self._on_row: Callable[[], None] = lambda: None
+        self._on_event = options.get("on_event")
+        self._options["on_event"] = self._hear
         self.run = Run(self._graph, **self._options)
+
+    def _hear(self, event: Event) -> object:
+        if ends_a_row(event):
+            self._on_row()
+        return self._on_event and self._on_event(event)
 
     def found(self) -> Evaluation:
         return Evaluation(self.run, self._trials)
 
-    def finish(self) -> str | None:
+    def finish(self, *, progress: bool) -> str | None:
         """Run to the end. If the budget ends first, this says so."""
+        with (
+            showing_progress(self.found) if progress else nullcontext(self._on_row) as self._on_row
+        ):
+            return self._finish()
+
+    def _finish(self) -> str | None:
         try:
             try:
                 self.run.result()

@@ -28,10 +28,19 @@ class Scorer:
 
         is_plain = given is not score and not definition.is_async
         self._task = Task(as_float, name=given.name) if is_plain else given
+        self._own = score if is_plain and definition.built_in else None
         # When this changes, the recorded answers are scored again.
         self.identity = [given.name, definition.profile and definition.profile()]
         if not definition.built_in:
             self.identity += map(_written, layers(definition.fn))
+
+    def check(self, case: Case) -> None:
+        """The library's own scorers say at once if they cannot use a case, before it costs."""
+        if self._own is not None:
+            try:
+                self._own("", case.expected)
+            except ValueError as error:
+                raise GraphError(f"case {case.id} cannot be scored: {error}") from None
 
     def __call__(self, answer: Any, case: Case) -> Node[Any]:
         extra = {"input": case.input} if self._takes_input else {}

@@ -7,9 +7,24 @@ import time
 import numpy
 import pytest
 
-from dagflow import Agent, Budget, GraphError, JournalError, Run, Team, evaluate, run, task
-from dagflow.models import FakeModel, Message, Usage
-from dagflow.scorers import contains, number
+from dagflow import (
+    Agent,
+    Budget,
+    File,
+    GraphError,
+    JournalError,
+    Paused,
+    Run,
+    Team,
+    approval,
+    current,
+    evaluate,
+    flow,
+    run,
+    task,
+)
+from dagflow.models import FakeModel, Message, Recorded, Usage
+from dagflow.scorers import contains, judge, number
 
 
 def sums(*numbers):
@@ -81,7 +96,7 @@ def test_a_rows_seconds_leave_out_the_wait_for_a_slot():
 def test_a_failed_case_or_scorer_is_a_row_that_scores_nothing():
     divide = task(lambda n: 6 // n)
     cases = [{"input": 0, "expected": 1}, {"input": 2, "expected": 3}, {"input": 3}]
-    found = evaluate({"a": divide}, cases, score=number)
+    found = evaluate({"a": divide}, cases, score=lambda answer, expected: answer >= expected)
     assert [row.score for row in found.rows] == [0, 1, 0]
     assert found.rows[0].error.startswith("ZeroDivisionError")
     assert "the scorer failed" in found.rows[2].error and found.rows[2].answer == 2
@@ -257,9 +272,81 @@ def test_another_kind_of_run_is_not_taken_over(kept):
         ({"cases": [{"input": "a", "id": 2}, {"input": "b"}]}, "case 2 has the id '2'"),
         ({"score": "number"}, "score= takes a function"),
         ({"score": lambda answer: 1}, "bad call"),
+        ({"cases": [{"input": "a", "expceted": 1}]}, "case 1 cannot be scored"),
+        ({"cases": [{"input": "a", "expected": "1,5"}]}, "'1,5', which is not one number"),
         ({"at_once": 0}, "at_once"),
     ],
 )
 def test_bad_arguments_are_refused_before_anything_runs(arguments, told):
     with pytest.raises(GraphError, match=told):
         evaluate(**{"variants": {"a": doubler()}, "cases": sums(1), "score": number} | arguments)
+
+
+def grader(name="judge"):
+    def reply(request):
+        return {"reason": "I checked.", "passes": "is 0." not in request.prompt}
+
+    return FakeModel(reply, name=name)
+
+
+def test_a_judge_sees_the_case_and_its_calls_are_not_the_variants(kept):
+    model, variants = grader(), {"a": doubler(wrong=[2])}
+    found = evaluate(variants, sums(1, 2), **kept | {"score": judge(model)}, at_once=1)
+    assert [(row.score, row.calls, row.tokens) for row in found.rows] == [(1, 1, 15), (0, 1, 15)]
+    assert found.run.usage.calls == 4
+    assert all(text in model.requests[0].prompt for text in ("Double 1", "\n2\n", "Twice 1 is 2."))
+    for criteria, calls in [(None, 4), ("It is polite.", 6)]:
+        score = judge(model, criteria=criteria)
+        assert evaluate(variants, sums(1, 2), **kept | {"score": score}).run.usage.calls == calls
+    assert "It is polite." in model.requests[-1].messages[0].content
+
+
+def test_a_failed_judge_is_retried_on_the_recorded_answer(kept):
+    variants = {"a": doubler()}
+    vague = judge(FakeModel(lambda _: "Hard to say.", name="judge"))
+    (row,) = evaluate(variants, sums(1), **kept | {"score": vague}).rows
+    assert row.error.startswith("the scorer failed: ModelError")
+    (row,) = evaluate(
+        variants, sums(1), **kept | {"score": judge(grader())}, retry_failed=True
+    ).rows
+    assert (row.score, row.error, variants["a"].asked) == (1, None, [1])
+
+
+def test_recordings_replay_the_variant_and_the_judge(tmp_path):
+    def scores(model, judging):
+        agent = Agent("a", model=Recorded(tmp_path / "a.jsonl", model))
+        score = judge(Recorded(tmp_path / "judge.jsonl", judging))
+        return [(r.score, r.tokens) for r in evaluate({"a": agent}, sums(0, 1), score=score).rows]
+
+    live = scores(FakeModel(lambda request: f"It is {request.prompt[-1]}."), grader())
+    assert scores(None, None) == live and [score for score, _ in live] == [0, 1]
+
+
+def test_an_approval_pauses_and_a_rejection_is_a_row(kept):
+    variants = {"a": flow(lambda text: approval(2), name="ask")}
+    with pytest.raises(Paused) as paused:
+        evaluate(variants, sums(1, 2), **kept)
+    first, second = paused.value.run.waiting
+    paused.value.run.approve(first.id)
+    paused.value.run.reject(second.id, "no")
+    rows = evaluate(variants, sums(1, 2), **kept).rows
+    assert [(row.score, row.error) for row in rows] == [(1, None), (0, "Rejected: no")]
+
+
+def test_typed_answers_files_and_deps_reach_the_scorer_also_after_a_resume(kept):
+    @task
+    def size(file: File) -> tuple[str, int]:
+        return current().deps, len(file.data)
+
+    cases = [{"input": File(b"x" * n, media_type="text/plain"), "expected": n} for n in (1, 2)]
+    for score in (lambda a, e: a == ("me", e), lambda a, e: a[1] == e and type(a) is tuple):
+        found = evaluate({"a": size}, cases, **kept | {"score": score}, deps="me")
+        assert [(row.answer, row.score) for row in found.rows] == [(("me", 1), 1), (("me", 2), 1)]
+
+
+def test_progress_has_the_scores_so_far_and_can_be_turned_off(capsys):
+    events = []
+    evaluate({"a": doubler()}, sums(1), score=number, progress=False, on_event=events.append)
+    assert capsys.readouterr().err == "" and events[-1].kind == "run_succeeded"
+    evaluate({"a": doubler()}, sums(1), score=number)
+    assert capsys.readouterr() == ("", "1/1 rows, a 100%\n")
