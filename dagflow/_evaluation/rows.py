@@ -45,9 +45,9 @@ def has_failed(step: NodeRecord) -> bool:
 def steps_by_name(records: Mapping[str, NodeRecord]) -> dict[str, list[NodeRecord]]:
     """Oldest first: a step that was left out and put back is `name`, then `name#2`."""
     steps: dict[str, list[NodeRecord]] = defaultdict(list)
-    for record in sorted(records.values(), key=lambda record: (len(record.id), record.id)):
-        if record.parent is None and record.kind == "step":
-            steps[record.name].append(record)
+    outermost = (r for r in records.values() if r.parent is None and r.kind == "step")
+    for record in sorted(outermost, key=lambda record: (len(record.id), record.id)):
+        steps[record.name].append(record)
     return steps
 
 

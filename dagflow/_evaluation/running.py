@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import warnings
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -103,9 +103,9 @@ class Evaluator:
 
     def finish(self, *, progress: bool) -> str | None:
         """Run to the end. If the budget ends first, this says so."""
-        with (
-            showing_progress(self.found) if progress else nullcontext(self._on_row) as self._on_row
-        ):
+        if not progress:
+            return self._finish()
+        with showing_progress(self.found) as self._on_row:
             return self._finish()
 
     def _finish(self) -> str | None:

@@ -29,7 +29,7 @@ def interval(scores: Sequence[float]) -> tuple[float, float]:
 
 def _t(freedom: int) -> float:
     """Student's quantile. Past the table, Fisher's series is right to two decimals."""
-    terms = (_Z, (_Z**3 + _Z) / 4, (5 * _Z**5 + 16 * _Z**3 + 3 * _Z) / 96, 2.5558)
+    terms = (_Z, (_Z**3 + _Z) / 4, (5 * _Z**5 + 16 * _Z**3 + 3 * _Z) / 96, 2.5558, 1.5895)
     return _T_BY_FREEDOM.get(freedom) or sum(t / freedom**power for power, t in enumerate(terms))
 
 

@@ -33,6 +33,7 @@ _WITH_OWN_SCHEMA = (
     "agents.PLANNER",
     "patterns.ADVISOR",
     "patterns.BEST_OF",
+    "patterns.JUDGE",
     "workers.CITE",
     "workers.REVIEWER",
 )

@@ -63,7 +63,9 @@ def test_teams_run_on_each_model_beside_it_alone_under_a_judge_and_a_budget(cli,
             return {"steps": [{"id": "do", "prompt": "Double it.", "worker": "sums"}]}
         return f"from {body['model']}"
 
-    (tmp_path / "pair.yaml").write_text("workers:\n  - {name: sums, instructions: Do sums.}\n")
+    (tmp_path / "pair.yaml").write_text(
+        "version: 2\nworkers:\n  - {name: sums, instructions: Do sums.}\n"
+    )
     with ModelServer(reply) as server:
         words = ["eval", "cases.csv", "--team", "pair.yaml", "--solo", "--judge", "judge"]
         words += ["--model", "big", "--model", "tiny", "--base-url", server.url, "--id", "e"]
