@@ -31,6 +31,8 @@ _NUMBER = re.compile(
     re.VERBOSE | re.IGNORECASE,
 )
 
+_SPREADSHEET_MARKS = re.compile(r"\d\s*\)|\d-\s*$|^#")  # As in (3) or 3- for -3, and #DIV/0!.
+
 
 def exact(answer: Any, expected: Any) -> bool:
     """Whether the answer is the expected text, or one of a list of them.
@@ -58,7 +60,8 @@ def number(answer: Any, expected: Any) -> bool:
     "So she pays $1,250.00." is 1250, and "3/4" is 0.75. Decimals are written with a point.
     """
     # A worked solution ends in "#### 18", in GSM8K and the sets that follow its form.
-    if len(found := _numbers(to_text(expected).rpartition("####")[2])) != 1:
+    found = _numbers(to_text(expected).rpartition("####")[2])
+    if len(found) != 1 or _SPREADSHEET_MARKS.search(found[0].string):
         raise ValueError(
             f"the case expects {expected!r:.80}, which is not one number such as 1250 or -0.5"
         )

@@ -24,7 +24,7 @@ table {{ border-collapse: collapse }}
 th, td {{ padding: 5px 12px; border-bottom: 1px solid {CLUSTER_LINE}; text-align: right;
   white-space: nowrap }}
 th:first-child, .cases th, .cases td {{ text-align: left }}
-.cases th, .cases td {{ vertical-align: top; white-space: pre-wrap; min-width: 9em }}
+.cases th, .cases td {{ vertical-align: top; white-space: pre-wrap; min-width: 11em }}
 .cases {{ width: 100% }}
 .best {{ background: {LOOKS["succeeded"].fill} }}
 .worse {{ background: {LOOKS["failed"].fill} }}
@@ -89,11 +89,14 @@ def _answer(report: Report, row: Row, best: float) -> str:
 
 
 def _folded(value: Any) -> str:
-    text = "" if value is None else clip(to_text(value), _LONGEST_TEXT)
+    text = "" if value is None else printable(to_text(value))
     if width(text) <= _UNFOLDED:
         return _safe(text)
-    start = _safe(one_line(text, _UNFOLDED))
-    return f"<details><summary><span>{start}</span></summary>{_safe(text)}</details>"
+    # An answer's point is often in its last words.
+    start, end = (one_line(each, _UNFOLDED // 2) for each in (text, text[::-1]))
+    ends = f"{start} {end.rstrip('…')[::-1]}"
+    whole = _safe(clip(text, _LONGEST_TEXT))
+    return f"<details><summary><span>{_safe(ends)}</span></summary>{whole}</details>"
 
 
 def _safe(text: str) -> str:

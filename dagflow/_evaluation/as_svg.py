@@ -55,8 +55,8 @@ def _panel(report: Report, axis: Axis, left: float) -> Iterator[str]:
     points: list[tuple[float, float]] = []
     for position, (summary, value) in enumerate(zip(report.summaries, axis.values, strict=True)):
         x, y = left + _WIDE * value / ticks[-1], y_of(summary.score)
-        while any(math.dist((x, y), other) < _RADIUS for other in points):
-            x += _RADIUS / 2  # Or one point would hide another.
+        while any(math.dist((x, y), other) < 1.6 * _RADIUS for other in points):
+            x += _RADIUS / 3  # Or one point would hide another.
         points.append((x, y))
         yield _line(x, y_of(summary.low), x, y_of(summary.high), colour_of(position), 2)
     yield from (_point(x, y, position) for position, (x, y) in enumerate(points))

@@ -21,15 +21,15 @@ _THOUSANDS_OR_DECIMALS = re.compile(r"-?[1-9]\d{0,2}[.,]\d{3}")
 
 
 def read_cases(path: Path) -> list[Case]:
-    readers = {".jsonl": _json_lines, ".ndjson": _json_lines, ".json": _json_list}
-    reader = (readers | {".csv": _table, ".tsv": _table}).get(path.suffix.lower())
+    readers = {".jsonl": _json, ".ndjson": _json, ".json": _json, ".csv": _table, ".tsv": _table}
+    reader = readers.get(path.suffix.lower())
     try:
         if reader is None:
             raise GraphError("a file of cases ends in .jsonl, .json, .csv or .tsv")
         if path.stat().st_size > _MOST_BYTES:
             raise GraphError(f"it is over {_MOST_BYTES // 10**6} MB; split it")
         if "\0" in (text := path.read_text(encoding="utf-8-sig")):
-            raise UnicodeError
+            raise GraphError("it has a NUL character, or is not UTF-8; save it as UTF-8 text")
         return checked(reader(text))
     except OSError as error:
         raise GraphError(f"cannot read {path}: {error.strerror}") from None
@@ -39,16 +39,11 @@ def read_cases(path: Path) -> list[Case]:
         raise GraphError(f"{path}: {error}") from None
 
 
-def _json_lines(text: str) -> _Entries:
-    for number, line in enumerate(text.split("\n"), 1):
-        if line.strip():
-            yield _entry(f"line {number}", _parsed(line, number))
-
-
-def _json_list(text: str) -> _Entries:
-    if not text.lstrip().startswith("["):
-        return _json_lines(text)
-    return (_entry(f"case {n}", fields) for n, fields in enumerate(_parsed(text, 1), 1))
+def _json(text: str) -> _Entries:
+    if text.lstrip().startswith("["):
+        return (_entry(f"case {n}", fields) for n, fields in enumerate(_parsed(text, 1), 1))
+    lines = enumerate(text.split("\n"), 1)
+    return (_entry(f"line {n}", _parsed(line, n)) for n, line in lines if line.strip())
 
 
 def _parsed(text: str, line: int) -> Any:

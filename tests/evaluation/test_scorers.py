@@ -73,3 +73,9 @@ def test_exact_ignores_only_case_spacing_and_closing_marks():
 def test_a_case_that_expects_nothing_is_an_error_and_no_pass(scorer, expected):
     with pytest.raises(ValueError, match="the case"):
         scorer("anything 1", expected)
+
+
+@pytest.mark.parametrize("expected", ["(3)", "3-", "#DIV/0!", "12,5", "1 250", "n/a"])
+def test_number_does_not_guess_what_a_spreadsheet_meant(expected):
+    with pytest.raises(ValueError, match="not one number"):
+        number("3", expected)
