@@ -8,6 +8,7 @@ from dagflow._engine.budget import Budget
 from dagflow._engine.simulation import simulate
 from dagflow._errors import DagflowError, GraphError, JournalError, Paused, PlanError, RunError
 from dagflow._graph import Node, Outcome, Retry, Task, approval, flow, from_networkx, settle, task
+from dagflow._graph.waits import delay, signal
 from dagflow._history.records import Event
 from dagflow._journal.cache import clear_cache
 from dagflow._runs.run import Run, arun, run
@@ -49,11 +50,13 @@ __all__ = [
     "arun",
     "clear_cache",
     "current",
+    "delay",
     "evaluate",
     "flow",
     "from_networkx",
     "run",
     "settle",
+    "signal",
     "simulate",
     "task",
     "tool",

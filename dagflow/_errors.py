@@ -66,7 +66,7 @@ class RunError(_RunOutcome):
 
 
 class Paused(_RunOutcome):
-    """A run can go no further until someone answers an approval in `run.waiting`."""
+    """A run waits for a signal, or for an answer to an approval in `run.waiting`."""
 
 
 class OverBudget(DagflowError):

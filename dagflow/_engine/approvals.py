@@ -28,6 +28,10 @@ def refusal(node: str, problem: object) -> GraphError:
     return GraphError(f"that value does not fit {node!r}, which is still waiting: {problem}")
 
 
+def too_late(node: str) -> GraphError:
+    return GraphError(f"the deadline of {node!r} has passed, so it takes no answer")
+
+
 def source_of(approval: LiveNode) -> LiveNode | None:
     """The node whose value it holds, unless that is a literal or has nodes only inside it."""
     (value,), _ = approval.arguments
@@ -67,12 +71,15 @@ def validated(approval: LiveNode, original: Any, edit: Any) -> tuple[Any, Any]:
         for check in checks:
             check(edit)
     except Exception as error:
-        details = getattr(error, "errors", None)
-        if not callable(details):
-            raise refusal(approval.id, error) from None
-        problems = [": ".join([*map(str, e["loc"][1:]), e["msg"]]) for e in details()]
-        raise refusal(approval.id, "; ".join(problems)) from None
+        raise refusal(approval.id, problems_in(error)) from None
     return edit, hint
+
+
+def problems_in(error: Exception) -> str:
+    """An error from checking `[value]`, in one line."""
+    if not callable(details := getattr(error, "errors", None)):
+        return str(error)
+    return "; ".join(": ".join([*map(str, e["loc"][1:]), e["msg"]]) for e in details())
 
 
 def schema_of(approval: LiveNode, value: Any) -> dict[str, Any] | None:
@@ -80,18 +87,24 @@ def schema_of(approval: LiveNode, value: Any) -> dict[str, Any] | None:
     if (schema := approval.spec.schema) is not None:
         # With an id of its own, its references still start from its own root.
         return {"prefixItems": [{"$id": "urn:dagflow:edit", **schema}]}
+    return schema_for(expectations(approval, value)[0])
+
+
+def schema_for(hint: Any) -> dict[str, Any] | None:
     try:
-        return codec.adapter(expectations(approval, value)[0]).json_schema()
-    except Exception:  # The owner still checks the edit itself.
+        return codec.adapter(hint).json_schema()
+    except Exception:  # The owner still checks the value itself.
         return None
 
 
-def check_against(schema: dict[str, Any] | None, node: str, edit: Any) -> None:
+def problem_with(schema: dict[str, Any] | None, value: Any) -> str | None:
+    """Why `[value]` does not fit the schema, if it does not."""
     from jsonschema import Draft202012Validator
     from jsonschema.exceptions import best_match
     from referencing import Registry
 
     # An empty registry, so that no `$ref` is ever fetched.
     validator = Draft202012Validator(schema or {}, registry=Registry())
-    if (problem := best_match(validator.iter_errors([edit]))) is not None:
-        raise refusal(node, ": ".join([*map(str, [*problem.absolute_path][1:]), problem.message]))
+    if (problem := best_match(validator.iter_errors([value]))) is None:
+        return None
+    return ": ".join([*map(str, [*problem.absolute_path][1:]), problem.message])

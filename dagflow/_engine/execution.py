@@ -8,28 +8,30 @@ the log. `opening.py` makes an `Execution`, new or from its record.
 from __future__ import annotations
 
 import functools
-import hashlib
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
-from dagflow._engine import approvals, faults, quarantine
+from dagflow._engine import faults, quarantine, undoing
 from dagflow._engine.budget import Ledger
 from dagflow._engine.expansion import Batch, Durations, Expander, TooManyNodes, Wired, scope_for
 from dagflow._engine.faults import describe_error, echo
+from dagflow._engine.identity import idempotency_key
 from dagflow._engine.instructions import ClearTimer, Instruction, SetTimer, Start, Stop
 from dagflow._engine.live_node import LiveNode, Scope
+from dagflow._engine.record import UNDOS, Record
 from dagflow._engine.settings import Settings
 from dagflow._engine.values import Values, value_of
-from dagflow._errors import GraphError, Rejected, Severity, severity_of
+from dagflow._engine.waits import Waits
+from dagflow._errors import GraphError, OverBudget, Severity, severity_of
 from dagflow._graph.internal import RecordedCalls
 from dagflow._graph.node import Node
 from dagflow._graph.primitives import Outcome
 from dagflow._graph.spec import backoff, covers
-from dagflow._history.box import ABSENT, Box
-from dagflow._history.events import NO_DATA, Data, Entry, ErrorData
+from dagflow._history.box import Box
+from dagflow._history.events import NO_DATA, Data, Entry, ErrorData, RunEnding
 from dagflow._history.log import Log
-from dagflow._history.records import ENDED, Failure, NodeStatus, RunStatus
+from dagflow._history.records import ENDED, WAITS, Failure, NodeStatus, RunStatus
 from dagflow._scheduler import Change, Scheduler, State, Worker
 
 _STATUS: dict[int, NodeStatus] = {
@@ -57,7 +59,7 @@ class Past:
         """New nodes are about to be listed. Their ids and edges may still be changed."""
 
     def ready(self, live: LiveNode) -> None:
-        """A task, step or approval has all its inputs, and has not begun."""
+        """A task, step or wait has all its inputs, and has not begun."""
 
     def ended(self, live: LiveNode, data: Data) -> None: ...
 
@@ -93,7 +95,8 @@ class Execution:
         self.ledger = Ledger(settings.budget)
         self.status: RunStatus = "running"
         self.exception: BaseException | None = None  # The root cause, if raised in this process.
-        self.waiting: dict[str, LiveNode] = {}
+        self.waits = Waits(self)
+        self.ending: tuple[RunEnding, Data] | None = None  # While it undoes: how and why it ends.
         self.deadline: float | None = None
         self.deaths: dict[str, int] = {}  # How often a process has died under each task.
         self.keys: dict[str, str] = {}  # Idempotency keys that were taken over from earlier work.
@@ -103,6 +106,8 @@ class Execution:
         self._instructions: list[Instruction] = []
         self._timers: dict[SetTimer, None] = {}
         self._run_timer: SetTimer | None = None
+        self._alarm: tuple[float, SetTimer] | None = None
+        self._undoable: dict[str, Node[Any]] = {}  # The finished calls that have an undo.
         self._queued: list[LiveNode] = []
         self._overflow: TooManyNodes | None = None
 
@@ -121,10 +126,7 @@ class Execution:
         self.emit(
             "expanded", None, {"nodes": self.expander.rows(batch.nodes), "result": self.sink.id}
         )
-        self.scheduler.add(batch.nodes)
-        for root in (*batch.beside, self.sink):
-            self.scheduler.start(root)
-        self._drain()
+        self._grow(batch.nodes, [*batch.beside, self.sink])
 
     # What a driver asks
 
@@ -139,17 +141,20 @@ class Execution:
                 self._conclude()
         if self.status != "running":
             self._clear_timers()
-        elif (timeout := self.settings.timeout) and not self._run_timer and timeout < math.inf:
-            self.deadline = self.deadline or self.clock() + timeout
-            late = functools.partial(self.stop, "failed", faults.run_timeout(timeout))
-            self._run_timer = self._set_timer(max(self.deadline - self.clock(), 0.001), late)
+        elif self.ending is None:
+            if (timeout := self.settings.timeout) and not self._run_timer and timeout < math.inf:
+                self.deadline = self.deadline or self.clock() + timeout
+                late = functools.partial(self.stop, "failed", faults.run_timeout(timeout))
+                self._run_timer = self._set_timer(max(self.deadline - self.clock(), 0.001), late)
+            if self.waits.deadlines or self._alarm:
+                self._set_alarm()
         instructions, self._instructions = self._instructions, []
         return instructions
 
     @property
     def backing_off(self) -> bool:
         """Whether any task waits to be tried again."""
-        return len(self._timers) > (self._run_timer is not None)
+        return any(not timer.is_deadline and timer is not self._run_timer for timer in self._timers)
 
     def key_of(self, task: LiveNode) -> str:
         return self.keys.get(task.id) or idempotency_key(self._salt, task.id)
@@ -190,6 +195,11 @@ class Execution:
         self._record_failure(live, error, severity, exception)
         self._drain()
 
+    def raised(self, live: LiveNode, error: BaseException) -> None:
+        """Fail a node that is not tried again."""
+        self._record_error(live, error)
+        self._drain()
+
     def requeue(self, task: LiveNode) -> None:
         """Its attempt was given up through no fault of its own, so this uses no retry."""
         self.scheduler.requeue(task)
@@ -222,24 +232,6 @@ class Execution:
         self.scheduler.publish(live)
         self._drain()
 
-    def decide(self, id: str, decision: approvals.Decision) -> None:
-        """Raises `GraphError`, and changes nothing, if the node is not waiting or the edit bad."""
-        live = self.waiting.get(id)
-        if live is None:
-            raise GraphError(f"{id!r} is not waiting for approval")
-        edited = decision.approved and decision.value is not ABSENT
-        held = live.value
-        if edited:
-            held = self.values.exact(
-                live, *approvals.validated(live, value_of(live), decision.value)
-            )
-        self.emit("decided", live, {"approved": decision.approved, "edited": edited})
-        if decision.approved:
-            self.succeed(live, held, {"edited": True} if edited else {"from": id})
-        else:
-            self._record_error(live, Rejected(decision.reason or "no reason was given"))
-            self._drain()
-
     def resume(self, data: Data = NO_DATA) -> None:
         if self.status in ("paused", "pending"):
             self.status = "running"
@@ -255,14 +247,26 @@ class Execution:
             self.status = "pending"
             self.emit("run_interrupted")
 
-    def stop(self, status: RunStatus, error: BaseException | None = None) -> None:
-        """End the run at once, as cancelled or failed."""
-        if self.status in ENDED:
-            return
-        self.scheduler.cancel_all()
-        self._drain()
-        self.status, self.exception = status, error
-        self.emit(f"run_{status}", None, {"error": describe_error(error, "")} if error else NO_DATA)
+    def stop(self, status: RunEnding, error: BaseException | None = None) -> None:
+        """Cancel all that is unfinished, undo what has finished, and end the run."""
+        if self.status not in ENDED and self.ending is None:
+            self.exception = error
+            self._end(status, {"error": describe_error(error, "")} if error else {})
+
+    def unwind(self, status: RunEnding, cause: Data, undone: Collection[str] = ()) -> None:
+        """Cancel all that is unfinished, and start the undos, but for those of the `undone`."""
+        self.resume()
+        self._cancel_all()
+        self._clear_timers()
+        self.ending, self.expander.max_nodes = (status, cause), math.inf
+        record, nodes, roots = Record(self.log.entries), [], []
+        finished = {id: call for id, call in self._undoable.items() if id not in undone}
+        if (undos := undoing.wire(record, finished)) is not None:
+            batch = self._adopt(Wired(undos, undos, []), undoing.scope_in(record), None)
+            nodes, roots = batch.nodes, [*batch.beside, batch.result]
+        data: Data = {"nodes": self.expander.rows(nodes), "result": self.sink.id, "ending": status}
+        self.log.append(self.clock(), "expanded", None, UNDOS, data | cause)
+        self._grow(nodes, roots)
 
     # What follows
 
@@ -271,12 +275,14 @@ class Execution:
         while True:
             for past in self.pasts:
                 past.supply()
+            if self.waits.nodes and self.waits.deliver():
+                continue
             if (seating := scheduler.next_step()) is None:
                 break
             self._assign(*seating)
         if self._overflow is not None:
             self.stop("failed", self._overflow)
-        elif self.settings.fail_fast and self.sink.state > State.SUCCEEDED:
+        elif self.settings.fail_fast and self.sink.state > State.SUCCEEDED and self._may_end:
             self._finish()
         while (task := scheduler.next_task()) is not None:
             task.attempt += 1
@@ -288,6 +294,10 @@ class Execution:
                     self.emit("queued", live)
             self._queued.clear()
 
+    @property
+    def _may_end(self) -> bool:
+        return self.status == "running" and self.ending is None
+
     def _identifiers(self, live: LiveNode) -> Data:
         """What a later run needs to recognise this work, beside its row."""
         data: Data = {"key": self.keys[live.id]} if live.id in self.keys else {}
@@ -296,30 +306,69 @@ class Execution:
         return data
 
     def _conclude(self) -> None:
-        """No task can run: the run has ended, or is paused."""
+        """No task can run: the run ends, begins its undos, or pauses."""
         if self.status != "running":
             return
-        if self.sink.state >= State.SUCCEEDED:
+        if self.ending is not None:
+            self._record_end(*self.ending)
+        elif self.sink.state >= State.SUCCEEDED:
             self._finish()
-        elif self.waiting:
-            self.status = "paused"
-            self.emit("run_paused")
-        else:
+            self._start_ready()
+        elif not self.waits.nodes:
             self.stop("failed", GraphError(_DEADLOCK))
+            self._start_ready()
+        elif (deadline := self.waits.next_deadline()) is None or deadline > self.clock():
+            self.status = "paused"
+            self.emit("run_paused", None, NO_DATA if deadline is None else {"deadline": deadline})
 
     def _finish(self) -> None:
+        sink = self.sink
+        if sink.state != State.SUCCEEDED:
+            self.exception = sink.cause.exception
+            return self._end("failed", {"error": echo(sink.cause.error)})
+        self._cancel_all()
+        self.status = "succeeded"
+        # Nothing else records what a settle or a gather puts together.
+        unrecorded = self.values.recorded and not isinstance(sink.value, Box)
+        shown = self.values.shown(sink, sink.value) if unrecorded else None
+        self.emit("run_succeeded", None, NO_DATA, shown)
+
+    def _end(self, status: RunEnding, cause: Data) -> None:
+        if self._undoable and not _is_over_budget(cause):
+            return self.unwind(status, cause)
+        self._cancel_all()
+        self._record_end(status, cause)
+
+    def _record_end(self, status: RunEnding, cause: Data) -> None:
+        has_undos = self.ending or any(live.spec.undo for live in self.scheduler.vertices)
+        if has_undos and not _is_over_budget(cause):
+            cause = cause | undoing.leftovers(Record(self.log.entries))
+        self.status = status
+        self.emit(f"run_{status}", None, cause or NO_DATA)
+
+    def _cancel_all(self) -> None:
         self.scheduler.cancel_all()
         self._drain()
-        sink = self.sink
-        if sink.state == State.SUCCEEDED:
-            self.status = "succeeded"
-            # Nothing else records what a settle or a gather puts together.
-            unrecorded = self.values.recorded and not isinstance(sink.value, Box)
-            shown = self.values.shown(sink, sink.value) if unrecorded else None
-            self.emit("run_succeeded", None, NO_DATA, shown)
-        else:
-            self.status, self.exception = "failed", sink.cause.exception
-            self.emit("run_failed", None, {"error": echo(sink.cause.error)})
+
+    def _grow(self, nodes: list[LiveNode], roots: list[LiveNode]) -> None:
+        self.scheduler.add(nodes)
+        for root in roots:
+            self.scheduler.start(root)
+        self._drain()
+
+    def _set_alarm(self) -> None:
+        """One timer serves all the waits: it is set for the earliest deadline."""
+        deadline = self.waits.next_deadline()
+        if self._alarm is not None:
+            if self._alarm[0] == deadline and self._alarm[1] in self._timers:
+                return
+            self._timers.pop(self._alarm[1], None)
+            self._instructions.append(ClearTimer(self._alarm[1]))
+            self._alarm = None
+        if deadline is not None:
+            seconds = max(deadline - self.clock(), 0.001)
+            timer = self._set_timer(seconds, lambda: self.waits.expire(max(self.clock(), deadline)))
+            self._alarm, timer.is_deadline = (deadline, timer), True
 
     def _set_timer(self, seconds: float, action: Callable[[], None]) -> SetTimer:
         timer = SetTimer(seconds, action)
@@ -331,7 +380,7 @@ class Execution:
         """So the run's timeout stops at a pause, and starts afresh after it."""
         self._instructions += map(ClearTimer, self._timers)
         self._timers.clear()
-        self._run_timer = self.deadline = None
+        self._run_timer = self.deadline = self._alarm = None
 
     def _retry_delay(
         self, task: LiveNode, error: BaseException, severity: Severity
@@ -373,8 +422,8 @@ class Execution:
                 self._release(live.value)
             elif live.state != State.READY:  # Cancelled since.
                 continue
-            elif live.kind == "approval":
-                self._ask(live)
+            elif live.kind in WAITS:
+                self._wait(live)
             elif live.spec.definition is not None:
                 live.attempt, live.began = 1, self.clock()
                 self._expand(live, live.spec.definition.fn)
@@ -425,20 +474,14 @@ class Execution:
             self._record_success(flow, self.values.shown(flow, value), data)
         self.scheduler.succeed(flow)
 
-    def _ask(self, live: LiveNode) -> None:
-        data: Data = {"question": live.spec.question}
+    def _wait(self, live: LiveNode) -> None:
         try:
-            (value,), _ = self.arguments(live)
+            args, _ = self.arguments(live)
         except Exception as error:
             return self._record_failure(live, describe_error(error, live.id), Severity.FINAL, error)
-        if (source := approvals.source_of(live)) and isinstance(source.value, Box):
-            live.value, data["from"] = source.value, source.id
-        else:
-            live.value = self.values.shown(live, value)
+        data = self.waits.begin(live, args[0] if args else None)
         if self.values.recorded:
             data |= self._identifiers(live)
-            data["schema"] = approvals.schema_of(live, value)
-        self.waiting[live.id] = live
         self.emit("waiting", live, data, live.value)
         for past in self.pasts:
             past.ready(live)
@@ -478,6 +521,9 @@ class Execution:
 
     def _record_success(self, live: LiveNode, held: Any, data: Data) -> None:
         live.value = held
+        if live.spec.undo and live.node is not None and data.get("source") != "":
+            self._undoable[live.id] = live.node
+            live.holders += 1  # Its undo may yet need its value.
         self._close(live, data)
         if isinstance(held, Box):
             held.users += 1
@@ -505,8 +551,8 @@ class Execution:
             past.ended(live, data)
         live.over = True
         live.node = None
-        if live.kind == "approval":
-            self.waiting.pop(live.id, None)
+        if live.kind in WAITS:
+            self.waits.end(live)
 
     @staticmethod
     def _release(held: Any) -> None:
@@ -514,6 +560,11 @@ class Execution:
             held.users -= 1
             if not held.users:
                 held.drop()
+
+
+def _is_over_budget(cause: Data) -> bool:
+    """Such a run has not failed for good: it goes on under a larger budget."""
+    return "error" in cause and cause["error"]["type"] == OverBudget.__name__
 
 
 def _outcome(member: LiveNode) -> Outcome[Any]:
@@ -524,8 +575,3 @@ def _outcome(member: LiveNode) -> Outcome[Any]:
     if member.state == State.SUCCEEDED:
         return Outcome(member.id, "succeeded", value_of(member))
     return Outcome(member.id, _STATUS[member.state], None, Failure(**member.cause.error))
-
-
-def idempotency_key(salt: str, node: str) -> str:
-    text = f"{salt}/{node}".encode(errors="surrogatepass")
-    return hashlib.blake2b(text, digest_size=16).hexdigest()

@@ -10,6 +10,7 @@ import contextvars
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple, Protocol
 
+from dagflow._engine.approvals import schema_for
 from dagflow._engine.identity import Identity
 from dagflow._engine.live_node import LiveNode, Scope
 from dagflow._engine.values import value_of
@@ -63,7 +64,7 @@ class Expander:
         self._pools: dict[Definition, Pool] = {}
         self._locks: dict[str, Worker] = {}
         self._context = contextvars.copy_context()
-        self._max_nodes = max_nodes
+        self.max_nodes: float = max_nodes
         self._durations = durations
         self._recorded = recorded
 
@@ -115,8 +116,8 @@ class Expander:
         return Wired(value, result, nodes)
 
     @property
-    def _room(self) -> int:
-        return self._max_nodes - len(self._known)
+    def _room(self) -> float:
+        return self.max_nodes - len(self._known)
 
     def adopt(self, wired: Wired, scope: Scope, maker: LiveNode | None) -> Batch:
         """Take in the nodes that the result needs and the run does not yet have."""
@@ -125,7 +126,7 @@ class Expander:
         nodes = reachable(sink, known, self._room)
         if len(nodes) > self._room:
             raise TooManyNodes(
-                f"the run would have over {self._max_nodes:,} nodes; "
+                f"the run would have over {self.max_nodes:,} nodes; "
                 "look for a loop with no end, or raise max_nodes"
             )
         batch = []
@@ -157,6 +158,8 @@ class Expander:
             options["after"] = after
         if spec.definition and spec.definition.profile:
             options["profile"] = self.identity.profile(spec.definition)
+        if spec.hint is not Any and (schema := schema_for(spec.hint)):
+            options["schema"] = schema
         needs = [need.id for need in live.needs]
         return Row(live.id, spec.name, live.kind, needs, live.digest, options or None)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import traceback
 
+from dagflow._engine.live_node import LiveNode
 from dagflow._errors import DagflowError, GraphError, Severity
 from dagflow._graph.node import Node
 from dagflow._history.events import ErrorData
@@ -46,6 +47,12 @@ def lingering(node: str) -> str:
 
 def run_timeout(seconds: float) -> TimeoutError:
     return TimeoutError(f"the run took more than its timeout of {seconds:g} s")
+
+
+def wait_timeout(live: LiveNode) -> TimeoutError:
+    seconds = (live.spec.metadata or {}).get("timeout")
+    within = "by its deadline" if seconds is None else f"within its timeout of {seconds:,.9g} s"
+    return TimeoutError(f"{live.id!r} got no {live.kind} {within}")
 
 
 def causes(error: BaseException) -> list[BaseException]:

@@ -40,6 +40,11 @@ def call_of(digest: str | None) -> str | None:
     return digest[1:] if digest and digest.startswith(_CALL) else None
 
 
+def idempotency_key(salt: str, node: str) -> str:
+    text = f"{salt}/{node}".encode(errors="surrogatepass")
+    return hashlib.blake2b(text, digest_size=16).hexdigest()
+
+
 def _hash(text: str) -> str:
     return hashlib.blake2b(text.encode(errors="surrogatepass"), digest_size=10).hexdigest()
 

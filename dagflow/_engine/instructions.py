@@ -28,6 +28,7 @@ class SetTimer:
 
     seconds: float
     action: Callable[[], None]
+    is_deadline: bool = False  # Then first pass on any answers and signals that have come.
 
 
 @dataclass(slots=True)

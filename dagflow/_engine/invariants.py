@@ -7,7 +7,7 @@ from collections import Counter
 from dagflow._engine.execution import Execution
 from dagflow._history.events import in_effect
 from dagflow._history.fold import Fold
-from dagflow._history.records import ENDED, FINISHED
+from dagflow._history.records import ENDED, FINISHED, WAITS
 from dagflow._scheduler import State
 
 _IN_FLIGHT = (State.QUEUED, State.RUNNING, State.BACKOFF)
@@ -27,8 +27,8 @@ def validate(execution: Execution) -> None:
     assert len({live.id for live in nodes}) == len(nodes), "two nodes have one id"
     tasks = [live for live in nodes if live.kind == "task"]
     assert scheduler.busy == sum(task.state in _IN_FLIGHT for task in tasks), "busy is miscounted"
-    asking = {live.id for live in nodes if live.kind == "approval" and live.state == State.READY}
-    assert asking == execution.waiting.keys(), "the list of waiting approvals is out of date"
+    asking = {live.id for live in nodes if live.kind in WAITS and live.state == State.READY}
+    assert asking == execution.waits.nodes.keys(), "the list of waits is out of date"
     if execution.status == "paused":
         assert asking and not scheduler.busy, "paused with work to do, or nothing to wait for"
     seated = Counter(live.seat for live in nodes if live.kind == "step" and live.seat)
@@ -39,9 +39,10 @@ def validate(execution: Execution) -> None:
     for entry in in_effect(execution.log.entries):
         fold.apply(entry)
     assert fold.status == execution.status, f"the log says that the run is {fold.status}"
+    assert fold.wakes_at == execution.waits.next_deadline(), "the log has another deadline"
     for live in nodes:
         assert live.over == (live.state >= State.SUCCEEDED), f"the end of {live} is not recorded"
-        if live.kind in ("task", "flow", "step", "approval") and (
+        if live.kind in ("task", "flow", "step", *WAITS) and (
             live.attempt or live.id in asking
         ):
             ready = all(need.state == State.SUCCEEDED for need in live.needs)

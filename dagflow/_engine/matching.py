@@ -24,6 +24,7 @@ from dagflow._engine.values import value_of
 from dagflow._graph.node import Node
 from dagflow._history.events import Data, Entry, Row, is_format_1
 
+_ROOT = (None, 0)
 _Call = tuple[str, str, str | None]  # A name, a kind and a digest.
 _Key = tuple[_Call, tuple[str | None, ...]]  # That, with the ids of its inputs.
 
@@ -40,7 +41,7 @@ class Comparison(Past):
 
     def expansion_of(self, maker: LiveNode | None) -> Entry | None:
         if maker is None:
-            return self.record.expansions.get((None, 0))
+            return self.record.undos if self.execution.ending else self.record.expansions.get(_ROOT)
         twin = self.twins.get(maker)
         return None if twin is None else self.record.expansions.get((twin, maker.attempt))
 

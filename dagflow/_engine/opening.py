@@ -7,11 +7,12 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from dagflow._engine import quarantine
+from dagflow._engine import quarantine, undoing
 from dagflow._engine.budget import Budget, Ledger
 from dagflow._engine.changes import Difference
 from dagflow._engine.execution import Execution
 from dagflow._engine.expansion import Durations
+from dagflow._engine.inbox import Inbox
 from dagflow._engine.record import Record
 from dagflow._engine.resume import Resumption
 from dagflow._engine.reuse import Reuse
@@ -21,6 +22,7 @@ from dagflow._errors import GraphError, JournalError, OverBudget
 from dagflow._graph.node import Node
 from dagflow._history.box import Box
 from dagflow._history.events import Data, Entry
+from dagflow._history.fold import RUN_STATUS
 from dagflow._history.log import Log
 from dagflow._history.records import ENDED, FINISHED
 from dagflow._scheduler import State
@@ -64,14 +66,17 @@ class Opening:
             return self._begin()
         if status in ("failed", "cancelled") and not reopen:
             return self._look_back(record)
+        note: Data = {}
         try:
+            if reopen and not record.undos_left():  # Or else it is the undos that are tried again.
+                record, note = undoing.rewound(record, self.log.entries)
             resumed = self._resume(record, reopen)
         except (KeyError, TypeError, AttributeError, IndexError) as error:
             raise JournalError(
                 f"run {self.settings.id!r} cannot be read back: {error!r}"
             ) from error
         execution, self.differences = resumed.execution, resumed.differences
-        execution.log = self.log
+        execution.log, execution.waits.inbox = self.log, Inbox(self.log.entries)
         execution.ledger = Ledger(self.settings.budget or _budget_of(record), self.log.spent())
         self._restore_values(resumed, record)
         died = crashed and status == "running"
@@ -81,7 +86,9 @@ class Opening:
             execution.status = status
         elif reopen or died or resumed.missing or any(resumed.notes.values()):
             self.log.seq += _SEQ_GAP_AFTER_CRASH if died else 0
-            execution.emit("run_resumed", None, resumed.notes | budget_data(self.settings.budget))
+            resumed.void += note.get("void", ())
+            note |= resumed.notes | budget_data(self.settings.budget)
+            execution.emit("run_resumed", None, note)
             for entry in resumed.missing:
                 self.log.append(self.clock(), *entry[2:])
             if died:
@@ -100,6 +107,7 @@ class Opening:
             chance=self.chance,
             durations=self.durations,
         )
+        execution.keys |= record.keys if record else {}
         execution.expander.transcripts = {} if self.transcripts else None
         return execution
 
@@ -121,7 +129,8 @@ class Opening:
 
     def _reusing(self, started: Data) -> Callable[[Execution], None]:
         assert self.other_run is not None
-        old = Record(self.other_run(started["reuse"]))
+        entries = self.other_run(started["reuse"])
+        old, _ = undoing.rewound(Record(entries), entries)
         for entry in old.entries[:3]:
             if entry.data.get("deps") and entry.data.get("tags") != started.get("tags"):
                 raise GraphError(
@@ -153,7 +162,7 @@ class Opening:
             new_execution,
             may_change=may_change,
             redo=self.settings.redo if self.settings.reuse is None else (),
-            withheld=record.failures_to_retry() if reopen else None,
+            withheld=(record.undos_left() or record.failures_to_retry()) if reopen else None,
         )
 
     def _should_reopen(self, record: Record) -> bool:
@@ -168,7 +177,7 @@ class Opening:
             resumed = Resumption(record, self.graph, self._new_execution, may_change=False)
             self._restore_values(resumed, record)
             execution.expander.transcripts = resumed.execution.expander.transcripts
-        execution.status = self.log.status()
+        execution.status, execution.waits.inbox = self.log.status(), Inbox(self.log.entries)
         return execution
 
     def _restore_values(self, resumed: Resumption, record: Record) -> None:
@@ -180,7 +189,7 @@ class Opening:
 
 def _count_deaths(execution: Execution, record: Record) -> None:
     """Each task that was running when the process died may have been the cause."""
-    since = max(entry.seq for entry in record.entries if entry.node is None)
+    since = max(entry.seq for entry in record.entries if entry.kind in RUN_STATUS)
     for task in list(execution.scheduler.vertices):
         if task.kind == "task" and task.state == State.QUEUED:
             suspect = quarantine.is_suspect(execution.deaths.get(task.id, 0))
@@ -189,15 +198,21 @@ def _count_deaths(execution: Execution, record: Record) -> None:
                 execution.process_died(task)
 
 
+def needs_undoing(log: Log) -> bool:
+    """Whether to cancel this run takes its code, since it has work to undo."""
+    record = Record(log.entries)
+    return log.status() not in ENDED and bool(record.undos or undoing.still_done(record))
+
+
 def cancel_recorded(log: Log, now: float) -> None:
-    """Cancel a run that nothing is driving. This needs none of its code."""
+    """Cancel a run that nothing is driving. This needs none of its code, and undoes nothing."""
     with log.folded() as fold:
         if fold.status in ENDED:
             return
         left = [record for record in fold.nodes.values() if record.status not in FINISHED]
     for record in left:
         log.append(now, "cancelled", record.id, record.attempts)
-    log.append(now, "run_cancelled")
+    log.append(now, "run_cancelled", data=undoing.leftovers(Record(log.entries)))
 
 
 def _budget_of(record: Record) -> Budget | None:

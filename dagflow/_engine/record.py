@@ -8,8 +8,11 @@ from collections.abc import Iterable, Iterator
 from dagflow._engine.identity import call_of
 from dagflow._errors import GraphError
 from dagflow._history.events import Entry, Row, in_effect
+from dagflow._history.records import WAITS
 
-WORK = ("task", "approval")  # The kinds whose results are facts. The rest are worked out again.
+WORK = ("task", *WAITS)  # The kinds whose results are facts. The rest are worked out again.
+UNDOS = 1  # The attempt of the run's own `expanded` event that lists its undos.
+Point = tuple[str, bool]  # A node's id, and whether its end is meant, rather than its beginning.
 
 # Why a node has left the graph.
 REMOVED = "removed"  # The same work, if it turns up again, takes its result.
@@ -26,9 +29,11 @@ class Record:
         self.expansions: dict[tuple[str | None, int], Entry] = {}  # By maker and attempt.
         self.events: dict[str, list[Entry]] = defaultdict(list)
         self.ends: dict[str, Entry] = {}  # Each node's success or failure.
-        self.begun: dict[str, Entry] = {}  # Its last start, or its question.
+        self.begun: dict[str, Entry] = {}  # Its last start, or that of its wait.
         self.retired: dict[str, str] = {}
         self.kept: set[str] = set()
+        self.keys: dict[str, str] = {}
+        self._results: dict[str | None, str] = {}
         for entry in self.entries:
             self._index(entry)
         self.retired = self.with_insides(self.retired)
@@ -37,6 +42,7 @@ class Record:
         kind, node = entry.kind, entry.node
         if kind == "expanded":
             self.expansions[node, entry.attempt] = entry
+            self._results[node] = entry.data["result"]
             for row in entry.data["nodes"]:
                 self.rows[row.id], self.makers[row.id] = row, node
                 self.children[node].append(row.id)
@@ -44,6 +50,7 @@ class Record:
             self.salt = entry.data.get("salt", self.salt)
             self.retired |= entry.data.get("retired", {})
             self.kept.update(entry.data.get("kept", ()))
+            self.keys |= entry.data.get("keys", {})
             return
         self.events[node].append(entry)
         if kind in ("succeeded", "failed"):
@@ -53,6 +60,23 @@ class Record:
 
     def succeeded(self, id: str) -> bool:
         return id in self.ends and self.ends[id].kind == "succeeded"
+
+    @property
+    def undos(self) -> Entry | None:
+        """The event that lists them, once the run has begun to undo its work."""
+        return self.expansions.get((None, UNDOS))
+
+    def undo_rows(self) -> list[Row]:
+        return [row for row in self.undos.data["nodes"] if row.kind == "task"] if self.undos else []
+
+    @property
+    def undone(self) -> dict[str, str]:
+        """Each task that has been undone, with its undo."""
+        return {row.needs[0]: row.id for row in self.undo_rows() if self.succeeded(row.id)}
+
+    def undos_left(self) -> set[str]:
+        ids = (row.id for row in self.undo_rows())
+        return {id for id in ids if not self.succeeded(id) and id not in self.retired}
 
     def inputs(self, id: str) -> str | None:
         """The digest of the values that the node got, if it got any and that was recorded."""
@@ -100,26 +124,29 @@ class Record:
             found.update([name] if alone or not matches else matches)
         return set(self.inside(found))
 
+    def rests_on(self, point: Point) -> list[Point]:
+        """A node's value rests on all inside it. A node inside rests only on its inputs."""
+        id, whole = point
+        row = self.rows[id]
+        earlier = [(need, True) for need in row.needs if row.kind != "part"]
+        if (maker := self.makers[id]) is not None:
+            earlier.append((maker, False))
+        if whole:
+            earlier += [(child, True) for child in self.children.get(id, ())]
+            earlier += [(self._results[id], True)] if id in self._results else []
+        return earlier
+
     def failures_to_retry(self) -> set[str]:
-        """The failed tasks and rejected approvals that no finished work has built on."""
-        # (id, whole): a node's value depends on all inside it; a node inside, only on its inputs.
+        """The failed tasks and waits that no finished work has built on."""
         stack = [
             (id, True)
             for id, row in self.rows.items()
             if row.kind in (*WORK, "step", "otherwise")
             if self.succeeded(id) and id not in self.retired
         ]
-        results = {maker: entry.data["result"] for (maker, _), entry in self.expansions.items()}
         seen = set(stack)
         while stack:
-            id, whole = stack.pop()
-            row = self.rows[id]
-            reached = [(need, True) for need in row.needs if row.kind != "part"]
-            if (maker := self.makers[id]) is not None:
-                reached.append((maker, False))
-            if whole:
-                reached += [(child, True) for child in self.children.get(id, ())]
-                reached += [(results[id], True)] if id in results else []
+            reached = self.rests_on(stack.pop())
             stack += [item for item in reached if item not in seen]
             seen.update(reached)
         return {

@@ -25,10 +25,10 @@ from dagflow._errors import Severity
 from dagflow._graph.naming import unused_id
 from dagflow._graph.node import Node
 from dagflow._graph.spec import Spec
-from dagflow._history.events import Entry, Row, is_format_1
+from dagflow._history.events import Data, Entry, Row, is_format_1
 from dagflow._scheduler import State
 
-_FACTS = frozenset({"started", "retrying", "lost", "published", "succeeded", "failed"})
+_FACTS = frozenset({"started", "retrying", "lost", "published", "waiting", "succeeded", "failed"})
 
 
 class FreeIds(Past):
@@ -64,7 +64,7 @@ class Replay(Comparison):
         self.standing: dict[str, list[Row]] = {}  # The recorded nodes of each call that stands.
         self.moved = False  # Whether any id is not the one that its position gives.
         self._retired, self._kept, self._withheld = retired, kept, withheld
-        self._ids = FreeIds(set(record.rows))
+        self._ids = FreeIds({*record.rows, *retired})
         self._trusted: dict[LiveNode, bool] = {}
 
     def play(self, graph: Node[Any]) -> None:
@@ -76,9 +76,19 @@ class Replay(Comparison):
             if entry.kind == "assigned" or entry.kind in _FACTS
             if entry.node in rows and entry.node not in self._withheld
         ]
+        facts = self._tell_all(facts)
+        if (undos := self.record.undos) is not None:
+            cause: Data = {"error": undos.data["error"]} if "error" in undos.data else {}
+            # Work whose undo has since been replaced is not undone a second time.
+            undone = {id for id, undo in self.record.undone.items() if undo in self._retired}
+            self.execution.unwind(undos.data["ending"], cause, undone)
+            self._tell_all(facts)
+
+    def _tell_all(self, facts: list[Entry]) -> list[Entry]:
         # After a change of graph, a flow may wait for a fact that came later than those inside it.
         while len(left := self._tell(facts)) < len(facts):
             facts = left
+        return left
 
     def _tell(self, facts: list[Entry]) -> list[Entry]:
         """Gives the facts whose nodes were not ready for them."""
@@ -103,6 +113,8 @@ class Replay(Comparison):
             live.attempt = entry.attempt
             if "key" in entry.data:
                 execution.keys[live.id] = entry.data["key"]
+        elif entry.kind == "waiting":
+            execution.waits.set_deadline(live, entry.data.get("deadline"))
         elif entry.kind == "retrying":
             live.retries = max(live.retries - 1, 0)
         elif entry.kind == "lost":
@@ -208,13 +220,15 @@ class _Calls:
 
 
 def tell(execution: Execution, live: LiveNode, entry: Entry, held: Any) -> None:
-    """Tell a ready task or approval what it published, or how it ended, with the value `held`."""
+    """Tell a ready task or wait what it published, or how it ended, with the value `held`."""
     if entry.kind == "published":
         execution.publish(live, entry.data["item"])
     elif entry.kind == "failed":
         execution.fail(live, entry.data["error"], Severity(entry.data["severity"]))
     elif live.kind == "task":
         execution.succeed(live, execution.values.restored(live, held), entry.data)
+    elif live.kind == "signal":
+        execution.succeed(live, execution.values.restored(live, held, live.spec.hint), entry.data)
     elif entry.data.get("edited"):
         hint, _ = approvals.expectations(live, value_of(live))
         execution.succeed(live, execution.values.restored(live, held, hint), entry.data)

@@ -66,6 +66,7 @@ class Resumption:
     ) -> None:
         self._record, self._graph, self._new_execution = record, graph, new_execution
         self._retired, self._kept = dict(record.retired), set(record.kept)
+        self._withheld = withheld or ()
         self.differences: list[Difference] = []
         if may_change:
             self._find_what_is_left_behind()
@@ -175,7 +176,8 @@ class Resumption:
                 fresh[key] = now._replace(data=now.data | data)
                 return
         live = self._replay.nodes.get(entry.node or "")
-        if now is None or (entry.kind in FINISHED and live in self._replay.differs):
+        starts_over = entry.kind == "waiting" and entry.node in self._withheld
+        if now is None or starts_over or (entry.kind in FINISHED and live in self._replay.differs):
             self.void.append(entry.seq)
             return
         del fresh[key]

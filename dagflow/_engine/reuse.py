@@ -11,9 +11,9 @@ import heapq
 from collections import defaultdict, deque
 from collections.abc import Collection
 
-from dagflow._engine.execution import Execution, idempotency_key
+from dagflow._engine.execution import Execution
 from dagflow._engine.expansion import Batch
-from dagflow._engine.identity import is_exact
+from dagflow._engine.identity import idempotency_key, is_exact
 from dagflow._engine.live_node import LiveNode
 from dagflow._engine.matching import Comparison
 from dagflow._engine.record import WORK, Record
@@ -146,6 +146,9 @@ class Reuse(Comparison):
             data["error"] = {**data["error"], "node": live.id}
         else:
             data["reason"] = "reused"
+            if live.spec.undo is not None:
+                is_another_runs = self._descendants or data.get("source") == ""
+                data["source"] = "" if is_another_runs else id
             if (inputs := execution.expander.identity.inputs(live)) is not None:
                 data["given"] = inputs
         own = end.value is not None and "from" not in data

@@ -1,9 +1,10 @@
 """Wiring. Everything here only describes a graph; nothing runs."""
 
 from dagflow._graph.node import Node
-from dagflow._graph.primitives import Outcome, approval, from_networkx, settle
+from dagflow._graph.primitives import Outcome, from_networkx, settle
 from dagflow._graph.spec import Retry
 from dagflow._graph.tasks import Flow, Task, flow, task
+from dagflow._graph.waits import approval, delay, signal
 
 __all__ = [
     "Flow",
@@ -12,8 +13,10 @@ __all__ = [
     "Retry",
     "Task",
     "approval",
+    "delay",
     "flow",
     "from_networkx",
     "settle",
+    "signal",
     "task",
 ]

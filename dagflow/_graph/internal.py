@@ -8,9 +8,10 @@ from typing import Any, Protocol, TypeVar, Unpack
 
 from dagflow._errors import GraphError, Severity
 from dagflow._graph.node import Node, built
-from dagflow._graph.primitives import Outcome, approval, settle_node
+from dagflow._graph.primitives import Outcome, settle_node
 from dagflow._graph.spec import Options, Spec
 from dagflow._graph.tasks import Task, with_options
+from dagflow._graph.waits import approval
 
 T = TypeVar("T")
 
@@ -61,6 +62,15 @@ def part(source: Node[Any], index: int) -> Node[Any]:
     The value is None if the task ends, well or badly, without publishing that many.
     """
     return Node(Spec("part", "part"), (source, index))
+
+
+def undo_of(call: Node[Any], after: Sequence[Node[Any]]) -> Node[Any]:
+    """A call of the undo of the task behind `call`. A method's undo gets the instance too."""
+    undo = call._spec.undo
+    assert undo is not None
+    instance = undo._bound or (call._args[:1] if undo._is_method else ())
+    spec = with_options(undo._spec, {"after": after, "metadata": {"role": "undo"}})
+    return Node(spec._replace(cache=False, undo=None), (*instance, call))
 
 
 class RecordedCalls(Protocol):

@@ -65,6 +65,8 @@ def options_of(spec: Spec) -> NodeOptions:
         options["priority"] = spec.priority
     if spec.kind == "task" and spec.definition and spec.definition.limit:
         options["task"], options["limit"] = spec.definition.key, spec.definition.limit
+    if spec.undo is not None:
+        options["undo"] = True
     if spec.role == "agent":
         options["agent"] = True
     return options

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from dagflow._errors import GraphError, Severity
 from dagflow._graph.node import Node
 from dagflow._graph.spec import Spec, check_count
-from dagflow._graph.tasks import Task, with_options
+from dagflow._graph.tasks import Task
 from dagflow._history.records import Failure, NodeStatus
 
 if TYPE_CHECKING:
@@ -61,18 +61,6 @@ def settle_node(
     if early and not need:
         raise GraphError("early=True needs a quorum: pass need= too")
     return Node(Spec("settle", "settle", need=need, early=early, passes=passes), members)
-
-
-@overload
-def approval(value: Node[T], question: str = ..., *, name: str = ...) -> Node[T]: ...
-@overload
-def approval(value: T, question: str = ..., *, name: str = ...) -> Node[T]: ...
-def approval(value: Any, question: str = "Approve?", *, name: str = "approval") -> Node[Any]:
-    """Hold `value` until a person approves, edits or rejects it. Other branches go on."""
-    if not isinstance(question, str):
-        raise GraphError("an approval's question is text; to build it from a result, use a flow")
-    spec = with_options(Spec("approval", name), {"metadata": {"question": question}})
-    return Node(spec, (value,))
 
 
 def from_networkx(graph: nx.DiGraph[Any], task: Task[T] | None = None) -> Node[dict[Any, T]]:

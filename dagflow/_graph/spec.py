@@ -119,10 +119,12 @@ class Spec(NamedTuple):
     after: tuple[Node[Any], ...] = ()
     metadata: Mapping[str, Any] | None = None
     fallback: Task[Any] | None = None
+    undo: Task[Any] | None = None
     role: str | None = None  # Its part in an agent, team or pattern. Only the library sets it.
     call: str | None = None  # The model or tool call, in an agent's turn, that it belongs to.
     check: Callable[[Any], object] | None = None  # Raises for a bad edit of this node's value.
     schema: Mapping[str, Any] | None = None  # What an edit of an approval must fit.
+    hint: Any = Any  # The type of a signal's value.
     need: int | None = None  # This and the next two are a settle's.
     early: bool = False
     passes: Severity | None = None  # A failure this severe is not absorbed.
@@ -147,6 +149,7 @@ class Options(TypedDict, total=False):
     after: Iterable[Node[Any]]
     metadata: Mapping[str, Any] | None
     fallback: Task[Any] | None
+    undo: Task[Any] | None
 
 
 def check_count(option: str, value: object, *, least: int = 1) -> None:

@@ -217,7 +217,7 @@ def with_options(spec: Spec, options: Options) -> Spec:
         if option not in Options.__optional_keys__:
             known = ", ".join(sorted(Options.__optional_keys__))
             raise GraphError(f"{spec.name!r} has no option {option!r}; the options are {known}")
-        if spec.kind != "task" and option in ("retry", "hedge", "cache") and value:
+        if spec.kind != "task" and option in ("retry", "hedge", "cache", "undo") and value:
             raise GraphError(f"{spec.name!r} is a flow; set {option}= on the tasks that it calls")
 
     name = options.get("name", spec.name)
@@ -246,7 +246,25 @@ def with_options(spec: Spec, options: Options) -> Spec:
         except (TypeError, ValueError) as error:
             raise GraphError(f"the metadata of {name!r} must be a JSON dict: {error}") from None
         changes["metadata"] = {**(spec.metadata or {}), **copy}
-    return spec._replace(**changes)
+    spec = spec._replace(**changes)
+    if spec.undo is not None and options.keys() & {"undo", "cache"}:
+        _check_undo(spec, spec.undo)
+    return spec
+
+
+def _check_undo(spec: Spec, undo: object) -> None:
+    if not isinstance(undo, Task) or undo._spec.kind != "task":
+        raise GraphError(f"the undo of {spec.name!r} must be a function decorated with @task")
+    if undo._spec.fallback or undo._spec.after:
+        raise GraphError(f"{undo.name!r} is an undo, so it takes no fallback= or after=")
+    if spec.cache:
+        raise GraphError(
+            f"{spec.name!r} has an undo, so a cached result might be undone; leave out cache="
+        )
+    try:
+        check_call(undo, (None,) * (1 + undo._is_method), {})
+    except GraphError as error:
+        raise GraphError(f"an undo gets only the result of {spec.name!r}: {error}") from None
 
 
 def with_spec(task: Task[T], spec: Spec) -> Task[T]:

@@ -63,7 +63,7 @@ class Data(_Source, total=False):
     cut_off: list[str]  # Tasks that have an undo, but were stopped before they gave a result.
     # waiting, run_paused
     deadline: float
-    # received
+    # received, taken
     signal: str
     value: Any
     sent: float

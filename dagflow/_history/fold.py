@@ -10,6 +10,7 @@ from typing import Any
 
 from dagflow._history.events import Data, Entry
 from dagflow._history.records import (
+    ENDED,
     NO_USAGE,
     Failure,
     NodeRecord,
@@ -46,6 +47,9 @@ class Fold:
         self.tags: dict[str, str] = {}
         self.started: float | None = None
         self.time: float | None = None
+        self.stirred = False  # Whether an answer or a signal has come since it last stopped.
+        self.ending: Data = {}  # Of the event that ended the run.
+        self._undoes: dict[str, str] = {}  # The task that each undo takes back.
         self._counts: Counter[str] = Counter()
         self._by_model: dict[str, Usage] = {}
         self._by_worker: dict[str, Usage] = {}
@@ -63,6 +67,11 @@ class Fold:
         sums = (total.calls, total.input_tokens, total.output_tokens, total.cost)
         return RunUsage(*sums, by_model=dict(self._by_model), by_worker=dict(self._by_worker))
 
+    @property
+    def wakes_at(self) -> float | None:
+        deadlines = (record.deadline for record in self.waiting.values())
+        return min(filter(None, deadlines), default=None)
+
     def record(self, id: str) -> NodeRecord:
         """A copy that later events leave alone. Only a changed record is copied again."""
         if id in self._stale:
@@ -79,6 +88,8 @@ class Fold:
             self._expand(entry.node, entry.data)
         elif entry.kind == "usage":
             self._spend(entry.node, entry.data)
+        elif entry.kind in ("decided", "received"):
+            self.stirred = True
         elif entry.node is None:
             self._apply_to_run(entry.time, entry.kind, entry.data, entry.value)
         elif (record := self.nodes.get(entry.node)) is not None:
@@ -87,7 +98,8 @@ class Fold:
 
     def _apply_to_run(self, time: float, kind: str, data: Data, value: Any) -> None:
         self.status = RUN_STATUS.get(kind, self.status)
-        self.error = self._failure(data)
+        self.error, self.stirred = self._failure(data), False
+        self.ending = data if self.status in ENDED else {}
         if kind == "run_started":
             self.started = time
             self.title, self.tags = data.get("title", ""), data.get("tags", {})
@@ -112,6 +124,9 @@ class Fold:
             self._move(record, "succeeded", time)
             self._set_value(record, entry)
             record.reason = data.get("reason")
+            if record.id in self._undoes:
+                self.nodes[undone := self._undoes[record.id]].reason = "undone"
+                self._stale[undone] = None
         elif kind == "queued":
             self._move(record, "pending", time, Span("queued", time))
             record.reason = "queued"
@@ -121,6 +136,7 @@ class Fold:
         elif kind == "waiting":
             self._move(record, "waiting", time, Span("waiting", time))
             self._set_value(record, entry)
+            record.deadline = data.get("deadline")
             self.waiting[record.id] = record
         elif kind in ("failed", "skipped", "cancelled"):
             self._move(record, kind, time, None, self._failure(data))  # type: ignore[arg-type]
@@ -187,6 +203,8 @@ class Fold:
                 record._maker = maker.id
                 record.parent = data.get("parent", maker.id)
                 record.worker = maker.worker
+            elif "ending" in data and row.kind == "task" and row.needs:
+                self._undoes[row.id] = row.needs[0]
             if row.options and row.options.get("agent"):
                 record.worker = record.name
 

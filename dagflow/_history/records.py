@@ -12,6 +12,7 @@ from dagflow._history.events import Entry, Row
 NodeStatus = Literal["pending", "running", "waiting", "succeeded", "failed", "skipped", "cancelled"]
 RunStatus = Literal["pending", "running", "paused", "succeeded", "failed", "cancelled"]
 FINISHED = frozenset({"succeeded", "failed", "skipped", "cancelled"})
+WAITS = ("approval", "delay", "signal")  # The kinds of node that wait.
 ENDED = ("succeeded", "failed", "cancelled")  # Of a run.
 
 
@@ -121,14 +122,15 @@ class NodeRecord:
     - `flow`: builds the nodes whose `parent` it is, and takes the value of its `result`. The
       rounds of a loop all have the first round as their parent.
     - `step`: a flow that waits for a seat and is given to a `worker`, again after a failure.
-    - `settle`, `approval`.
+    - `settle`, `approval`, `delay`, `signal`. A wait may have a `deadline`, in epoch seconds.
     - `otherwise`: `needs` is the original, then its fallback.
     - `gather`: the list, tuple or dict of nodes that a flow returned.
     - `part`: one item that the task in `needs` publishes while it runs.
 
     `reason` is `queued` or `backoff` for a pending node, `upstream`, `unused` or `removed` for a
-    skipped one, and `cached` or `reused` for one that succeeded without running. The `error` of a
-    node skipped by a cascade is the root cause. `usage` counts the node's own model calls, and
+    skipped one, `cached` or `reused` for one that succeeded without running, and `undone` for one
+    whose undo has succeeded. The `error` of a node skipped by a cascade is the root cause.
+    `usage` counts the node's own model calls, and
     `total_usage` adds those of all the nodes inside it. Nodes inside a step or an agent have its
     `worker`.
     """
@@ -153,10 +155,11 @@ class NodeRecord:
     _value: Any = field(default=None, repr=False)
     _priority: int = field(default=0, repr=False)
     _limit: tuple[str, int] | None = field(default=None, repr=False)  # Whose it is, and its size.
+    deadline: float | None = None
 
     @property
     def value(self) -> Any:
-        """The result or, while an approval waits, the value to approve."""
+        """The result or, while an approval or a delay waits, the value that it holds."""
         return unbox(self._value)
 
     @property

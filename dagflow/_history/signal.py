@@ -5,8 +5,10 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import functools
+import math
 import sys
 import threading
+import time
 from collections.abc import Callable
 
 import anyio
@@ -39,12 +41,12 @@ class Signal:
             for wake in tuple(self._waiters):
                 wake()
 
-    def wait(self, condition: Callable[[], object]) -> None:
-        fired = threading.Event()
+    def wait(self, condition: Callable[[], object], timeout: float = math.inf) -> None:
+        fired, end = threading.Event(), time.monotonic() + timeout
         self._waiters.add(fired.set)
         try:
-            while not condition():
-                fired.wait(1)  # On Windows, Ctrl-C cannot break a wait with no timeout.
+            while not condition() and (left := end - time.monotonic()) > 0:
+                fired.wait(min(left, 1))  # On Windows, Ctrl-C cannot break a long wait.
                 fired.clear()
         finally:
             self._waiters.discard(fired.set)

@@ -10,7 +10,6 @@ import contextvars
 import functools
 import logging
 import threading
-import time
 from collections import deque
 from collections.abc import Callable
 from typing import Any, Protocol
@@ -41,6 +40,7 @@ class Owner(Protocol):
 
     lock: threading.RLock
     recorder: Recorder | None
+    skipped: float  # Seconds by which the run's clock is ahead.
 
     def serve_requests(self) -> None: ...
 
@@ -98,7 +98,8 @@ class Driver:
 
     async def drive(self) -> None:
         """Until the run ends, pauses or is interrupted, which cancelling this also does."""
-        self.execution.clock = self.loop.clock
+        wall, clock, skipped = self.execution.clock, self.loop.clock, self._owner.skipped
+        self.execution.clock = (lambda: clock() + skipped) if skipped else clock
         if self.recorder is not None:
             self.recorder.on_commit = self.poke
             self.recorder.listen(lambda: self.loop.post(self._serve_requests))
@@ -111,7 +112,7 @@ class Driver:
                 with anyio.CancelScope(shield=True):
                     await self._done.wait()
             self._threads.close()
-            self.execution.clock = time.time
+            self.execution.clock = wall
         if (error := self.error or self._interrupted_by) is not None:
             raise error
 
@@ -192,9 +193,14 @@ class Driver:
                     self._abandon_all(order.task)
                     again = True
                 elif isinstance(order, SetTimer):
-                    self._after(order, order.seconds, functools.partial(execution.fire, order))
+                    self._after(order, order.seconds, functools.partial(self._ring, order))
                 elif isinstance(order, ClearTimer) and order.timer in self._timers:
                     self._timers.pop(order.timer).cancel()
+
+    def _ring(self, timer: SetTimer) -> None:
+        if timer.is_deadline:
+            self._owner.serve_requests()
+        self.execution.fire(timer)
 
     def _launch_recorded(self) -> None:
         taken, visible = self._taken, self.execution.log.visible
@@ -220,7 +226,7 @@ class Driver:
         live = attempt.live
         spec, definition = live.spec, live.spec.definition
         assert definition is not None
-        attempt.began = self.loop.clock()
+        attempt.began = self.execution.clock()
         try:
             args, kwargs = self.execution.arguments(live)
             if spec.cache and self._found_in_cache(attempt, args, kwargs):

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import random
-import time
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, cast
 
 from dagflow._engine.approvals import Decision
 from dagflow._engine.execution import Execution
@@ -113,7 +112,7 @@ class LocalSession(StoredSession):
             settings,
             log or self.log,
             RecordedValues() if self.store else Values(keep=settings.keep_values),
-            time.time,
+            self.now,
             _jitter,
             uuid.uuid4().hex,
             self._durations,
@@ -185,15 +184,19 @@ class LocalSession(StoredSession):
         if execution is None or recorder is None or self.store is None:
             return
         for request in self.store.requests(recorder.run):
-            if request.number in self._served:
+            is_signal = "signal" in request.body
+            # A signal stays where it is while the run has ended, in case that is tried again.
+            if request.number in self._served or (is_signal and execution.status in ENDED):
                 continue
             self._served.add(request.number)
             recorder.next.served.append(request.number)
             if request.node is None:
                 execution.stop("cancelled")
-            elif (live := execution.waiting.get(request.node)) is not None:
+            elif is_signal:
+                execution.waits.receive(cast(Data, request.body))
+            elif (live := execution.waits.nodes.get(request.node)) is not None:
                 try:
-                    execution.decide(request.node, Decision(**request.body))
+                    execution.waits.decide(request.node, Decision(**request.body))
                 except DagflowError as refusal:
                     execution.emit("refused", live, {"problem": str(refusal)})
 
@@ -205,8 +208,7 @@ class LocalSession(StoredSession):
             self._take_over()
         try:
             assert self._execution is not None
-            if borrowed:
-                self.serve_requests()
+            self.serve_requests()  # They were sent first.
             yield self._execution
             if not borrowed and not self._interrupt:  # It may have paused a moment ago.
                 self._execution.resume()
@@ -220,9 +222,16 @@ class LocalSession(StoredSession):
     def decide(self, node: str, decision: Decision) -> None:
         try:
             with self._acting() as execution:
-                execution.decide(node, decision)
+                execution.waits.decide(node, decision, self.now())
         except Owned:
             super().decide(node, decision)
+
+    def send(self, signal: Data) -> None:
+        try:
+            with self._acting() as execution:
+                execution.waits.send(signal)
+        except Owned:
+            super().send(signal)
 
     def cancel(self) -> None:
         if not self._open and self.store is not None and self.log.entries:

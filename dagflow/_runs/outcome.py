@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
 from dagflow._errors import GraphError, Paused, RunError
+from dagflow._history.records import NodeRecord
 from dagflow._runs.session import Session
 
 if TYPE_CHECKING:
@@ -18,12 +20,11 @@ def outcome_of(run: Run[Any], session: Session) -> Any:
     if status == "succeeded":
         return session.value()
     if status == "cancelled":
-        raise RunError(f"run {run.id!r} was cancelled", run)
+        raise RunError(f"run {run.id!r} was cancelled{_effects(session)}", run)
     if status == "failed":
         raise _failure(run, session) from session.exception
-    if status == "paused" and (waiting := run.waiting):
-        asked = [f"{record.id!r} ({record.metadata['question']})" for record in waiting]
-        raise Paused(f"run {run.id!r} waits for approval of {_listed(asked)}", run)
+    if status == "paused" and (awaited := _awaited(run, session)):
+        raise Paused(f"run {run.id!r} waits for {awaited}", run)
     raise RunError(f"run {run.id!r} has not finished; resume it with its graph and id", run)
 
 
@@ -41,13 +42,52 @@ def transcript_of(conversations: dict[str, Any], node: str | None) -> list[Any]:
 def _failure(run: Run[Any], session: Session) -> RunError:
     with session.log.folded() as fold:
         cause = fold.error
-        skipped = [repr(r.id) for r in fold.nodes.values() if r.reason == "upstream"]
+        skipped = [repr(r.id) for r in fold.nodes.values() if _is_skipped_work(r)]
     assert cause is not None
     message = f"node {cause.node!r} failed: {cause}" if cause.node else str(cause)
-    error = RunError(message + (f"\nskipped: {_listed(skipped)}" if skipped else ""), run)
+    message += f"\nskipped: {_listed(skipped)}" if skipped else ""
+    error = RunError(message + _effects(session), run)
     if session.exception is None and cause.traceback:
         error.add_note(f"\nAs recorded:\n{cause.traceback.rstrip()}")
     return error
+
+
+def _is_skipped_work(record: NodeRecord) -> bool:
+    return record.reason == "upstream" and not record.id.lstrip("~").startswith("undo/")
+
+
+def _awaited(run: Run[Any], session: Session) -> str:
+    asked = [f"{record.id!r} ({record.metadata['question']})" for record in run.waiting]
+    with session.log.folded() as fold:
+        others, wakes_at = [*fold.waiting.values()], fold.wakes_at
+    signals = [*dict.fromkeys(repr(r.name) for r in others if r.kind == "signal")]
+    delays = [repr(record.id) for record in others if record.kind == "delay"]
+    sorts = {"approval of": asked, "the signal": signals, "the end of": delays}
+    awaited = ", and ".join(f"{sort} {_listed(names)}" for sort, names in sorts.items() if names)
+    if not awaited or wakes_at is None:
+        return awaited
+    when = datetime.fromtimestamp(wakes_at).astimezone()
+    return f"{awaited}; its next deadline is {when:%Y-%m-%d %H:%M:%S %Z}"
+
+
+def _effects(session: Session) -> str:
+    """What became of the tasks that have an undo."""
+    with session.log.folded() as fold:
+        ending, records = fold.ending, [*fold.nodes.values()]
+    undos = {r.needs[0]: r for r in records if r.metadata.get("role") == "undo" and r.needs}
+    failed = {id: undo for id, undo in undos.items() if undo.status == "failed"}
+    still_done = [
+        f"{id!r} (its undo failed: {failed[id].error})" if id in failed else repr(id)
+        for id in sorted(ending.get("still_done", ()), key=lambda id: id not in failed)
+    ]
+    lines = {
+        "undone": [repr(record.id) for record in records if record.reason == "undone"],
+        "cut off, so perhaps done, and not undone": [*map(repr, ending.get("cut_off", ()))],
+        "still done": still_done,
+    }
+    text = "".join(f"\n{label}: {_listed(items)}" for label, items in lines.items() if items)
+    advice = "\nTo try those undos again, resume the run with retry_failed=True (--retry-failed)"
+    return text + advice * bool(failed)
 
 
 def _listed(items: list[str]) -> str:

@@ -6,15 +6,18 @@ import functools
 import os
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from datetime import UTC, datetime
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Generic, Self, TypedDict, TypeVar, Unpack, overload
 
 from dagflow._drawable import Drawable
 from dagflow._engine.approvals import Decision
 from dagflow._engine.budget import Budget
+from dagflow._engine.inbox import new_signal
 from dagflow._engine.settings import OnChange, Settings, new_id
 from dagflow._errors import GraphError
 from dagflow._graph.node import Node
+from dagflow._graph.spec import check_seconds
 from dagflow._graph.tasks import sink_of
 from dagflow._history.box import ABSENT
 from dagflow._history.fold import Fold
@@ -110,7 +113,7 @@ class Run(Drawable, Generic[T_co]):
 
     @classmethod
     def load(cls, source: str | os.PathLike[str] | Cluster, id: str) -> Run[Any]:
-        """A run in a journal or on a cluster, with no user code: inspect, draw, approve, cancel.
+        """A run in a journal or on a cluster, with no user code: inspect, draw, answer, cancel.
 
         Its values are plain JSON data. To go on with it, pass its graph and id to `Run`.
         """
@@ -123,12 +126,15 @@ class Run(Drawable, Generic[T_co]):
     # Running
 
     def start(self) -> Self:
-        """Run in the background and return at once. After an approval, it goes on by itself."""
+        """Run in the background and return at once. After any wait, it goes on by itself."""
         self._runner.start()
         return self
 
     def result(self) -> T_co:
-        """Start if need be, wait, and give the value. Raises `RunError` or `Paused`."""
+        """Start if need be, wait, and give the value. It sleeps through a `delay`.
+
+        Raises `RunError`, or `Paused` if the run waits only for approvals and signals.
+        """
         self._runner.wait()
         return outcome_of(self, self._session)  # type: ignore[no-any-return]
 
@@ -158,9 +164,25 @@ class Run(Drawable, Generic[T_co]):
         """Fail a waiting approval. No retry or fallback follows."""
         self._decide(node, Decision(False, reason=reason))
 
+    def send(self, name: str, value: Any = None, *, key: str | None = None) -> None:
+        """Give `value` to the `signal` node of that name, or keep it until there is one.
+
+        To send the same `name` and `key` again does nothing, so a sender can safely retry.
+        """
+        signal = new_signal(name, value, key, self._session.now())
+        self._runner.act(lambda: self._session.send(signal))
+
     def cancel(self) -> None:
-        """Cancel every unfinished node. Finished values are kept."""
+        """Cancel every unfinished node, and undo the finished tasks that have an undo."""
         self._runner.act(self._session.cancel)
+        self._runner.finish_undoing()
+
+    def fast_forward(self, seconds: float) -> None:
+        """For tests: run until it pauses, and go on as if that many seconds had passed."""
+        check_seconds("seconds", seconds, zero=True)
+        if not isinstance(self._session, LocalSession):
+            raise GraphError("fast_forward needs the run's graph, and no cluster")
+        self._runner.fast_forward(seconds)
 
     def _decide(self, node: str, decision: Decision) -> None:
         waiting = [record.id for record in self.waiting]
@@ -204,7 +226,14 @@ class Run(Drawable, Generic[T_co]):
     def waiting(self) -> list[NodeRecord]:
         """The approvals that wait for an answer. The question is in `metadata["question"]`."""
         with folded(self) as fold:
-            return [fold.record(id) for id in fold.waiting if id not in self._session.answered()]
+            asking = (id for id, record in fold.waiting.items() if record.kind == "approval")
+            return [fold.record(id) for id in asking if id not in self._session.answered()]
+
+    @property
+    def wakes_at(self) -> datetime | None:
+        """The earliest deadline of a node that is waiting."""
+        with folded(self) as fold:
+            return None if fold.wakes_at is None else datetime.fromtimestamp(fold.wakes_at, UTC)
 
     @property
     def usage(self) -> RunUsage:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextvars
 import enum
 import functools
+import math
 import threading
 import time
 import weakref
@@ -17,7 +18,10 @@ import anyio.to_thread
 
 from dagflow._errors import DagflowError, GraphError
 from dagflow._history.events import Entry
+from dagflow._history.log import Log
 from dagflow._history.records import ENDED, Event
+from dagflow._history.signal import threadsafe
+from dagflow._journal.store import Owned
 from dagflow._local.loops import background, open_loop
 from dagflow._runs.session import Session
 from dagflow._runs.signals import stopping_on_signals
@@ -25,6 +29,7 @@ from dagflow._runs.watchers import Watchers, in_callback
 
 T = TypeVar("T")
 _LOOK_SECONDS = 0.1  # Between looks at a run that another process may be changing.
+_LONGEST_NAP = 60.0  # A computer that was suspended has not counted that time.
 
 
 class _Phase(enum.Enum):
@@ -51,6 +56,7 @@ class Runner:
         self._error: BaseException | None = None
         # Starts `_drive` on the loop that `start` or `enter` chose, now and after each answer.
         self._spawn: Callable[[], None] | None = None
+        self._watch: object = None  # Tells the newest watch on a paused run from earlier ones.
         self._stack = AsyncExitStack()
 
     @property
@@ -177,9 +183,8 @@ class Runner:
             if answered:
                 with suppress(DagflowError):  # Another process has taken the run.
                     self._go_on()
-            elif self._spawn is not None and self._session.blocks and not self._ended:
-                watch = weakref.ref(self)
-                background.spawn(lambda: _wake_when_answered(watch), contextvars.Context())
+            elif self._spawn is not None and not self._ended:
+                self._watch_while_paused()
         self._changed.fire()
 
     def _go_on(self) -> None:
@@ -187,7 +192,7 @@ class Runner:
             self._spawn()
 
     def act(self, action: Callable[[], None]) -> None:
-        """Answer or cancel. A run that was started goes on with it."""
+        """Answer, send or cancel. A run that was started goes on with it."""
         session = self._session
         with session.lock:
             self.refresh()
@@ -203,6 +208,14 @@ class Runner:
             elif self._watchers is not None and not self._ended:
                 self._phase, self._ended = _Phase.FINISHING, True
                 background.spawn(self._call_back, contextvars.copy_context())
+
+    def finish_undoing(self) -> None:
+        """A cancelled run that nothing drives must still run its undos."""
+        session = self._session
+        idle = self._spawn is None and not self._driving and session.status() not in ENDED
+        if idle and session.can_drive and not session.goes_on_alone and not _is_in_async_code():
+            with suppress(Owned):
+                self._run_until_stopped()
 
     async def _call_back(self) -> None:
         """Tell the callbacks of a run that was cancelled while nothing drove it."""
@@ -245,6 +258,18 @@ class Runner:
         return not self._driving and self._session.status() == "running"
 
     def wait(self) -> None:
+        self._run_until_stopped()
+        log, asleep = self._session.log, self._is_asleep()
+        while asleep:
+            while True:
+                self._changed.wait(functools.partial(_has_grown, log, log.visible), self._nap())
+                if not self._sleeps_on():
+                    break
+            with suppress(Owned):  # Another process was first to wake it.
+                self._run_until_stopped()
+                asleep = self._is_asleep()
+
+    def _run_until_stopped(self) -> None:
         if self._ended and self._is_idle():
             return self._raise_error()
         self._check_may_block()
@@ -262,6 +287,19 @@ class Runner:
         self._changed.wait(self._is_idle)
 
     async def await_(self) -> None:
+        await self._await_stop()
+        log, asleep = self._session.log, self._is_asleep()
+        while asleep:
+            while True:
+                with anyio.move_on_after(self._nap()):
+                    await self._changed.await_(functools.partial(_has_grown, log, log.visible))
+                if not await self._off_loop(self._sleeps_on):
+                    break
+            with suppress(Owned):
+                await self._await_stop()
+                asleep = self._is_asleep()
+
+    async def _await_stop(self) -> None:
         if await self._off_loop(self._claim):
             if self._spawn is None:
                 return await self._drive()
@@ -315,24 +353,82 @@ class Runner:
             elif not fresh:
                 return
 
-    def wake_if_answered(self) -> bool:
-        """Go on if another process has answered. True while it is worth looking again."""
+    # Sleeping
+
+    def _nap(self) -> float:
+        """Seconds until the next look at a paused run. Only a stored one can move unnoticed."""
+        longest = 5 * _LOOK_SECONDS if self._session.blocks else _LONGEST_NAP
+        return min(self._session.seconds_to_wake() or _LOOK_SECONDS, longest)
+
+    def _is_asleep(self) -> bool:
+        """Whether it is in a delay, which a caller that waits for its result sleeps through."""
+        session = self._session
+        return (
+            (session.can_drive or session.goes_on_alone)
+            and session.sleeps()
+            and not in_callback.get()
+        )
+
+    def _sleeps_on(self) -> bool:
+        session = self._session
+        if self._runs_elsewhere():
+            return not session.goes_on_alone
+        return not self._driving and session.sleeps() and session.seconds_to_wake() > 0
+
+    def fast_forward(self, seconds: float) -> None:
+        session = self._session
+        self._run_until_stopped()
+        while session.status() == "paused":
+            jump = session.seconds_to_wake()
+            if jump > seconds or jump == math.inf:
+                break
+            session.skipped += jump
+            seconds -= jump
+            self._run_until_stopped()
+        if seconds < math.inf:
+            session.skipped += seconds
+
+    def wake_if_due(self, watch: object) -> float | None:
+        """Go on if a deadline, an answer or a signal has come. Gives when to look again."""
         with self._session.lock, suppress(DagflowError):
+            if watch is not self._watch or self._driving or self._spawn is None:
+                return None
             self.refresh()
             session, paused = self._session, self._session.status() == "paused"
-            if self._driving or self._spawn is None or not (paused or session.goes_on_alone):
-                return False
-            if paused and not session.answered():
-                return True
-            self._go_on()
-        return False
+            if paused and session.seconds_to_wake():
+                return self._nap()
+            if paused or session.goes_on_alone:
+                self._go_on()
+        return None
+
+    def _watch_while_paused(self) -> None:
+        session = self._session
+        has_deadline = session.status() == "paused" and session.seconds_to_wake() < math.inf
+        if has_deadline or session.blocks:
+            # With no deadline, a run that nobody holds any more need not be watched.
+            held = (lambda: self) if has_deadline else weakref.ref(self)
+            self._watch = held
+            nap = self._nap() if has_deadline else 5 * _LOOK_SECONDS
+            background.spawn(lambda: _wake_when_due(held, nap), contextvars.Context())
 
 
-async def _wake_when_answered(watch: weakref.ref[Runner]) -> None:
-    """A paused run gives up its lock, so only this look notices an answer from elsewhere."""
-    while True:
-        await anyio.sleep(5 * _LOOK_SECONDS)
-        runner = watch()
-        if runner is None or not await anyio.to_thread.run_sync(runner.wake_if_answered):
+async def _wake_when_due(watch: Callable[[], Runner | None], nap: float | None) -> None:
+    """A paused run gives up its lock and its timers, so only this look takes it up again."""
+    while nap is not None:
+        await anyio.sleep(nap)
+        if (runner := watch()) is None:
             return
+        nap = await anyio.to_thread.run_sync(runner.wake_if_due, watch)
         del runner
+
+
+def _has_grown(log: Log, seen: int) -> bool:
+    return log.visible > seen
+
+
+def _is_in_async_code() -> bool:
+    try:
+        threadsafe()
+    except RuntimeError:
+        return False
+    return True

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import math
 import threading
+import time
 from typing import TYPE_CHECKING, Any, Protocol
 
 from dagflow._engine.approvals import Decision
 from dagflow._errors import GraphError
+from dagflow._history.events import Data
 from dagflow._history.log import Log
 from dagflow._history.records import RunStatus
 
@@ -27,6 +30,7 @@ class Session:
     blocks = True  # Whether `open` and `close` do IO.
     can_drive = True
     goes_on_alone = False  # Whether the run moves while no client drives it.
+    skipped = 0.0  # Seconds by which `fast_forward` has put the run's clock ahead.
 
     def __init__(self, id: str) -> None:
         self.id = id
@@ -60,6 +64,9 @@ class Session:
     def decide(self, node: str, decision: Decision) -> None:
         raise NotImplementedError
 
+    def send(self, signal: Data) -> None:
+        raise NotImplementedError
+
     def cancel(self) -> None:
         raise NotImplementedError
 
@@ -71,8 +78,25 @@ class Session:
         )
 
     def answered(self) -> set[str]:
-        """Approvals whose answers wait for the run's next owner."""
+        """The `node` of each request that waits for the run's next owner."""
         return set()
+
+    def now(self) -> float:
+        return time.time() + self.skipped
+
+    def seconds_to_wake(self) -> float:
+        """For a paused run: 0 if it can go on, and infinite if it has no deadline."""
+        with self.log.folded() as fold:
+            if fold.stirred or self.answered():
+                return 0
+            return max((fold.wakes_at or math.inf) - self.now(), 0)
+
+    def sleeps(self) -> bool:
+        """Whether it is paused, and a delay will move it with no one's help."""
+        if self.status() != "paused":
+            return False
+        with self.log.folded() as fold:
+            return any(record.kind == "delay" for record in fold.waiting.values())
 
     def status(self) -> RunStatus:
         return self.log.status()

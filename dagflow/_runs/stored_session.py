@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import math
 import time
 from contextlib import closing
+from typing import cast
 
 from dagflow._engine import approvals
 from dagflow._engine.approvals import Decision
-from dagflow._engine.opening import cancel_recorded
+from dagflow._engine.inbox import Inbox, misfit
+from dagflow._engine.opening import cancel_recorded, needs_undoing
+from dagflow._engine.record import Record
 from dagflow._errors import GraphError
-from dagflow._history.box import ABSENT
+from dagflow._history.events import Data
 from dagflow._history.records import ENDED, RunStatus
 from dagflow._journal.recorder import Recorder
 from dagflow._journal.store import Owned, Store
@@ -36,7 +40,7 @@ class StoredSession(Session):
             if (listing := store.find(self.id)) is None:
                 return
             self._number = listing.number
-            self._answered = {r.node for r in store.requests(self._number) if r.node is not None}
+            self._answered = {request.node or "" for request in store.requests(self._number)}
             self.log.extend(store.events(self._number, self.log.seq))
             dead = self.log.status() == "running" and store.get(self.id).status == "pending"
         if dead and not self._abandoned:
@@ -52,44 +56,79 @@ class StoredSession(Session):
 
     def decide(self, node: str, decision: Decision) -> None:
         assert self.store is not None
-        body = decision.to_json()
-        if decision.value is not ABSENT:
-            asked = next(
-                e for e in reversed(self.log.entries) if (e.kind, e.node) == ("waiting", node)
-            )
-            approvals.check_against(asked.data.get("schema"), node, body["value"])
-        before = len(self.log.entries)
+        body, before = decision.to_json(), len(self.log.entries)
+        asked = next(e for e in reversed(self.log.entries) if (e.kind, e.node) == ("waiting", node))
+        if "value" in body and (
+            problem := approvals.problem_with(asked.data.get("schema"), body["value"])
+        ):
+            raise approvals.refusal(node, problem)
+        if self.now() >= (deadline := asked.data.get("deadline", math.inf)):
+            raise approvals.too_late(node)
         if not self.store.request(self._number, node, body):
             raise GraphError(f"{node!r} has been answered already")
-        self._await_owner()
+        # An owner reads the requests before it lets a deadline pass. If the deadline has come
+        # since the check above, only the owner can say which was first.
+        self._await_owner(node, math.inf if self.now() >= deadline else _PATIENCE)
         for entry in self.log.entries[before:]:
-            if (entry.kind, entry.node) == ("refused", node):
+            if entry.node == node and entry.kind == "decided":
+                return
+            if entry.node == node and entry.kind == "refused":
                 raise GraphError(entry.data["problem"])
+            if entry.node == node and entry.kind == "failed":
+                raise approvals.too_late(node)
+
+    def send(self, signal: Data) -> None:
+        assert self.store is not None
+        with self.store.held():
+            # In this order, so that one which the owner takes meanwhile is seen at least once.
+            requests = self.store.requests(self._number)
+            self.refresh()
+        inbox, name = Inbox(self.log.entries), signal["signal"]
+        for sent in (cast(Data, request.body) for request in requests):
+            if "signal" in sent and not inbox.has_had(sent):
+                inbox.add(sent)
+        if inbox.has_had(signal):
+            return
+        inbox.check_room(signal, self.status())
+        rows = Record(self.log.entries).rows.values()
+        latest = next((r for r in reversed(rows) if (r.kind, r.name) == ("signal", name)), None)
+        schema = (latest.options or {}).get("schema") if latest else None
+        if schema and (problem := approvals.problem_with(schema, signal["value"])):
+            raise misfit(name, problem)
+        self.store.request(self._number, place := f"#{name}\n{signal['key']}", {**signal})
+        self._await_owner(place)
 
     def cancel(self) -> None:
         assert self.store is not None
         if self.status() == "running":
-            self.store.request(self._number, None, {})
-            self._await_owner()
+            self._ask_to_cancel()
             if self.status() in (*ENDED, "running"):
                 return
         try:
             recorder = Recorder(self.store, self.id, self.log)
         except Owned:
-            self.store.request(self._number, None, {})
-            return self._await_owner()
+            return self._ask_to_cancel()
         with closing(recorder):
-            cancel_recorded(self.log, time.time())
-            recorder.next.served += [r.number for r in self.store.requests(self._number)]
-            recorder.flush()
-        self._abandoned = False
+            if needs_undoing(self.log):  # Whoever next takes the run up, with its code, does that.
+                self.store.request(self._number, None, {})
+            else:
+                cancel_recorded(self.log, self.now())
+                requests = self.store.requests(self._number)
+                recorder.next.served += [r.number for r in requests if "signal" not in r.body]
+                recorder.flush()
+        self.refresh()
 
-    def _await_owner(self) -> None:
-        store, deadline = self.store, time.monotonic() + _PATIENCE
+    def _ask_to_cancel(self) -> None:
+        assert self.store is not None
+        self.store.request(self._number, None, {})
+        self._await_owner(None)
+
+    def _await_owner(self, node: str | None, patience: float = _PATIENCE) -> None:
+        store, deadline = self.store, time.monotonic() + patience
         assert store is not None
         with store.held():
-            while store.requests(self._number) and store.is_owned(self.id):
-                if time.monotonic() > deadline:
+            while any(request.node == node for request in store.requests(self._number)):
+                if time.monotonic() > deadline or not store.is_owned(self.id):
                     break
                 time.sleep(0.02)
             self.refresh()

@@ -18,7 +18,7 @@ from dagflow._local.loops import Loop
 
 logger = logging.getLogger("dagflow")
 in_callback: contextvars.ContextVar[bool] = contextvars.ContextVar("dagflow_cb", default=False)
-_NOTABLE = frozenset({"retrying", "failed", "waiting", "decided", "refused", "lost"})
+_NOTABLE = frozenset({"retrying", "failed", "waiting", "decided", "refused", "lost", "taken"})
 
 
 class Watchers:

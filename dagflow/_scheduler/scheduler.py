@@ -30,7 +30,7 @@ _by_index = attrgetter("index")
 
 class Change:
     ENDED: Final = 0  # It has its final state, or is unused.
-    READY: Final = 1  # Evaluate this flow, or ask for this approval.
+    READY: Final = 1  # Evaluate this flow, or begin this wait.
     QUEUED: Final = 2
     RELEASED: Final = 3  # No consumer needs its value any more.
 
@@ -211,7 +211,7 @@ class Scheduler(Generic[V]):
             vertex.state = State.QUEUED
             self._seats.push(vertex)
             self.changes.append((Change.QUEUED, vertex))
-        elif vertex.kind in ("flow", "approval", "recorded"):
+        elif vertex.kind in ("flow", "approval", "delay", "signal", "recorded"):
             vertex.state = State.READY
             self.changes.append((Change.READY, vertex))
         else:

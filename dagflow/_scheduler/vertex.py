@@ -17,7 +17,7 @@ class State:
     DORMANT: Final = 0  # Nothing wants it yet: a fallback.
     UNUSED: Final = 1  # Dormant with no consumer left. A later flow may still wake it.
     BLOCKED: Final = 2  # Waits for its inputs.
-    READY: Final = 3  # A flow being evaluated, or an approval being asked.
+    READY: Final = 3  # A flow being evaluated, or a node that waits for a person, time or signal.
     OPEN: Final = 4  # Waits for the node whose value it takes.
     QUEUED: Final = 5  # Waits for a slot or a seat.
     RUNNING: Final = 6

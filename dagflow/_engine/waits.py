@@ -1,0 +1,173 @@
+"""The nodes of a run that wait, and what ends each wait: an answer, a signal or a deadline.
+
+Only the run's one owner calls this, so a deadline that races an answer has one winner. What counts
+is when the answer or signal was sent, not when the run next woke up to read it.
+"""
+
+from __future__ import annotations
+
+import heapq
+import math
+from datetime import datetime
+from typing import TYPE_CHECKING, Any
+
+from dagflow._engine import approvals, faults
+from dagflow._engine.inbox import Inbox, misfit
+from dagflow._engine.live_node import LiveNode
+from dagflow._engine.values import value_of
+from dagflow._errors import DagflowError, GraphError, Rejected
+from dagflow._history.box import ABSENT, Box
+from dagflow._history.events import Data
+from dagflow._values import codec
+
+if TYPE_CHECKING:
+    from dagflow._engine.execution import Execution
+
+
+class Waits:
+    def __init__(self, execution: Execution) -> None:
+        self.nodes: dict[str, LiveNode] = {}
+        self.deadlines: dict[LiveNode, float] = {}
+        self.inbox = Inbox()
+        self._execution = execution
+        self._by_deadline: list[tuple[float, int, LiveNode]] = []  # Some are out of date.
+        self._listeners: dict[str, dict[LiveNode, None]] = {}  # By signal, longest waiting first.
+        self._unmatched: dict[str, None] = {}  # Names with a new signal or a new listener.
+
+    @property
+    def approvals(self) -> list[str]:
+        return [id for id, live in self.nodes.items() if live.kind == "approval"]
+
+    def begin(self, live: LiveNode, value: Any) -> Data:
+        """The node's inputs are ready. Gives the data of its `waiting` event."""
+        values, data = self._execution.values, Data()
+        if live.kind == "signal":
+            self._listeners.setdefault(live.spec.name, {})[live] = None
+            self._unmatched[live.spec.name] = None
+        elif (source := approvals.source_of(live)) and isinstance(source.value, Box):
+            live.value, data["from"] = source.value, source.id
+        else:
+            live.value = values.shown(live, value)
+        if live.kind == "approval":
+            data["question"] = live.spec.question
+            if values.recorded:
+                data["schema"] = approvals.schema_of(live, value)
+        self.nodes[live.id] = live
+        if (deadline := _deadline_of(live, self._execution.clock())) is not None:
+            self.set_deadline(live, deadline)
+            data["deadline"] = deadline
+        return data
+
+    def end(self, live: LiveNode) -> None:
+        self.nodes.pop(live.id, None)
+        self.deadlines.pop(live, None)
+        self._listeners.get(live.spec.name, {}).pop(live, None)
+
+    # Deadlines
+
+    def set_deadline(self, live: LiveNode, deadline: float | None) -> None:
+        self.deadlines.pop(live, None)
+        if deadline is not None:
+            self.deadlines[live] = deadline
+            heapq.heappush(self._by_deadline, (deadline, live.index, live))
+
+    def next_deadline(self) -> float | None:
+        heap = self._by_deadline
+        while heap and self.deadlines.get(heap[0][2]) != heap[0][0]:
+            heapq.heappop(heap)
+        return heap[0][0] if heap else None
+
+    def expire(self, now: float) -> None:
+        """End the waits whose deadlines are `now` or earlier, the earliest first."""
+        self.deliver()
+        while (deadline := self.next_deadline()) is not None and deadline <= now:
+            live = self._by_deadline[0][2]
+            if live.kind == "delay":
+                self._execution.succeed(live, live.value, {"from": live.id})
+            else:
+                self._execution.raised(live, faults.wait_timeout(live))
+            self.deliver()
+
+    # Approvals
+
+    def decide(self, id: str, decision: approvals.Decision, sent: float | None = None) -> None:
+        """Raises `GraphError`, and changes nothing, if the answer is late or its edit is bad.
+
+        With no `sent`, whoever took the answer has found it to be in time.
+        """
+        execution, live = self._execution, self.nodes.get(id)
+        if live is None or live.kind != "approval":
+            raise GraphError(f"{id!r} is not waiting for approval")
+        if sent is not None and sent >= self.deadlines.get(live, math.inf):
+            raise approvals.too_late(id)
+        edited = decision.approved and decision.value is not ABSENT
+        held = live.value
+        if edited:
+            edit, hint = approvals.validated(live, value_of(live), decision.value)
+            held = execution.values.exact(live, edit, hint)
+        execution.emit("decided", live, {"approved": decision.approved, "edited": edited})
+        if decision.approved:
+            execution.succeed(live, held, {"edited": True} if edited else {"from": id})
+        else:
+            execution.raised(live, Rejected(decision.reason or "no reason was given"))
+
+    # Signals
+
+    def send(self, signal: Data) -> None:
+        """Raises `GraphError`, and changes nothing, if the run cannot take this signal."""
+        if self.inbox.has_had(signal):
+            return
+        self.inbox.check_room(signal, self._execution.status)
+        name, nodes = signal["signal"], self._execution.scheduler.vertices
+        namesakes = (n for n in reversed(nodes) if n.kind == "signal" and n.spec.name == name)
+        if (latest := next(namesakes, None)) is not None:
+            self._value_for(latest, signal)
+        self.receive(signal)
+
+    def receive(self, signal: Data) -> None:
+        """For a signal whose sender has been told that it was accepted."""
+        if not self.inbox.has_had(signal):
+            self._execution.emit("received", None, signal)
+            self.inbox.add(signal)
+            self._unmatched[signal["signal"]] = None
+            self.deliver()
+
+    def deliver(self) -> bool:
+        """Give signals to the nodes that wait for them. False if there was none to give."""
+        delivered = False
+        while self._unmatched:
+            name, _ = self._unmatched.popitem()
+            while (signal := self.inbox.first(name)) and (live := self._listener_for(signal)):
+                self._give(live, signal)
+                delivered = True
+        return delivered
+
+    def _listener_for(self, signal: Data) -> LiveNode | None:
+        listeners, sent = self._listeners.get(signal["signal"], ()), signal["sent"]
+        return next((live for live in listeners if sent < self.deadlines.get(live, math.inf)), None)
+
+    def _give(self, live: LiveNode, signal: Data) -> None:
+        execution = self._execution
+        self.inbox.take(signal["signal"])
+        execution.emit("taken", live, {"signal": signal["signal"], "key": signal["key"]})
+        try:
+            held = self._value_for(live, signal)
+        except DagflowError as refusal:  # It came before its type was known. The node waits on.
+            return execution.emit("refused", live, {"problem": str(refusal)})
+        execution.succeed(live, held)
+
+    def _value_for(self, live: LiveNode, signal: Data) -> Any:
+        hint, text = live.spec.hint, codec.dumps([signal["value"]])
+        try:
+            (value,) = codec.loads(text) if hint is Any else codec.adapter(hint).validate_json(text)
+        except Exception as error:  # Validators are the user's code.
+            raise misfit(live.spec.name, approvals.problems_in(error)) from None
+        return self._execution.values.exact(live, value, hint)
+
+
+def _deadline_of(live: LiveNode, now: float) -> float | None:
+    options = live.spec.metadata or {}
+    if "until" in options:
+        return max(datetime.fromisoformat(options["until"]).timestamp(), now)
+    seconds: float | None = options.get("seconds", options.get("timeout"))
+    return None if seconds is None else now + seconds
