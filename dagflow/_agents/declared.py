@@ -25,9 +25,17 @@ class ToolOptions(TypedDict, total=False):
     schema: dict[str, Any] | None
     approve: bool
     hide_errors: bool
+    undo: Callable[..., Any] | None
 
 
-_KINDS = {"name": str, "description": str, "schema": dict, "approve": bool, "hide_errors": bool}
+_KINDS: dict[str, Any] = {
+    "name": str,
+    "description": str,
+    "schema": dict,
+    "approve": bool,
+    "hide_errors": bool,
+    "undo": Callable,
+}
 
 
 class Declared:
@@ -67,7 +75,8 @@ def tool(fn: Any = None, /, **options: Unpack[ToolOptions]) -> Any:
 
     `name` and `description` replace its own. `schema` is a JSON schema for its keywords, in place
     of its annotations. With `approve=True`, each call waits for a person, who may edit the
-    arguments. With `hide_errors=True`, the model learns that a call failed, but not why.
+    arguments. With `hide_errors=True`, the model learns that a call failed, but not why. If the
+    run fails or is cancelled, `undo` is called with the result of each call, as for a task.
     """
     given = {option: value for option, value in options.items() if value is not None}
     for option, value in given.items():

@@ -57,6 +57,8 @@ def _as_tool(owner: str, thing: Any) -> Tool:
         tool = _function_tool(owner, thing, notes)
     elif "schema" in notes:
         raise GraphError(f"{thing.name!r} has its own parameters; schema= is for a function")
+    elif "undo" in notes:
+        raise GraphError(f"undo= is for a function or task; wrap {thing.name!r} in one")
     else:
         tool = replace(thing, name=notes.get("name", thing.name))
         if (description := notes.get("description")) is not None:
@@ -88,6 +90,11 @@ def _function_tool(owner: str, thing: Any, notes: dict[str, Any]) -> Tool:
     if is_task and (wrappers or bound_of(task)):
         task = _bound_task(task, wrappers, key)
     fn = definition_of(task).fn
+    if (undo := notes.get("undo")) is not None:
+        if not is_task:  # As a task, its result keeps its type on the way to the undo.
+            task, is_task = Task(fn, name=task.name, description=task.description, key=key), True
+        undo = undo if isinstance(undo, Task) else Task(undo, key=f"{key}.undo")
+        task = task.options(undo=undo)
     docstring = task.description or _docstring_of_call(fn)
     if "schema" in notes:
         parameters = from_schema(task.name, fn, notes["schema"])
@@ -141,6 +148,8 @@ def _bound_task(task: Task[Any], wrappers: list[Any], key: str) -> Task[Any]:
     if (fallback := spec_of(task).fallback) is not None:
         fallback = _bound_task(fallback_for(task, fallback), wrappers, f"{key}.fallback")
         task = task.options(fallback=fallback)
+    if (undo := spec_of(task).undo) is not None:
+        task = task.options(undo=fallback_for(task, undo))
     return with_function(task, fn, key)
 
 

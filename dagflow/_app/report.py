@@ -37,7 +37,11 @@ def status_of(run: Run[Any]) -> dict[str, Any]:
     """Everything but the result, which may be large."""
     status, progress, usage = run.status, run.progress, run.usage
     with folded(run) as fold:
-        title, error = fold.title, fold.error
+        title, error, ending = fold.title, fold.error, fold.ending
+        signals = [record.name for record in fold.waiting.values() if record.kind == "signal"]
+        undone = [record.id for record in fold.nodes.values() if record.reason == "undone"]
+        wakes_at = fold.wakes_at
+    effects = {key: ending.get(key, []) for key in ("still_done", "cut_off")} | {"undone": undone}
     return {
         "id": run.id,
         "title": title,
@@ -48,6 +52,9 @@ def status_of(run: Run[Any]) -> dict[str, Any]:
             {"node": r.id, "question": r.metadata["question"], "value": showable(r.value)}
             for r in run.waiting
         ],
+        "signals": signals,
+        "wakes_at": wakes_at,
+        "effects": effects,
         "error": _error(error),
     }
 

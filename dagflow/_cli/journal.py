@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json as jsonlib
 import time
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -16,10 +16,11 @@ from typer import Argument, Option
 from dagflow._app import report
 from dagflow._cli import options as flag
 from dagflow._cli.output import command_line, print_json, print_text, say, stdout
+from dagflow._engine.inbox import schema_of_signal
 from dagflow._errors import GraphError
 from dagflow._history.records import ENDED, NodeRecord, snapshot_of
 from dagflow._journal.store import Store
-from dagflow._runs.run import Run
+from dagflow._runs.run import Run, session_of
 from dagflow._values.codec import showable
 from dagflow._views.text import count, one_line
 from dagflow._views.wiring import short_id
@@ -134,14 +135,41 @@ def reject(
     _confirm("Rejected", run, place)
 
 
+def send(
+    id: flag.RunId,
+    name: Annotated[str, Argument(metavar="NAME", help="The signal's name.")],
+    value: Annotated[
+        str | None, Argument(metavar="[VALUE]", help="JSON, or else text. Default: null.")
+    ] = None,
+    key: Annotated[
+        str | None, Option("--key", metavar="KEY", help="The same key again does nothing.")
+    ] = None,
+    journal: flag.Journal = flag.DEFAULT_JOURNAL,
+    cluster: flag.Cluster = None,
+) -> None:
+    """Send a signal to a run."""
+    run = Run.load(place := flag.place_of(journal, cluster), id)
+    wanted = schema_of_signal(session_of(run).log.entries, name) or {}
+    is_text = wanted.get("prefixItems") == [{"type": "string"}]
+    data: Any = value
+    if value is not None and not is_text:
+        with suppress(ValueError, RecursionError):
+            data = jsonlib.loads(value)
+    run.send(name, data, key=key)
+    _confirm("Sent", run, place)
+
+
 def cancel(
     id: flag.RunId, journal: flag.Journal = flag.DEFAULT_JOURNAL, cluster: flag.Cluster = None
 ) -> None:
-    """Cancel a run, whichever process is running it. Finished work is kept."""
-    run = Run.load(flag.place_of(journal, cluster), id)
+    """Cancel a run, whichever process is running it. Finished work is kept, or undone."""
+    run = Run.load(place := flag.place_of(journal, cluster), id)
     if run.status in ENDED:
         return say(f"Run {id} has already ended: {run.status}.")
     run.cancel()
+    if run.status in ("paused", "pending") and isinstance(place, Path):
+        resume = command_line("resume", run.id, place=place)
+        return say(f"It has work to undo, which needs its code. Finish cancelling with: {resume}")
     say("Cancelled." if run.status == "cancelled" else "Asked the run's process to cancel it.")
 
 
@@ -178,7 +206,7 @@ def delete(
     say(f"Deleted {count(len(doomed), 'run')}{cleared}.")
 
 
-COMMANDS = (runs, show, approve, reject, cancel, export, delete)
+COMMANDS = (runs, show, approve, reject, send, cancel, export, delete)
 
 
 def _find(run: Run[Any], node: str) -> NodeRecord:

@@ -9,9 +9,11 @@ import typer
 from typer import Argument, Option
 
 from dagflow._cli import options as flag
-from dagflow._cli.output import Exit, command_line, print_json, print_text, say, stderr
+from dagflow._cli.output import Exit, command_line, print_json, print_text, say
+from dagflow._cli.sleeping import follow_through_short_delays, next_steps, resume_due
 from dagflow._errors import DagflowError, GraphError, JournalError, OverBudget, Paused, RunError
-from dagflow._runs.run import Run, folded, runner_of
+from dagflow._runs.outcome import outcome_of
+from dagflow._runs.run import Run, folded, runner_of, session_of
 
 if TYPE_CHECKING:
     from dagflow._app.job import Job
@@ -137,7 +139,10 @@ def plan(
 
 
 def resume(
-    id: flag.RunId,
+    id: Annotated[str | None, Argument(metavar="[RUN]", help="The run's id.")] = None,
+    due: Annotated[
+        bool, Option("--due", help="Resume each run whose deadline, answer or signal has come.")
+    ] = False,
     retry_failed: Annotated[
         bool, Option("--retry-failed", help="Reopen a run that failed or was cancelled.")
     ] = False,
@@ -167,24 +172,32 @@ def resume(
     from dagflow.models._spec import all_anthropic, is_local
 
     place = flag.place_of(journal, cluster)
-    job = Job.of_run(place, id)
-    if model or base_url:
-        names = model or [*job.crew.models]
-        moved = all_anthropic(names) != all_anthropic(job.crew.models)
-        moved |= any(map(is_local, model or ()))
-        other = flag.crew_of(names, base_url or (None if moved else job.crew.base_url))
-        kept = {key: value for key, value in job.crew.settings.items() if key != "api" or not moved}
-        changes = {"models": other.models, "base_url": other.base_url, "settings": kept}
-        job.crew = job.crew.model_copy(update=changes)
-    settings = flag.settings_of(reasoning, max_tokens, temperature, api, extra_body)
-    job.crew = job.crew.model_copy(update={"settings": job.crew.settings | settings})
-    job.limit = limit or job.limit
-    job.deps = absolute(deps, "deps") if deps else job.deps
-    job.budget = flag.budget_of(budget_tokens, budget_cost, budget_calls, job.budget)
-    prepared = job.prepare(
-        place, id=id, retry_failed=retry_failed, on_change=on_change, redo=redo or ()
-    )
-    _conclude(prepared, job, place, dot=dot, render=render, json=json)
+
+    def go_on(id: str) -> None:
+        job = Job.of_run(place, id)
+        if model or base_url:
+            names = model or [*job.crew.models]
+            moved = all_anthropic(names) != all_anthropic(job.crew.models)
+            moved |= any(map(is_local, model or ()))
+            other = flag.crew_of(names, base_url or (None if moved else job.crew.base_url))
+            kept = {
+                key: value for key, value in job.crew.settings.items() if key != "api" or not moved
+            }
+            changes = {"models": other.models, "base_url": other.base_url, "settings": kept}
+            job.crew = job.crew.model_copy(update=changes)
+        settings = flag.settings_of(reasoning, max_tokens, temperature, api, extra_body)
+        job.crew = job.crew.model_copy(update={"settings": job.crew.settings | settings})
+        job.limit = limit or job.limit
+        job.deps = absolute(deps, "deps") if deps else job.deps
+        job.budget = flag.budget_of(budget_tokens, budget_cost, budget_calls, job.budget)
+        prepared = job.prepare(
+            place, id=id, retry_failed=retry_failed, on_change=on_change, redo=redo or ()
+        )
+        _conclude(prepared, job, place, dot=dot, render=render, json=json)
+
+    if due == (id is not None):
+        raise GraphError("name the run to resume, or else give --due")
+    return resume_due(place, go_on) if id is None else go_on(id)
 
 
 COMMANDS = (run, plan, resume)
@@ -220,24 +233,23 @@ def _conclude(
 def _drive(run: Run[Any], job: Job, place: Place) -> Exit:
     """Run with progress on stderr, and say what to do next if there is no answer."""
     from dagflow._cli.plan_review import review_plan
-    from dagflow._views.terminal import follow
     from dagflow._views.text import spent
 
     resume = command_line("resume", run.id, place=place)
     try:
         say(f"run {run.id}", "dim")
-        follow(run, stderr)
+        follow_through_short_delays(run)
         if job.approve_plan and review_plan(run, job):
-            follow(run, stderr)
-        run.result()
+            follow_through_short_delays(run)
+        runner_of(run).run_until_stopped()
+        outcome_of(run, session_of(run))
     except KeyboardInterrupt:
         runner_of(run).stop()
         onward = "Go on" if isinstance(place, Path) else "The run goes on. Follow it"
         say(f"Interrupted. {onward} with: {resume}", "yellow")
         return Exit.INTERRUPTED
     except Paused as paused:
-        approve = command_line("approve", run.id, run.waiting[0].id, place=place)
-        say(f"Paused: {paused}.\nAnswer with: {approve}\nThen: {resume}", "yellow")
+        say("\n".join([f"Paused: {paused}.", *next_steps(run, place)]), "yellow")
         return Exit.PAUSED
     except RunError as error:
         with folded(run) as fold:

@@ -48,6 +48,13 @@ def new_signal(name: str, value: Any, key: str | None, now: float) -> Data:
     return signal
 
 
+def schema_of_signal(entries: list[Entry], name: str) -> dict[str, Any] | None:
+    """What `[value]` must fit, going by the newest node of that name that the run has recorded."""
+    rows = (row for entry in entries if entry.kind == "expanded" for row in entry.data["nodes"])
+    namesakes = [row for row in rows if (row.kind, row.name) == ("signal", name)]
+    return (namesakes[-1].options or {}).get("schema") if namesakes else None
+
+
 def misfit(name: str, problem: object) -> GraphError:
     return GraphError(f"that value does not fit the signal {name!r}: {problem}")
 

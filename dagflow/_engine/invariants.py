@@ -42,9 +42,7 @@ def validate(execution: Execution) -> None:
     assert fold.wakes_at == execution.waits.next_deadline(), "the log has another deadline"
     for live in nodes:
         assert live.over == (live.state >= State.SUCCEEDED), f"the end of {live} is not recorded"
-        if live.kind in ("task", "flow", "step", *WAITS) and (
-            live.attempt or live.id in asking
-        ):
+        if live.kind in ("task", "flow", "step", *WAITS) and (live.attempt or live.id in asking):
             ready = all(need.state == State.SUCCEEDED for need in live.needs)
             assert ready, f"{live} began before its inputs had succeeded"
         status = fold.nodes[live.id].status

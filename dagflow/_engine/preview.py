@@ -34,6 +34,6 @@ def preview(opening: Opening) -> Preview:
     return Preview(
         keeps=[live.id for live in work if live.state == State.SUCCEEDED],
         runs=[live.id for live in work + unopened if State.UNUSED < live.state < State.SUCCEEDED],
-        asks=execution.waits.approvals,
+        asks=execution.waits.questions,
         changes=opening.differences,
     )

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import heapq
+import time
 from collections import defaultdict
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any
 
 from dagflow._drawable import Drawable
@@ -30,7 +32,9 @@ class Prediction:
 
     length: float  # Under the limit.
     work: float  # The sum of all durations.
-    critical_path: tuple[str, ...]  # The ids of the tasks that set its length with no limit.
+    critical_path: tuple[
+        str, ...
+    ]  # The ids of the tasks and delays that set its length with no limit.
     critical_length: float
     useful_limit: int  # A higher limit than this gains under 1%.
     guessed: int  # Nodes with no estimate or recorded time, which count as one second.
@@ -40,7 +44,8 @@ def simulate(graph: Any, *, limit: int | None = None) -> Prediction:
     """Predict how long a graph, plan or run takes under `limit`. It calls no task.
 
     A run's recorded times are used, and otherwise each node's `estimate`. A flow that has not
-    run counts as one task. Nothing fails, so fallbacks that have not run are left out.
+    run counts as one task. Nothing fails, so undos, and fallbacks that have not run, are left out.
+    A delay takes its time and no slot. Answers and signals come at once, unless one timed out.
     """
     if limit is not None:
         check_count("limit", limit)
@@ -67,10 +72,12 @@ class _Simulation:
         self._pools: dict[tuple[str, int], Pool] = {}
         self._workers: dict[tuple[str, int] | None, Worker] = {}
         self._after: dict[Vertex, Vertex | None] = {}  # The task whose end let each one start.
+        self._running: list[tuple[float, int, Vertex]] = []
         self._last: Vertex | None = None
         self._made_by: dict[str | None, list[NodeRecord]] = defaultdict(list)
         for record in snapshot.nodes.values():
-            self._made_by[built_by(record)].append(record)
+            if record.metadata.get("role") != "undo":
+                self._made_by[built_by(record)].append(record)
         if snapshot.nodes:
             for root in self._add(None):
                 self._scheduler.start(root)
@@ -97,6 +104,10 @@ class _Simulation:
             needs = needs[:1]
         if record.result is not None:
             kind = record.kind
+        elif (wait := _time_waited(record)) is not None:
+            vertex = self._vertices[record.id] = Vertex(record.id, "delay", needs)
+            vertex.estimate = wait
+            return vertex
         else:
             unrun = record.kind in ("flow", "step") and record.status == "pending"
             ran = record.kind == "task" and (record.times or record.status == "pending")
@@ -130,24 +141,44 @@ class _Simulation:
 
     def _run(self) -> None:
         scheduler = self._scheduler
-        running: list[tuple[float, int, Vertex]] = []
+        running, tasks = self._running, 0
         while True:
             while scheduler.changes or scheduler.next_step():
                 if scheduler.changes:
                     change, vertex = scheduler.changes.popleft()
-                    if change == Change.READY and vertex.state == State.READY:
+                    if change != Change.READY or vertex.state != State.READY:
+                        continue
+                    if vertex.kind == "delay":
+                        self._begin(vertex)
+                    else:
                         self._open(vertex)
                 elif seating := scheduler.next_step():
                     scheduler.seat(*seating)
                     self._open(seating[0])
             while (task := scheduler.next_task()) is not None:
-                self._after[task] = self._last
-                self.work += task.estimate
-                heapq.heappush(running, (self.now + task.estimate, task.index, task))
-            self.peak = max(self.peak, len(running))
+                self._begin(task)
+                self.work, tasks = self.work + task.estimate, tasks + 1
+            self.peak = max(self.peak, tasks)
             if not running:
                 return
             self.now, _, self._last = heapq.heappop(running)
-            scheduler.slots.vacate_run_slot(self._last)
-            scheduler.slots.vacate_task_slot(self._last)
+            if self._last.kind == "task":
+                tasks -= 1
+                scheduler.slots.vacate(self._last)
             scheduler.succeed(self._last)
+
+    def _begin(self, vertex: Vertex) -> None:
+        self._after[vertex] = self._last
+        heapq.heappush(self._running, (self.now + vertex.estimate, vertex.index, vertex))
+
+
+def _time_waited(record: NodeRecord) -> float | None:
+    """For a delay, or a wait that timed out."""
+    timed_out = record.error is not None and record.error.type == TimeoutError.__name__
+    if record.deadline and record.started and (record.kind == "delay" or timed_out):
+        return record.deadline - record.started
+    if record.kind != "delay" or record.status != "pending":
+        return None
+    if (until := record.metadata.get("until")) is not None:
+        return max(datetime.fromisoformat(until).timestamp() - time.time(), 0)
+    return record.estimate

@@ -10,7 +10,6 @@ A run that goes on after its undos forgets the undone work, and all that was bui
 from __future__ import annotations
 
 import graphlib
-from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
@@ -88,12 +87,10 @@ def rewound(record: Record, entries: list[Entry]) -> tuple[Record, Data]:
     """The record of `entries` without its undos and the undone work, and the note that says so."""
     if not (undos := record.undos):
         return record, {}
-    later, heirs = _consequences(record), defaultdict(list)
-    for id, end in record.ends.items():
-        heirs[id] += filter(None, [end.data.get("source")])
-    undone = [*record.undone]
+    later, undone = _consequences(record), [*record.undone]
     for id in undone:  # A result that was salvaged is also in the record under its earlier node.
-        undone += heirs[id]
+        if id in record.ends and (source := record.ends[id].data.get("source")):
+            undone.append(source)
     points = [(id, whole) for id in undone for whole in (False, True)]
     reached = set(points)
     for point in points:

@@ -35,7 +35,8 @@ class Waits:
         self._unmatched: dict[str, None] = {}  # Names with a new signal or a new listener.
 
     @property
-    def approvals(self) -> list[str]:
+    def questions(self) -> list[str]:
+        """The approvals that wait."""
         return [id for id, live in self.nodes.items() if live.kind == "approval"]
 
     def begin(self, live: LiveNode, value: Any) -> Data:

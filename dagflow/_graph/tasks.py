@@ -262,7 +262,7 @@ def _check_undo(spec: Spec, undo: object) -> None:
             f"{spec.name!r} has an undo, so a cached result might be undone; leave out cache="
         )
     try:
-        check_call(undo, (None,) * (1 + undo._is_method), {})
+        check_call(undo, (None,) * (2 if undo._is_method and not undo._bound else 1), {})
     except GraphError as error:
         raise GraphError(f"an undo gets only the result of {spec.name!r}: {error}") from None
 

@@ -63,7 +63,8 @@ def delay(
     else:
         _seconds("until", max(until.timestamp() - time.time(), 0), zero=True)
         metadata = {"until": until.isoformat()}
-    return Node(with_options(Spec("delay", name), {"metadata": metadata}), (value,))
+    spec = with_options(Spec("delay", name), {"metadata": metadata, "estimate": seconds})
+    return Node(spec, (value,))
 
 
 @overload

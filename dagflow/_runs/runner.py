@@ -215,7 +215,7 @@ class Runner:
         idle = self._spawn is None and not self._driving and session.status() not in ENDED
         if idle and session.can_drive and not session.goes_on_alone and not _is_in_async_code():
             with suppress(Owned):
-                self._run_until_stopped()
+                self.run_until_stopped()
 
     async def _call_back(self) -> None:
         """Tell the callbacks of a run that was cancelled while nothing drove it."""
@@ -258,7 +258,7 @@ class Runner:
         return not self._driving and self._session.status() == "running"
 
     def wait(self) -> None:
-        self._run_until_stopped()
+        self.run_until_stopped()
         log, asleep = self._session.log, self._is_asleep()
         while asleep:
             while True:
@@ -266,10 +266,10 @@ class Runner:
                 if not self._sleeps_on():
                     break
             with suppress(Owned):  # Another process was first to wake it.
-                self._run_until_stopped()
+                self.run_until_stopped()
                 asleep = self._is_asleep()
 
-    def _run_until_stopped(self) -> None:
+    def run_until_stopped(self) -> None:
         if self._ended and self._is_idle():
             return self._raise_error()
         self._check_may_block()
@@ -377,28 +377,31 @@ class Runner:
 
     def fast_forward(self, seconds: float) -> None:
         session = self._session
-        self._run_until_stopped()
+        self.run_until_stopped()
         while session.status() == "paused":
             jump = session.seconds_to_wake()
             if jump > seconds or jump == math.inf:
                 break
             session.skipped += jump
             seconds -= jump
-            self._run_until_stopped()
+            self.run_until_stopped()
         if seconds < math.inf:
             session.skipped += seconds
 
     def wake_if_due(self, watch: object) -> float | None:
         """Go on if a deadline, an answer or a signal has come. Gives when to look again."""
-        with self._session.lock, suppress(DagflowError):
+        session = self._session
+        with session.lock, suppress(DagflowError):
             if watch is not self._watch or self._driving or self._spawn is None:
                 return None
-            self.refresh()
-            session, paused = self._session, self._session.status() == "paused"
-            if paused and session.seconds_to_wake():
-                return self._nap()
-            if paused or session.goes_on_alone:
-                self._go_on()
+            with suppress(Owned):  # Another process was first, and may leave it paused again.
+                self.refresh()
+                if session.status() == "paused" and session.seconds_to_wake():
+                    return self._nap()
+                if session.status() == "paused" or session.goes_on_alone:
+                    self._go_on()
+            if session.status() in ("paused", "running") and not self._driving and not self._ended:
+                return 5 * _LOOK_SECONDS
         return None
 
     def _watch_while_paused(self) -> None:

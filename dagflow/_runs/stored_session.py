@@ -9,9 +9,8 @@ from typing import cast
 
 from dagflow._engine import approvals
 from dagflow._engine.approvals import Decision
-from dagflow._engine.inbox import Inbox, misfit
+from dagflow._engine.inbox import Inbox, misfit, schema_of_signal
 from dagflow._engine.opening import cancel_recorded, needs_undoing
-from dagflow._engine.record import Record
 from dagflow._errors import GraphError
 from dagflow._history.events import Data
 from dagflow._history.records import ENDED, RunStatus
@@ -90,9 +89,7 @@ class StoredSession(Session):
         if inbox.has_had(signal):
             return
         inbox.check_room(signal, self.status())
-        rows = Record(self.log.entries).rows.values()
-        latest = next((r for r in reversed(rows) if (r.kind, r.name) == ("signal", name)), None)
-        schema = (latest.options or {}).get("schema") if latest else None
+        schema = schema_of_signal(self.log.entries, name)
         if schema and (problem := approvals.problem_with(schema, signal["value"])):
             raise misfit(name, problem)
         self.store.request(self._number, place := f"#{name}\n{signal['key']}", {**signal})

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from dagflow._history.records import NO_USAGE, NodeRecord, Snapshot
+from dagflow._history.records import NO_USAGE, WAITS, NodeRecord, Snapshot
 from dagflow._views.critical import seconds_in
 from dagflow._views.text import count, duration, one_line, wrap
 from dagflow._views.theme import LOOKS
@@ -23,7 +23,7 @@ class Box:
     id: str
     groups: Sequence[Sequence[NodeRecord]]
     status: str | None
-    shape: str  # task, flow, fan, approval, aggregate or join
+    shape: str  # task, flow, fan, approval (for any wait), aggregate or join
     title: tuple[str, ...]
     note: tuple[str, ...]
     facts: tuple[str, ...]
@@ -97,14 +97,18 @@ def _note(record: NodeRecord) -> object:
     """A step's prompt is its title in a plan. An agent's or model's is too long to help."""
     if said := record.metadata.get("question") or record.metadata.get("handoff"):
         return said
+    if record.kind == "delay" and "until" in record.metadata:
+        return f"until {record.metadata['until']}"
+    if record.kind == "signal" or role_of(record) == "undo":
+        return role_of(record) or "signal"
     return "" if role_of(record) else record.metadata.get("prompt") or ""
 
 
 def _shape(record: NodeRecord) -> str:
     if role_of(record) == "aggregate":
         return "aggregate"
-    if record.kind in ("task", "approval"):
-        return record.kind
+    if record.kind in ("task", *WAITS):
+        return "task" if record.kind == "task" else "approval"
     return "flow" if record.kind in FLOWS else "join"
 
 
@@ -117,12 +121,18 @@ def _facts(groups: Sequence[Sequence[NodeRecord]], snapshot: Snapshot) -> tuple[
         facts.append(one_line(head.worker, _COLUMNS))
     elif not head.worker and isinstance(skills := head.metadata.get("skills"), list | tuple):
         facts += wrap(", ".join(map(str, skills)), _COLUMNS, 1)
+    if head.kind in WAITS and isinstance(limit := head.metadata.get("timeout"), int | float):
+        facts.append(f"timeout {duration(limit)}")
     if snapshot.status is None:
         return _join([*facts, f"~{duration(head.estimate)}"] if head.estimate else facts)
     if _shape(head) != "join" and (seconds := elapsed(records, snapshot.time)) is not None:
         facts.append(duration(seconds))
     if head.reason in ("queued", "backoff", "cached", "reused") and len(groups) == 1:
         facts.append(head.reason)
+    if head.kind == "delay" and head.status == "waiting" and head.estimate:
+        facts.append(f"of {duration(head.estimate)}")
+    if undone := sum(r.reason == "undone" for r in records):
+        facts.append("undone" if len(records) == 1 else f"{undone:,} undone")
     if tokens := sum((r.usage for r in records), NO_USAGE).tokens:
         facts.append(count(tokens, "token"))
     if again := sum(max(r.attempts - 1, 0) for r in records):

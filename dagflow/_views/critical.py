@@ -5,19 +5,20 @@ from __future__ import annotations
 from dataclasses import dataclass
 from itertools import pairwise
 
-from dagflow._history.records import NodeRecord, Snapshot
+from dagflow._history.records import WAITS, NodeRecord, Snapshot
 from dagflow._views.text import duration, one_line
 from dagflow._views.wiring import FLOWS, Entry, Point, Wiring, entry_of, node_of
 
-_WORK = ("task", "approval")
+_WORK = ("task", *WAITS)
 
 
 @dataclass(frozen=True, slots=True)
 class CriticalPath:
     """The chain of nodes that set a run's length. All times are in seconds.
 
-    `nodes` are the ids of its tasks and approvals, in order. Of its `length`, `queued` went to
-    waiting for a slot or a worker, `backoff` to pauses before retries, and `waiting` to approvals.
+    `nodes` are the ids of its tasks and waits, in order. Of its `length`, `queued` went to
+    waiting for a slot or a worker, `backoff` to pauses before retries, and `waiting` to approvals,
+    delays and signals.
     """
 
     nodes: tuple[str, ...]
@@ -54,7 +55,7 @@ def critical_path(snapshot: Snapshot) -> CriticalPath:
             totals["queued"] += seconds_in(record, "queued", snapshot.time)
         elif snapshot.status is None and record.estimate:
             nodes.append(record.id)
-            totals["running"] += record.estimate
+            totals["waiting" if record.kind in WAITS else "running"] += record.estimate
         elif record.kind in _WORK and record.times:
             nodes.append(record.id)
             for phase in totals:

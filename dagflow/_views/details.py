@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 
 from dagflow._errors import DagflowError
 from dagflow._history.files import captioned, file_fields, parts_of, previews
-from dagflow._history.records import NO_USAGE, NodeRecord, Snapshot, Usage
+from dagflow._history.records import NO_USAGE, WAITS, NodeRecord, Snapshot, Usage
 from dagflow._views.boxes import cause_of
-from dagflow._views.text import count, duration, one_line, printable, spent
+from dagflow._views.text import count, deadline_text, duration, one_line, printable, spent
 from dagflow._views.theme import PHASES
 from dagflow._views.wiring import FLOWS, Wiring, role_of
 
@@ -61,23 +61,28 @@ def _details(
     sections = {
         "Question": record.metadata.get("question"),
         "Prompt": record.metadata.get("prompt"),
-        "To approve" if record.status == "waiting" else "Output": value_text(record),
+        "Waits": deadline_text(record) if record.status == "waiting" else None,
+        "To approve" if _asks(record) else "Output": value_text(record),
         "Error": cause_of(record, snapshot),
         "Cause": record.error if record.status == "skipped" else None,
         "Traceback": record.error.traceback if record.error and record.status == "failed" else "",
     }
-    working = (r for r in _inside(record, wiring) if r.kind in ("task", "approval", "step"))
+    working = (r for r in _inside(record, wiring) if r.kind in ("task", "step", *WAITS))
     return {
         "id": record.id,
         "name": one_line(record.name, 200),
         "status": snapshot.status and record.status,
-        "waiting": record.kind == "approval" and record.status == "waiting",
+        "waiting": _asks(record),
         "facts": " · ".join(one_line(fact) for fact in facts if fact),
         "sections": [[name, _clip(str(text))] for name, text in sections.items() if text],
         "files": _files(record),
         "attempts": _attempts(record, snapshot),
         "inside": [link(inner, snapshot) for inner in islice(working, MOST_LINKS)],
     }
+
+
+def _asks(record: NodeRecord) -> bool:
+    return record.kind == "approval" and record.status == "waiting"
 
 
 def value_text(record: NodeRecord) -> str:

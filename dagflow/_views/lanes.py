@@ -8,7 +8,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from dagflow._history.records import NodeRecord, Snapshot
+from dagflow._history.records import WAITS, NodeRecord, Snapshot
 from dagflow._views.critical import critical_points
 from dagflow._views.folding import Folding
 from dagflow._views.text import duration, one_line
@@ -81,7 +81,7 @@ def lanes(snapshot: Snapshot, wiring: Wiring, folding: Folding) -> list[Lane]:
 
 def _takes_time(record: NodeRecord, phase: str) -> bool:
     """A flow's time is that of the nodes inside it, but for a step's wait for a worker."""
-    return record.kind in ("task", "approval") or (record.kind == "step" and phase == "queued")
+    return record.kind in ("task", *WAITS) or (record.kind == "step" and phase == "queued")
 
 
 def _pack(strips: list[list[Bar]]) -> list[list[Bar]]:

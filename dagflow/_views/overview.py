@@ -9,7 +9,7 @@ from dagflow._history.records import NO_USAGE, Snapshot, Usage
 from dagflow._views.critical import critical_path, seconds_in
 from dagflow._views.details import value_text
 from dagflow._views.picture import Picture, draw
-from dagflow._views.text import dollars, duration, one_line, printable
+from dagflow._views.text import deadline_text, dollars, duration, one_line, printable
 from dagflow._views.wiring import short_id
 
 if TYPE_CHECKING:
@@ -32,6 +32,7 @@ def summary(snapshot: Snapshot) -> RenderableType:
         "Critical path": _critical(snapshot, picture),
         "Tokens and cost": _usage(snapshot, picture),
         "Waiting for approval": _approvals(snapshot),
+        "Signals and deadlines": _deadlines(snapshot),
         "Errors": _errors(snapshot),
     }
     for title, section in sections.items():
@@ -77,7 +78,7 @@ def _critical(snapshot: Snapshot, picture: Picture) -> Iterator[RenderableType]:
         "running": path.running,
         "waiting for slots": path.queued,
         "backoff": path.backoff,
-        "waiting for approval": path.waiting,
+        "waiting for people, time or signals": path.waiting,
     }
     if (rest := path.length - sum(shares.values())) > max(1.0, path.length / 20):
         shares["the engine, or before a resume"] = rest
@@ -121,6 +122,16 @@ def _approvals(snapshot: Snapshot) -> Iterator[RenderableType]:
         [printable(r.id), printable(f"{r.metadata.get('question') or ''}\n{value_text(r)}".strip())]
         for r in snapshot.nodes.values()
         if r.kind == "approval" and r.status == "waiting"
+    ]
+    if rows:
+        yield _table(rows)
+
+
+def _deadlines(snapshot: Snapshot) -> Iterator[RenderableType]:
+    rows = [
+        [printable(r.id), r.kind, deadline_text(r)]
+        for r in snapshot.nodes.values()
+        if r.status == "waiting" and (r.kind == "signal" or r.deadline is not None)
     ]
     if rows:
         yield _table(rows)

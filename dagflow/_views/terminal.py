@@ -15,9 +15,9 @@ from rich.spinner import Spinner
 from rich.table import Table
 from rich.text import Text
 
-from dagflow._history.records import FINISHED, Event, NodeRecord, version_of
+from dagflow._history.records import FINISHED, WAITS, Event, NodeRecord, version_of
 from dagflow._views.folding import FOLDED
-from dagflow._views.text import count, duration, one_line, printable, spent
+from dagflow._views.text import count, deadline_text, duration, one_line, printable, spent
 from dagflow._views.wiring import role_of, short_id
 
 if TYPE_CHECKING:
@@ -30,6 +30,7 @@ STYLES = {
     "failed": "red",
     "retrying": "yellow",
     "waiting": "yellow",
+    "undoing": "yellow",
     "skipped": "dim",
     "cancelled": "magenta",
 }
@@ -61,10 +62,14 @@ class _Active:
     tail: str = ""
 
 
-def follow(run: Run[Any], console: Console) -> None:
-    """Start or resume `run`, and report on it until it ends or pauses."""
-    past = version_of(run)  # The number of events so far: a resumed run does not retell them.
-    run.start()
+def follow(run: Run[Any], console: Console, *, after: int | None = None) -> int:
+    """Start or resume `run`, and report on it until it ends or pauses.
+
+    It gives the number of events so far. With that as `after`, it only reports on what follows.
+    """
+    past = version_of(run) if after is None else after  # A resumed run does not retell them.
+    if after is None:
+        run.start()
     follower = _Follower(run, console)
     animated = console.is_terminal and not console.is_dumb_terminal
     board = Live(
@@ -76,6 +81,8 @@ def follow(run: Run[Any], console: Console) -> None:
     with board if animated else nullcontext():
         for event in islice(run.events(), past, None):
             follower.hear(event)
+            past += 1
+    return past
 
 
 class _Follower:
@@ -88,9 +95,11 @@ class _Follower:
 
     def hear(self, event: Event) -> None:
         if event.node is None:
+            if event.kind == "expanded" and "ending" in event.data:
+                self._say("undoing", "finished work", [_message(event.data.get("error") or {})])
             return
         record = self._run.nodes[event.node]
-        step = self._fold_of(record) or (record if record.kind in ("task", "approval") else None)
+        step = self._fold_of(record) or (record if record.kind in ("task", *WAITS) else None)
         error = event.data.get("error") or {}
         if step is None:
             if event.kind == "failed" and error.get("node") == record.id:
@@ -108,7 +117,7 @@ class _Follower:
         elif event.kind == "retrying":
             self._say("retrying", name, [f"in {duration(event.data['delay'])}", _message(error)])
         elif event.kind == "waiting":
-            self._say("waiting", record.id, [event.data.get("question")])
+            self._say("waiting", record.id, [event.data.get("question"), deadline_text(record)])
         elif event.kind == "token" and active:
             active.tail = (active.tail + event.data["text"])[-_TAIL:]
         elif event.kind == "withdrawn" and active:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import re
 import unicodedata
+from datetime import UTC, datetime
 
-from dagflow._history.records import Usage
+from dagflow._history.records import NodeRecord, Usage
 
 # Control characters but tab and newline, direction overrides, and what XML or UTF-8 cannot hold.
 _UNSAFE = re.compile(
@@ -64,7 +65,16 @@ def duration(seconds: float) -> str:
     if seconds < 59.95:
         return f"{seconds:.1f} s"
     minutes, rest = divmod(round(seconds), 60)
+    if minutes >= 48 * 60:
+        return f"{minutes // (24 * 60)} d {minutes // 60 % 24} h"
     return f"{minutes} min {rest} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
+
+
+def deadline_text(record: NodeRecord) -> str:
+    """Until when a node waits, or nothing."""
+    if record.deadline is None:
+        return ""
+    return f"until {datetime.fromtimestamp(record.deadline, UTC):%Y-%m-%d %H:%M:%S} UTC"
 
 
 def count(number: int, noun: str) -> str:

@@ -39,5 +39,5 @@ PHASES = {
     "running": Phase("running", "#bcd7fb", "#7fabea", 0.8),
     "failed": Phase("failed attempt", "#f8c4c1", "#dd7c78", 0.8),
     "backoff": Phase("backoff", "#ffffff", "#cf2e2e", 0.25),
-    "waiting": Phase("waiting for approval", "#fbdf94", "#b7791f", 0.5),
+    "waiting": Phase("waiting", "#fbdf94", "#b7791f", 0.5),
 }

@@ -246,3 +246,9 @@ _payment = tool(functools.partial(_pay, lock=threading.Lock()), name="pay", appr
 cashier = Agent(
     "cashier", model=_first(ToolCall(name="pay", arguments={"euros": 90})), tools=[_payment]
 )
+
+
+@task
+async def unlogged(folder: str) -> None:
+    with open(Path(folder, "calls"), "a") as file:
+        file.write("undone\n")

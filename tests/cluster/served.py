@@ -4,7 +4,7 @@ from pathlib import Path
 
 import anyio
 
-from dagflow import Agent, approval, current, task
+from dagflow import Agent, approval, current, delay, signal, task
 from dagflow.models import FakeModel
 
 
@@ -30,6 +30,21 @@ def gated(number=0, gate="open"):
 
 def asking(goal="draft", gate=".", model=None, docs=None):
     return task(str.upper)(approval(held(goal, gate), "Publish?"))
+
+
+def napping(seconds=0):
+    return delay("rested", seconds=seconds)
+
+
+@task
+async def strike(number: int):
+    with open("calls", "a") as file:
+        file.write(f"{-number}\n")
+
+
+def ordering(timeout=None):
+    ordered = note.options(undo=strike)(1)
+    return approval(signal("paid", int, timeout=timeout, after=[ordered]), "Ship?")
 
 
 def _repeat(request):

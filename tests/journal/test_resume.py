@@ -24,7 +24,7 @@ from dagflow import (
     task,
 )
 from dagflow._journal.writer import Writer
-from tests.support import programs
+from tests.support import programs, sagas
 from tests.support.tasks import echo, inc, job
 
 
@@ -81,6 +81,28 @@ def test_a_run_stopped_after_any_write_resumes_to_the_same_result(seed, stops, j
         done = recorded(copy, "r")
         assert complete(copy) == expected
         assert not done.intersection(calls)
+
+
+def test_a_run_stopped_after_any_write_still_undoes_each_effect_once(stops, journal, tmp_path):
+    def complete(path):
+        r = Run(sagas.graph(1, tmp_path), journal=path, id="r")
+        r.fast_forward(60)
+        for number in range(sagas.SIGNALS):
+            r.send("number", number, key=str(number))
+        r.fast_forward(60)
+        return r
+
+    effects = tmp_path / "effects"
+    r, copies = stops(lambda: complete(journal))
+    lines = effects.read_text().splitlines(keepends=True)
+    sagas.check(r, tmp_path)
+    for copy in copies[::3]:
+        nodes = Run.load(copy, "r").nodes.values()
+        done = {("do", n.id) for n in nodes if n.status == "succeeded"}
+        done |= {("undo", n.id) for n in nodes if n.reason == "undone"}
+        effects.write_text("".join(line for line in lines if (*line.split()[:2],) in done))
+        sagas.check(complete(copy), tmp_path)
+        assert sorted(effects.read_text().splitlines(keepends=True)) == sorted(lines)
 
 
 @pytest.mark.timeout(900)

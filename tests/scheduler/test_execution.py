@@ -2,7 +2,6 @@
 
 import asyncio
 import inspect
-import itertools
 import random
 from types import SimpleNamespace
 
@@ -11,6 +10,7 @@ from hypothesis import strategies as st
 
 from dagflow import Agent, Plan, Run, Step, Team, settle
 from dagflow._engine.approvals import Decision
+from dagflow._engine.inbox import new_signal
 from dagflow._engine.instructions import ClearTimer, SetTimer, Start
 from dagflow._engine.invariants import validate
 from dagflow._engine.opening import Opening
@@ -32,7 +32,7 @@ class HandDriver:
     """Keeps the instructions, so that a test can pick which one to answer."""
 
     def __init__(self, seed, log, limit):
-        settings, clock = Settings("r", limit=limit, timeout=60), itertools.count().__next__
+        settings, clock = Settings("r", limit=limit, timeout=60), lambda: 1.0
         opening = Opening(graph(seed), settings, log, RecordedValues(), clock, lambda: 0, "salt")
         self.execution = opening.open()
         self.running, self.timers = [], []
@@ -76,7 +76,9 @@ def test_the_invariants_hold_after_every_fact_in_any_order(seed, limit, monkeypa
         driver.advance()
         execution, roll = driver.execution, chance.random()
         assert len(driver.running) <= (limit or 10**6)
-        assert len(driver.timers) == (execution.status == "running")  # The run's timeout.
+        alarms = [timer for timer in driver.timers if timer.is_deadline]
+        assert len(driver.timers) - len(alarms) == (execution.status == "running")  # Its timeout.
+        assert len(alarms) == (execution.status == "running" and bool(execution.waits.deadlines))
         if execution.status == "succeeded":
             break
         if roll < 0.03 and crashes:
@@ -87,8 +89,14 @@ def test_the_invariants_hold_after_every_fact_in_any_order(seed, limit, monkeypa
             execution.interrupt()
             driver.advance()
             execution.resume()
-        elif execution.waiting and (roll < 0.3 or not driver.running):
-            execution.decide(chance.choice([*execution.waiting]), Decision(True))
+        elif execution.waits.nodes and (roll < 0.3 or not driver.running):
+            live = chance.choice([*execution.waits.nodes.values()])
+            if live.kind == "approval":
+                execution.waits.decide(live.id, Decision(True))
+            elif live.kind == "signal":
+                execution.waits.send(new_signal("go", programs.GO, None, 0))
+            else:
+                execution.fire(alarms[0])
             execution.resume()
         else:
             driver.finish(chance.choice(driver.running))

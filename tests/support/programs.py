@@ -9,7 +9,9 @@ import zlib
 
 import anyio
 
-from dagflow import Paused, Retry, Run, approval, current, flow, settle, task
+from dagflow import Paused, Retry, Run, approval, current, delay, flow, settle, signal, task
+
+GO = (1, "值")
 
 
 def build(seed, called, pace=0.0):
@@ -39,7 +41,7 @@ def build(seed, called, pace=0.0):
         nodes = [source]
         for _ in range(rng.randint(2, 4)):
             a, b, label = rng.choice(nodes), rng.choice(nodes), rng.randrange(1, 30)
-            match rng.randrange(7 if depth else 6):
+            match rng.randrange(9 if depth else 8):
                 case 0:
                     nodes.append(plain(a, {"b": b}))
                 case 1:
@@ -49,10 +51,14 @@ def build(seed, called, pace=0.0):
                 case 3:
                     nodes.append(loop(a, label % 4))
                 case 4:
-                    nodes.append(approval(a))
+                    nodes.append(approval(a, timeout=3600 * (label % 2) or None))
                 case 5:
                     nodes.append(plain(mix(label, a), b).otherwise("none"))
                 case 6:
+                    nodes.append(delay(a, seconds=0))
+                case 7:
+                    nodes.append(signal("go", tuple[int, str], after=[a]))
+                case 8:
                     nodes.append(nested(a, b, depth - 1))
         return plain(nodes)
 
@@ -75,6 +81,8 @@ def complete(run):
         except Paused:
             for record in run.waiting:
                 run.approve(record.id)
+            if any((r.kind, r.status) == ("signal", "waiting") for r in run.nodes.values()):
+                run.send("go", GO)
 
 
 if __name__ == "__main__":

@@ -49,7 +49,7 @@ def test_the_svg_needs_no_dot_and_draws_bars_to_scale(no_dot, tmp_path):
     root = ElementTree.parse(timeline(run).render(tmp_path / "t.svg")).getroot()
     short, long, *_ = (r for r in root if r.get("fill") == PHASES["running"].fill)
     assert float(long.get("width")) == pytest.approx(3 * float(short.get("width")), abs=0.3)
-    assert {"short", "long", "queued", "backoff", "waiting for approval"} <= set(texts(root))
+    assert {"short", "long", "queued", "backoff", "waiting"} <= set(texts(root))
 
 
 def test_bars_stay_visible_in_500_rows(tmp_path):

@@ -1,4 +1,4 @@
-"""Tells a client that its run has ended. The signature follows Standard Webhooks."""
+"""Tells a client that its run has ended or paused. The signature follows Standard Webhooks."""
 
 from __future__ import annotations
 

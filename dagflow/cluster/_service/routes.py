@@ -9,18 +9,19 @@ from typing import Annotated, Any
 
 import anyio
 from anyio import to_thread
-from fastapi import APIRouter, Depends, FastAPI, Header, Query, Request, Response
+from fastapi import APIRouter, Body, Depends, FastAPI, Header, Query, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.security import HTTPBearer
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, JsonValue
 from sse_starlette import EventSourceResponse
 from starlette.exceptions import HTTPException
 
 from dagflow._app.report import event_data, listing_data, only_waiting, result_of, status_of
+from dagflow._engine.inbox import InboxFull, RunEnded
 from dagflow._engine.resume import GraphChanged
 from dagflow._errors import DagflowError, JournalError
 from dagflow._history.records import ENDED, Event
-from dagflow._runs.run import Run, session_of
+from dagflow._runs.run import Run, runner_of, session_of
 from dagflow._views.files import run_dot
 from dagflow.cluster._service import page, threads
 from dagflow.cluster._service.common import Depth, Json, Service
@@ -109,7 +110,9 @@ async def _follow(runs: Runs, id: str, after: int) -> AsyncIterator[Event]:
 
 
 def _has_stopped(run: Run[Any]) -> bool:
-    return run.status in ENDED or (run.status == "paused" and bool(run.waiting))
+    if (status := run.status) != "paused":
+        return status in ENDED
+    return session_of(run).seconds_to_wake() > 0 or (bool(run.waiting) and run.wakes_at is None)
 
 
 @router.get("/{id}/dot")
@@ -148,10 +151,24 @@ def reject(runs: Service, id: str, answer: Rejection | None = None) -> Json:
     return Json({"id": id})
 
 
+@router.post("/{id}/signals/{name:path}")
+def send(
+    runs: Service,
+    id: str,
+    name: str,
+    value: Annotated[JsonValue, Body()] = None,
+    idempotency_key: Annotated[str | None, Header(max_length=255)] = None,
+) -> Json:
+    """Send a signal, whose value is the JSON body. The same Idempotency-Key again does nothing."""
+    runs.act(id, lambda run: run.send(name, value, key=idempotency_key or None))
+    return Json({"id": id})
+
+
 @router.post("/{id}/cancel")
 def cancel(runs: Service, id: str) -> Json:
     """Cancel the run, unless it has ended."""
-    runs.act(id, Run.cancel)
+    # Not `Run.cancel`, which would run the undos here and now, and not in the run's turn.
+    runs.act(id, lambda run: runner_of(run).act(session_of(run).cancel))
     return Json({"id": id})
 
 
@@ -170,7 +187,9 @@ async def _explain(_: Request, error: Exception) -> Response:
         return refusal(
             error.status, str(error), {"Retry-After": "5"} if error.status == 429 else {}
         )
-    if isinstance(error, GraphChanged):
+    if isinstance(error, InboxFull):
+        return refusal(429, str(error), {"Retry-After": "5"})
+    if isinstance(error, GraphChanged | RunEnded):
         return refusal(409, str(error))
     return refusal(503 if isinstance(error, JournalError) else 422, str(error))
 

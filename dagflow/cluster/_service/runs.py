@@ -20,14 +20,15 @@ from dagflow._app.report import result_of, status_of
 from dagflow._engine.settings import make_deps, new_id
 from dagflow._errors import DagflowError
 from dagflow._history.records import ENDED
-from dagflow._journal.store import Listing, Store
+from dagflow._journal.store import Listing, Owned, Store
 from dagflow._journal.writer import Writer
-from dagflow._runs.run import Run, RunOptions, run_of
+from dagflow._runs.run import Run, RunOptions, folded, run_of, session_of
 from dagflow._runs.stored_session import StoredSession
 from dagflow.cluster._service.callbacks import Callbacks
 from dagflow.cluster._service.submission import Menu, Submission
 
 logger = logging.getLogger("dagflow")
+_LOOK_SECONDS = 0.25  # Between looks for runs that are due.
 
 
 class Refused(DagflowError):
@@ -55,6 +56,7 @@ class Runs:
         self._options: RunOptions = options if self._cluster else options | {"journal": journal}
         self._max_active, self._most = max_active, max_active + max_queued
         self._wanted: dict[str, bool] = {}  # Queued or active, and whether to go round again.
+        self._left_alone: set[str] = set()  # Due, but not ours, or unable to go on.
         self._live: dict[str, Run[Any]] = {}
         self._submitting = threading.Lock()
         self._loaded = functools.lru_cache(maxsize=64)(self._load)
@@ -70,9 +72,11 @@ class Runs:
             for listing in reversed(await to_thread.run_sync(self._store.runs)):
                 # A cluster's run may have been answered with no word to this journal.
                 unfinished = ("pending", "paused") if self._cluster else ("pending",)
-                if _is_ours(listing) and (listing.status in unfinished or _owes_callback(listing)):
+                if _is_ours(listing) and (
+                    listing.status in unfinished or _may_owe_callback(listing)
+                ):
                     self._queue(listing.id)
-            self._group.start_soon(self._notice_answers)
+            self._group.start_soon(self._wake_due_runs)
             yield
             self._group.cancel_scope.cancel()
 
@@ -122,7 +126,7 @@ class Runs:
         return self._loaded(id, listing.number)
 
     def act(self, id: str, action: Callable[[Run[Any]], None]) -> None:
-        """Answer or cancel, with the graph at hand so that an edit is fully checked."""
+        """Answer, send or cancel, with the graph at hand so that a value is fully checked."""
         listing = self._find(id)
         ours = _is_ours(listing) and listing.status not in ENDED
         live = None if self._cluster else self._live.get(id)  # It may lag, as `get` says.
@@ -151,17 +155,29 @@ class Runs:
             self._group.start_soon(self._work_on, id)
         self._wanted[id] = True
 
-    async def _notice_answers(self) -> None:
-        """`dagflow approve` leaves its answer in the journal, for a paused run's next owner."""
+    async def _wake_due_runs(self) -> None:
+        """A paused run is only in the journal, which says when a deadline or an answer has come."""
         while True:
-            await anyio.sleep(1)
+            await anyio.sleep(_LOOK_SECONDS)
             try:
-                for id in await to_thread.run_sync(self._store.due, time.time()):
-                    listing = await to_thread.run_sync(self._find, id)
-                    if _is_ours(listing) and listing.status == "paused":
-                        self._queue(listing.id)
+                for id in await to_thread.run_sync(self._due):
+                    if id not in self._wanted:
+                        self._queue(id)
             except DagflowError as error:
                 logger.error("%s", error)
+
+    def _due(self) -> list[str]:
+        ids = []
+        for id in self._store.due(time.time()):
+            if id in self._wanted or id in self._left_alone:
+                continue
+            if (listing := self._store.find(id)) is None or listing.status == "running":
+                continue
+            if _is_ours(listing):
+                ids.append(id)
+            else:
+                self._left_alone.add(id)
+        return ids
 
     async def _work_on(self, id: str) -> None:
         try:
@@ -173,11 +189,16 @@ class Runs:
                         run = await self._drive(listing)
             finally:
                 del self._wanted[id]
-            if run.status in ENDED and _owes_callback(listing, ended=True):
-                await self._call_back(listing, run)
+            self._left_alone.discard(id)
+            if "callback" in listing.launch["submission"]:
+                await self._call_back(run)
+        except Owned:  # Another process has it. If it stops while the run is due, that shows.
+            logger.info("run %s is being run by another process", id)
         except DagflowError as error:
+            self._left_alone.add(id)
             logger.error("run %s cannot go on until the service restarts: %s", id, error)
         except Exception:  # One run must not stop the service.
+            self._left_alone.add(id)
             logger.exception("run %s cannot go on until the service restarts", id)
 
     async def _drive(self, listing: Listing) -> Run[Any]:
@@ -188,7 +209,7 @@ class Runs:
             async with run:
                 self._live[listing.id] = run
             if self._cluster is not None:
-                await to_thread.run_sync(lambda: self._store.mark(listing.number, run.status))
+                await to_thread.run_sync(self._mark, listing, run)
         finally:
             self._live.pop(listing.id, None)
         # A cluster's run may have ended under an earlier graph, and only a loaded one says how.
@@ -196,17 +217,46 @@ class Runs:
             return await to_thread.run_sync(self._load, listing.id, listing.number)
         return run
 
-    async def _call_back(self, listing: Listing, run: Run[Any]) -> None:
-        data = await to_thread.run_sync(lambda: status_of(run) | result_of(run))
-        if await self._callbacks.send(listing.launch["submission"]["callback"], run.id, data):
-            told = listing.launch | {"called_back": True}
-            await to_thread.run_sync(self._store.relaunch, listing.number, told)
+    def _mark(self, listing: Listing, run: Run[Any]) -> None:
+        """A cluster wakes its own runs. The service only follows them again from then on."""
+        status, wakes_at = run.status, run.wakes_at
+        self._store.mark(listing.number, status, wakes_at.timestamp() if wakes_at else None)
+
+    async def _call_back(self, run: Run[Any]) -> None:
+        listing = await to_thread.run_sync(self._find, run.id)
+        if not _may_owe_callback(listing):
+            return
+        data, asked = await to_thread.run_sync(
+            lambda: (status_of(run) | result_of(run), _last_question(run))
+        )
+        url, notes = listing.launch["submission"]["callback"], dict[str, Any]()
+        if data["status"] != listing.status:  # It has moved on, and its next stop is told.
+            return
+        if listing.status in ENDED:
+            told, notes["called_back"] = await self._callbacks.send(url, run.id, data), True
+        else:
+            notes["announced"] = {"seq": asked, "updated": listing.updated}
+            is_new = asked > listing.launch.get("announced", {}).get("seq", 0)
+            told = not is_new or await self._callbacks.send(url, f"{run.id}-{asked}", data)
+        if told:
+            launch = (await to_thread.run_sync(self._find, run.id)).launch
+            await to_thread.run_sync(self._store.relaunch, listing.number, launch | notes)
 
 
 def _is_ours(listing: Listing) -> bool:
     return isinstance(listing.launch, dict) and "submission" in listing.launch
 
 
-def _owes_callback(listing: Listing, *, ended: bool = False) -> bool:
-    wanted = "callback" in listing.launch["submission"] and "called_back" not in listing.launch
-    return wanted and (ended or listing.status in ENDED)
+def _may_owe_callback(listing: Listing) -> bool:
+    launch, asked = listing.launch, listing.launch["submission"]
+    if listing.status == "paused" and asked.get("callback_on_pause"):
+        return bool(launch.get("announced", {}).get("updated") != listing.updated)
+    return listing.status in ENDED and "callback" in asked and "called_back" not in launch
+
+
+def _last_question(run: Run[Any]) -> int:
+    """The seq at which the newest approval or signal that still waits began to, or 0."""
+    with folded(run) as fold:
+        asking = {id for id, record in fold.waiting.items() if record.kind != "delay"}
+    entries = session_of(run).log.entries
+    return max((e.seq for e in entries if e.kind == "waiting" and e.node in asking), default=0)

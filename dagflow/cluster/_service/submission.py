@@ -36,11 +36,14 @@ class Submission(BaseModel):
     tags: dict[str, str] = Field({}, description="Texts from which the run's deps are made.")
     approve_plan: bool = Field(False, description="Pause until the plan is approved.")
     callback: str | None = Field(None, description="A URL to tell when the run ends.")
+    callback_on_pause: bool = Field(
+        False, description="Also tell it when the run pauses for an approval or a signal."
+    )
 
     @property
     def version(self) -> int:
         """The oldest one that can hold it."""
-        return 2 if self.tags or self.thread is not None else 1
+        return 2 if self.tags or self.thread is not None or self.callback_on_pause else 1
 
     @property
     def title(self) -> str:
@@ -58,6 +61,8 @@ class Menu:
 
     def build(self, asked: Submission) -> Node[Any]:
         check_tags(asked.tags)
+        if asked.callback_on_pause and asked.callback is None:
+            raise GraphError('"callback_on_pause" needs a "callback" to tell; send that too')
         if asked.graph is not None:
             self._refuse(asked, "a graph", "plan", "approve_plan")
             if asked.graph not in self.graphs:

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 from dagflow._engine.settings import OnChange, Settings
 from dagflow._errors import JournalError
+from dagflow._history.events import Data
 from dagflow._values.plain import dumps, loads
 
 if TYPE_CHECKING:
@@ -50,6 +51,7 @@ class Start:
     cancelled: bool = False
     parked: bool = False  # The run is paused, and this workflow only waits for a `Request`.
     request: dict[str, Any] | None = None  # The one to carry out, which holds for no successor.
+    not_before: float = 0  # After a worker could not wake it, when a deadline may next do so.
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,8 @@ class Request:
     redo: Sequence[str] = ()
     graph: list[Any] | None = None
     answer: list[Any] | None = None  # A node, whether it is approved, why, and any edit.
+    signal: Data | None = None
+    sent: float | None = None  # When the run took the request, which may be just before a deadline.
 
 
 def pack(data: Any) -> bytes:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
-from typing import Any
 
 from dagflow._engine.approvals import Decision
 from dagflow._engine.budget import Budget
@@ -50,20 +50,26 @@ def scratch_log(transcript: Transcript) -> Log:
     return log
 
 
-def answer(execution: Execution, given: list[Any], catalog: Catalog) -> None:
-    node, approved, reason, *edit = given
-    value = wire.decode(edit[0], catalog) if edit else ABSENT
-    execution.decide(node, Decision(approved, value, reason))
-    execution.resume()
+def hand_in(execution: Execution, request: Request, catalog: Catalog) -> None:
+    """Give the run the request's answer or signal."""
+    sent = request.sent or execution.clock()
+    if request.answer is not None:
+        node, approved, reason, *edit = request.answer
+        value = wire.decode(edit[0], catalog) if edit else ABSENT
+        execution.waits.decide(node, Decision(approved, value, reason), sent)
+    if request.signal is not None:
+        execution.waits.send(request.signal | {"sent": sent})
 
 
 def carry_out(opening: Opening, request: Request, catalog: Catalog) -> Execution:
     execution = opening.open(crashed=False)
-    if request.answer is not None:
-        if (node := request.answer[0]) not in execution.waiting and opening.differences:
-            raise GraphError(
-                f"the code has changed, and {node!r} no longer asks what it did; resume the run "
-                'with on_change="continue" (--on-change continue), and answer what it asks then'
-            )
-        answer(execution, request.answer, catalog)
+    waits, node = execution.waits, request.answer and request.answer[0]
+    if node and node not in waits.nodes and opening.differences:
+        raise GraphError(
+            f"the code has changed, and {node!r} no longer asks what it did; resume the run "
+            'with on_change="continue" (--on-change continue), and answer what it asks then'
+        )
+    hand_in(execution, request, catalog)
+    if request.answer or request.signal or (waits.next_deadline() or math.inf) <= opening.clock():
+        execution.resume()
     return execution

@@ -22,12 +22,13 @@ from temporalio.service import RPCError
 
 from dagflow._engine.approvals import Decision
 from dagflow._engine.budget import Budget
+from dagflow._engine.inbox import Inbox, RunEnded
 from dagflow._engine.opening import should_reopen
 from dagflow._engine.settings import Settings
 from dagflow._errors import GraphError, JournalError
 from dagflow._graph.node import Node
 from dagflow._history.box import ABSENT
-from dagflow._history.events import Entry
+from dagflow._history.events import Data, Entry
 from dagflow._history.records import RunStatus, held_by
 from dagflow._local.loops import Loop
 from dagflow._runs.session import Session
@@ -248,24 +249,41 @@ class ClusterSession(Session):
         if len(protocol.pack(answer)) > 2 * protocol.CHUNK:
             raise GraphError("on a cluster, an edited value must be under 1 MB")
 
-        self._call(self._send_answer(answer))
+        self._call(self._hand_in(Request(answer=answer)))
+        if self.log.records[node].status == "waiting":
+            raise _refused_by_another(f"the answer to {node!r}")
 
-    async def _send_answer(self, answer: list[Any]) -> None:
-        follower, node = self._follower, answer[0]
+    def send(self, signal: Data) -> None:
+        async def send() -> None:
+            if self.can_drive and await self._cluster.describe(self.id) is None:
+                await self._start_or_attach()
+            await self._follower.catch_up()
+            if not (inbox := Inbox(self.log.entries)).has_had(signal):
+                inbox.check_room(signal, self.status())
+                await self._hand_in(Request(signal=signal))
+
+        self._call(send())
+        if not Inbox(self.log.entries).has_had(signal):
+            raise _refused_by_another(f"the signal {signal['signal']!r}")
+
+    async def _hand_in(self, request: Request) -> None:
+        follower = self._follower
         while True:
             await follower.catch_up()
             await self._present_graph()
-            if follower.parked is not None and self.log.status() == "paused":
-                on_change = self._settings.on_change if self.can_drive else None
-                if await wake(follower, Request(on_change, answer=answer)):
-                    break
-            elif await decide(follower, answer):
-                return await follower.catch_up()
-        if self.log.records[node].status == "waiting":
-            raise ClusterError(
-                f"one worker took the answer to {node!r}, and one with other code refused it; "
-                "answer again once all the queue's workers have the same code"
-            )
+            if follower.closed:
+                raise RunEnded(f"run {self.id!r} has ended ({self.status()}), so it is too late")
+            try:
+                if follower.parked is not None and self.log.status() == "paused":
+                    on_change = self._settings.on_change if self.can_drive else None
+                    if await wake(follower, dataclasses.replace(request, on_change=on_change)):
+                        return
+                elif await decide(follower, request):
+                    return await follower.catch_up()
+            except RPCError as error:
+                await follower.catch_up()
+                if not (is_absent(error) and follower.closed):
+                    raise
 
     def cancel(self) -> None:
         async def send() -> None:
@@ -287,6 +305,13 @@ class ClusterSession(Session):
                     raise ClusterError(await explain(self._cluster, self.id, error)) from None
 
         self._cluster.call(explained())
+
+
+def _refused_by_another(what: str) -> ClusterError:
+    return ClusterError(
+        f"one worker took {what}, and one with other code refused it; "
+        "send it again once all the queue's workers have the same code"
+    )
 
 
 def _packed(graph: Node[Any], settings: Settings) -> bytes:

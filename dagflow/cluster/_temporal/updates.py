@@ -18,9 +18,10 @@ _REFUSALS = {"GraphError": GraphError, "JournalError": JournalError}
 _LATER = object()
 
 
-async def decide(follower: Follower, answer: list[Any]) -> bool:
-    """Answer an approval of a run that is in flight."""
-    if (refusal := await _update(follower, "decide", protocol.pack(answer))) is _LATER:
+async def decide(follower: Follower, request: Request) -> bool:
+    """Give an answer or a signal to a run that is in flight."""
+    given = protocol.pack(request.answer or request.signal)
+    if (refusal := await _update(follower, "decide", given)) is _LATER:
         return False
     if refusal:
         raise GraphError(refusal)

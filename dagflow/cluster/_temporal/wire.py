@@ -13,7 +13,7 @@ from dagflow._graph.spec import Spec
 from dagflow._graph.tasks import Task, bound_of, spec_of, with_spec
 from dagflow._values.tagged import Reader, Writer, untagged
 from dagflow._values.tagged import Unsendable as Unsendable
-from dagflow.cluster._temporal import names
+from dagflow.cluster._temporal import hints, names
 
 _OPTIONS = ("name", "retry", "timeout", "priority", "estimate", "metadata", "cache", "fallback")
 _SETTLE_OPTIONS = ("need", "early")
@@ -78,11 +78,12 @@ class _Writer(Writer):
         base = Spec(spec.kind, "") if definition is None else spec_of(definition.task)
         options = {
             option: getattr(spec, option)
-            for option in (*_OPTIONS, *_SETTLE_OPTIONS, "after")
+            for option in (*_OPTIONS, *_SETTLE_OPTIONS, "after", "undo")
             if getattr(spec, option) != getattr(base, option)
         }
         if definition is None:
-            return {"kind": spec.kind, "options": self.write(options)}
+            hint = {} if spec.hint is Any else {"hint": hints.encode(spec.hint)}
+            return {"kind": spec.kind, "options": self.write(options), **hint}
         found_by = {"task": names.task_name(definition), "captures": names.captures(definition)}
         return found_by | {"options": self.write(options)}
 
@@ -104,7 +105,9 @@ class _Reader(Reader):
     def spec(self, data: dict[str, Any]) -> Spec:
         options = self.read(data["options"])
         if "task" not in data:
-            return Spec(data["kind"], "")._replace(**options)
+            return Spec(data["kind"], "", hint=hints.decode(data.get("hint", "any")))._replace(
+                **options
+            )
         if self._catalog is None:
             raise Unsendable("a task")
         definition = self._catalog.find(data["task"])

@@ -7,11 +7,13 @@ so when nothing is in flight or, nearer the limit, holds new tasks back until no
 Temporal replays a history under whatever code a worker has now, and a changed flow breaks that. So
 a run that pauses continues as a parked workflow, whose history owes nothing to the user's code. It
 tries each `Request` in a validator, which is never replayed, and hands a good one to its successor.
+It also has one timer, for the run's next deadline.
 """
 
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import dataclasses
 import functools
 import zlib
@@ -22,7 +24,7 @@ from temporalio import workflow
 from temporalio.exceptions import ApplicationError
 
 from dagflow._engine.execution import Execution
-from dagflow._engine.opening import cancel_recorded
+from dagflow._engine.opening import cancel_recorded, needs_undoing
 from dagflow._errors import DagflowError, GraphError
 from dagflow._history.log import Log
 from dagflow._history.records import ENDED, RunStatus
@@ -36,6 +38,7 @@ from dagflow.cluster._temporal.transcript import SentValues, Transcript
 # Events, bytes, signals and updates. Temporal allows 51,200, 50 MB, 10,000 and 2,000.
 HAND_OVER_WHEN_IDLE = (10_000, 6_000_000, 2_000, 400)
 HOLD_BACK = (35_000, 12_000_000, 6_000, 800)
+_TRY_AGAIN_SECONDS = 60  # After a deadline has woken a run whose code a worker refuses.
 
 
 @workflow.defn(name=protocol.WORKFLOW, sandboxed=False)
@@ -52,6 +55,7 @@ class RunWorkflow:
         self._baseline = (0, 0)
         self._status: RunStatus = "running"
         self._deadline: float | None = None
+        self._not_before = 0.0
         self._parked: Start | None = None  # While it takes requests.
         self._request: Request | None = None
 
@@ -83,6 +87,7 @@ class RunWorkflow:
         successor = dataclasses.replace(
             start,
             deadline=self._deadline,
+            not_before=self._not_before,
             reopen=False,
             cancelled=self._cancelled,
             parked=self._status == "paused",
@@ -110,24 +115,36 @@ class RunWorkflow:
 
     async def _lie_parked(self, start: Start) -> None:
         self._parked = start
-        await workflow.wait_condition(lambda: self._parked is None or self._cancelled)
+        with self._log.folded() as fold:
+            wakes_at = fold.wakes_at and max(fold.wakes_at, start.not_before)
+        with contextlib.suppress(TimeoutError):
+            await workflow.wait_condition(
+                lambda: self._parked is None or self._cancelled,
+                timeout=wakes_at and max(wakes_at - workflow.time(), 0.001),
+            )
         self._parked = None
-        if self._cancelled:
-            cancel_recorded(self._log, workflow.time())
-            self._write()
-            self._set_status("cancelled")
+        if self._cancelled and not needs_undoing(self._log):
+            self._cancel_as_recorded()
         elif self._request and self._request.graph:
             self._graph = protocol.pack(self._request.graph)
 
+    def _cancel_as_recorded(self) -> None:
+        cancel_recorded(self._log, workflow.time())
+        self._write()
+        self._set_status("cancelled")
+
     async def _drive(self, start: Start) -> None:
         if (execution := self._open(start)) is None:
-            return self._set_status("paused")
+            self._not_before = workflow.time() + _TRY_AGAIN_SECONDS
+            return self._cancel_as_recorded() if self._cancelled else self._set_status("paused")
         execution.deadline = start.deadline
         driver = self._driver = Driver(execution, self.catalog, start, self._take_chunks)
         self._baseline = self._history()
         watch = asyncio.create_task(watch_queues(driver))
         while self._advance(driver):
-            await workflow.wait_condition(lambda: bool(driver.inbox) or self._cancelled)
+            await workflow.wait_condition(
+                lambda: bool(driver.inbox) or (self._cancelled and execution.ending is None)
+            )
         watch.cancel()
         self._deadline = execution.deadline
         self._driver = None
@@ -231,12 +248,14 @@ class RunWorkflow:
 
     @workflow.update
     def decide(self, packed: bytes) -> str:
-        """Gives why the answer was refused, or nothing."""
+        """Takes an answer or a signal. Gives why it was refused, or nothing."""
         self._updates += 1
         assert self._driver is not None
         self._driver.inbox.append(lambda: None)
+        given = protocol.unpack(packed)
+        request = Request(answer=given) if isinstance(given, list) else Request(signal=given)
         try:
-            resuming.answer(self._driver.execution, protocol.unpack(packed), self.catalog)
+            resuming.hand_in(self._driver.execution, request, self.catalog)
         except DagflowError as refusal:
             return str(refusal)
         return ""
@@ -248,7 +267,8 @@ class RunWorkflow:
 
     @workflow.update
     def wake(self, name: str, last: bytes) -> dict[str, Any]:
-        self._request = Request(**protocol.unpack(self._take_chunks(name) + last))
+        fields = protocol.unpack(self._take_chunks(name) + last)
+        self._request = Request(**fields | {"sent": workflow.time()})
         self._parked = None
         return {"workflow": workflow.info().run_id, "events": len(self._transcript.lines)}
 

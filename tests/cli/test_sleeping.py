@@ -1,0 +1,47 @@
+"""`send`, `resume --due`, and cancelling a run that has work to undo."""
+
+import json
+import time
+
+from dagflow import Run, delay
+from tests.cluster.test_service import SERVED
+from tests.support.cli import dagflow
+
+NAPS = """
+from dagflow import delay, signal
+short = delay(delay("rested", seconds=0.1), seconds=0.1)
+long = delay("rested", seconds=86_400)
+late = signal("reply", str, timeout=0.2).otherwise("no reply")
+text = signal("reply", str)
+"""
+
+
+def test_resume_due_goes_on_with_the_runs_whose_time_or_signal_has_come(tmp_path):
+    (tmp_path / "naps.py").write_text(NAPS)
+    journal = tmp_path / ".dagflow/runs.db"
+    assert dagflow("run", "--graph", "naps.py:short", cwd=tmp_path).stdout == "rested\n"
+    for name, hint in (("long", "resume --due"), ("late", "--due"), ("text", "send text reply")):
+        told = dagflow("run", "--graph", f"naps.py:{name}", "--id", name, cwd=tmp_path, expect=3)
+        assert hint in told.stderr
+    Run(delay(1, seconds=0.05), journal=journal, id="own").fast_forward(0)
+    time.sleep(0.05)
+    dagflow("send", "text", "reply", "42", cwd=tmp_path)
+    done = dagflow("resume", "--due", cwd=tmp_path)
+    assert done.stdout == "no reply\n42\n"
+    assert "Run own is due, and is left to the program" in done.stderr
+    assert Run.load(journal, "text").result() == "42"
+    assert "delay  delay  until 20" in dagflow("show", "long", cwd=tmp_path).stdout
+    assert "or else give --due" in dagflow("resume", cwd=tmp_path, expect=2).stderr
+
+
+def test_a_cancel_is_finished_by_the_next_resume(tmp_path):
+    dagflow("run", "--graph", f"{SERVED}:ordering", "--id", "r", cwd=tmp_path, expect=3)
+    assert "does not fit" in dagflow("send", "r", "paid", "much", cwd=tmp_path, expect=2).stderr
+    assert "dagflow resume r" in dagflow("cancel", "r", cwd=tmp_path).stderr
+    done = dagflow("resume", "--due", "--json", cwd=tmp_path, expect=1)
+    assert json.loads(done.stdout)["effects"] == {
+        "undone": ["note"],
+        "still_done": [],
+        "cut_off": [],
+    }
+    assert (tmp_path / "calls").read_text().split() == ["1", "-1"]

@@ -1,0 +1,90 @@
+"""The service wakes runs, takes signals, tells of pauses and undoes."""
+
+import json
+import queue
+import threading
+import time
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import pytest
+
+from dagflow import Run
+from tests.cluster.test_service import SERVED
+from tests.support.service import serving
+from tests.support.temporal import workers
+
+GRAPHS = ("--graph", f"{SERVED}:napping", "--graph", f"{SERVED}:ordering")
+
+
+@pytest.fixture
+def hook():
+    received = queue.Queue()
+
+    class Hook(BaseHTTPRequestHandler):
+        def do_POST(self):
+            body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            self.send_response(204)
+            self.end_headers()
+            received.put((self.headers["webhook-id"], body))
+
+    with HTTPServer(("127.0.0.1", 0), Hook) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield f"127.0.0.1:{server.server_port}", lambda: received.get(timeout=60)
+        server.shutdown()
+    assert received.empty()
+
+
+def test_sleeping_runs_hold_no_place_and_wake_also_after_a_restart(tmp_path, hook):
+    host, heard = hook
+    flags = (*GRAPHS, "--callback-host", host, "--max-active", 1, "--max-queued", 1)
+    told = {"callback": f"http://{host}/", "callback_on_pause": True}
+    with serving(tmp_path, *flags) as service:
+        for _ in range(4):
+            asleep = service.stopped(service.submit(graph="napping", input={"seconds": 86_400}))
+            assert (asleep["status"], asleep["wakes_at"] > time.time()) == ("paused", True)
+        soon = service.submit(graph="napping", input={"seconds": 0.3}, **told)
+        assert heard()[1].items() >= {"id": soon, "status": "succeeded"}.items()
+        overdue = service.submit(graph="napping", input={"seconds": 1.5}, **told)
+        deadline = service.stopped(overdue)["wakes_at"]
+        service.process.kill()
+    time.sleep(max(deadline - time.time(), 0))
+    assert Run.load(tmp_path / ".dagflow/runs.db", overdue).status == "paused"
+    with serving(tmp_path, *flags):
+        assert heard()[1].items() >= {"id": overdue, "status": "succeeded"}.items()
+
+
+@pytest.fixture(params=["journal", "cluster"])
+def where(request, tmp_path):
+    if request.param == "journal":
+        yield (), {}
+        return
+    address = request.getfixturevalue("server").address
+    with workers(address, tmp_path, *GRAPHS, queue="sleepy"):
+        yield ("--cluster", address), {"DAGFLOW_QUEUE": "sleepy"}
+
+
+def test_signals_pause_callbacks_and_undo(tmp_path, hook, where):
+    (host, heard), (flags, env) = hook, where
+    with serving(tmp_path, *GRAPHS, "--callback-host", host, *flags, env=env) as service:
+        alone = service.post("/runs", json={"graph": "ordering", "callback_on_pause": True})
+        assert (alone.status_code, "needs a" in alone.text) == (422, True)
+        id = service.submit(graph="ordering", callback=f"http://{host}/", callback_on_pause=True)
+        first, body = heard()
+        assert (body["status"], body["signals"]) == ("paused", ["paid"])
+
+        def send(value, key="k"):
+            headers = {"Idempotency-Key": key}
+            return service.post(f"/runs/{id}/signals/paid", json=value, headers=headers).status_code
+
+        assert [send("much"), send(5), send(6)] == [422, 200, 200]
+        second, body = heard()
+        assert [asked["value"] for asked in body["waiting"]] == [5]
+        service.post(f"/runs/{id}/cancel").raise_for_status()
+        last, body = heard()
+        assert (body["status"], body["effects"]["undone"]) == ("cancelled", ["note"])
+        assert len({first, second, last}) == 3
+        assert [send(5), send(5, "new")] == [200, 409]
+
+        late = service.submit(graph="ordering", input={"timeout": 0.3}, callback=f"http://{host}/")
+        assert heard()[1].items() >= {"id": late, "status": "failed"}.items()
+    assert (tmp_path / "calls").read_text().split() == ["1", "-1"] * 2
