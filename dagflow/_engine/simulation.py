@@ -20,6 +20,7 @@ from dagflow._history.records import (
     pool_of,
     priority_of,
     snapshot_of,
+    undone_by,
 )
 from dagflow._scheduler import Change, Pool, Scheduler, State, Vertex, Worker
 
@@ -76,7 +77,7 @@ class _Simulation:
         self._last: Vertex | None = None
         self._made_by: dict[str | None, list[NodeRecord]] = defaultdict(list)
         for record in snapshot.nodes.values():
-            if record.metadata.get("role") != "undo":
+            if undone_by(record) is None:
                 self._made_by[built_by(record)].append(record)
         if snapshot.nodes:
             for root in self._add(None):

@@ -49,7 +49,6 @@ class Fold:
         self.time: float | None = None
         self.stirred = False  # Whether an answer or a signal has come since it last stopped.
         self.ending: Data = {}  # Of the event that ended the run.
-        self._undoes: dict[str, str] = {}  # The task that each undo takes back.
         self._counts: Counter[str] = Counter()
         self._by_model: dict[str, Usage] = {}
         self._by_worker: dict[str, Usage] = {}
@@ -124,8 +123,8 @@ class Fold:
             self._move(record, "succeeded", time)
             self._set_value(record, entry)
             record.reason = data.get("reason")
-            if record.id in self._undoes:
-                self.nodes[undone := self._undoes[record.id]].reason = "undone"
+            if (undone := record._undoes) is not None:
+                self.nodes[undone].reason = "undone"
                 self._stale[undone] = None
         elif kind == "queued":
             self._move(record, "pending", time, Span("queued", time))
@@ -204,7 +203,7 @@ class Fold:
                 record.parent = data.get("parent", maker.id)
                 record.worker = maker.worker
             elif "ending" in data and row.kind == "task" and row.needs:
-                self._undoes[row.id] = row.needs[0]
+                record._undoes = row.needs[0]
             if row.options and row.options.get("agent"):
                 record.worker = record.name
 

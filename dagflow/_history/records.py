@@ -156,6 +156,7 @@ class NodeRecord:
     _priority: int = field(default=0, repr=False)
     _limit: tuple[str, int] | None = field(default=None, repr=False)  # Whose it is, and its size.
     deadline: float | None = None
+    _undoes: str | None = field(default=None, repr=False)
 
     @property
     def value(self) -> Any:
@@ -176,6 +177,11 @@ class NodeRecord:
 def built_by(record: NodeRecord) -> str | None:
     """The id of the flow that built it."""
     return record._maker
+
+
+def undone_by(record: NodeRecord) -> str | None:
+    """For an undo: the id of the task that it takes back."""
+    return record._undoes
 
 
 def held_by(record: NodeRecord) -> Any:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import itertools
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
 from dagflow._errors import GraphError, Paused, RunError
-from dagflow._history.records import NodeRecord
+from dagflow._history.records import undone_by
 from dagflow._runs.session import Session
 
 if TYPE_CHECKING:
@@ -42,7 +43,8 @@ def transcript_of(conversations: dict[str, Any], node: str | None) -> list[Any]:
 def _failure(run: Run[Any], session: Session) -> RunError:
     with session.log.folded() as fold:
         cause = fold.error
-        skipped = [repr(r.id) for r in fold.nodes.values() if _is_skipped_work(r)]
+        work = itertools.takewhile(lambda record: not undone_by(record), fold.nodes.values())
+        skipped = [repr(record.id) for record in work if record.reason == "upstream"]
     assert cause is not None
     message = f"node {cause.node!r} failed: {cause}" if cause.node else str(cause)
     message += f"\nskipped: {_listed(skipped)}" if skipped else ""
@@ -50,10 +52,6 @@ def _failure(run: Run[Any], session: Session) -> RunError:
     if session.exception is None and cause.traceback:
         error.add_note(f"\nAs recorded:\n{cause.traceback.rstrip()}")
     return error
-
-
-def _is_skipped_work(record: NodeRecord) -> bool:
-    return record.reason == "upstream" and not record.id.lstrip("~").startswith("undo/")
 
 
 def _awaited(run: Run[Any], session: Session) -> str:
@@ -74,8 +72,7 @@ def _effects(session: Session) -> str:
     """What became of the tasks that have an undo."""
     with session.log.folded() as fold:
         ending, records = fold.ending, [*fold.nodes.values()]
-    undos = {r.needs[0]: r for r in records if r.metadata.get("role") == "undo" and r.needs}
-    failed = {id: undo for id, undo in undos.items() if undo.status == "failed"}
+    failed = {undone_by(r): r for r in records if undone_by(r) and r.status == "failed"}
     still_done = [
         f"{id!r} (its undo failed: {failed[id].error})" if id in failed else repr(id)
         for id in sorted(ending.get("still_done", ()), key=lambda id: id not in failed)

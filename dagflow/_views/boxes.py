@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from dagflow._history.records import NO_USAGE, WAITS, NodeRecord, Snapshot
+from dagflow._history.records import NO_USAGE, WAITS, NodeRecord, Snapshot, undone_by
 from dagflow._views.critical import seconds_in
 from dagflow._views.text import count, duration, one_line, wrap
 from dagflow._views.theme import LOOKS
@@ -99,8 +99,8 @@ def _note(record: NodeRecord) -> object:
         return said
     if record.kind == "delay" and "until" in record.metadata:
         return f"until {record.metadata['until']}"
-    if record.kind == "signal" or role_of(record) == "undo":
-        return role_of(record) or "signal"
+    if record.kind == "signal" or undone_by(record):
+        return "undo" if undone_by(record) else "signal"
     return "" if role_of(record) else record.metadata.get("prompt") or ""
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from itertools import pairwise
 
-from dagflow._history.records import WAITS, NodeRecord, Snapshot
+from dagflow._history.records import WAITS, NodeRecord, Snapshot, undone_by
 from dagflow._views.text import duration, one_line
 from dagflow._views.wiring import FLOWS, Entry, Point, Wiring, entry_of, node_of
 
@@ -110,10 +110,18 @@ def end_times(snapshot: Snapshot, wiring: Wiring) -> dict[Point, float]:
 
 
 def _stand_ins(wiring: Wiring) -> dict[Point, list[Point]]:
-    """Waits that are not edges: a fallback for its original, a worker for the one before it."""
+    """Waits that are not edges.
+
+    A fallback waits for its original, a worker for the one before it, and an undo for the rest of
+    the run.
+    """
     waits: dict[Point, list[Point]] = {}
+    work = (r for r in wiring.nodes.values() if r.kind in _WORK and not undone_by(r))
+    last = max(work, key=lambda record: record.ended or 0.0, default=None)
     for record in wiring.nodes.values():
-        if record.kind == "step":
+        if undone_by(record) and last is not None:
+            waits[record.id] = [last.id]
+        elif record.kind == "step":
             for first, second in pairwise(wiring.built.get(record.id, [])):
                 if first.status == "failed":
                     waits.setdefault(entry_of(second), []).append(first.id)

@@ -66,7 +66,7 @@ def duration(seconds: float) -> str:
         return f"{seconds:.1f} s"
     minutes, rest = divmod(round(seconds), 60)
     if minutes >= 48 * 60:
-        return f"{minutes // (24 * 60)} d {minutes // 60 % 24} h"
+        return f"{minutes // (24 * 60)} d {minutes // 60 % 24} h".removesuffix(" 0 h")
     return f"{minutes} min {rest} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
 
 

@@ -18,6 +18,7 @@ from dagflow import (
     current,
     flow,
     run,
+    simulate,
     task,
     tool,
 )
@@ -281,6 +282,8 @@ def test_pictures_show_undos_and_undone_work():
     r = failure(do("pay", book("a"))).run
     assert ("book", "undo/release") in r.to_networkx().edges
     assert "undone" in r.to_dot()
+    assert r.critical_path().nodes == ("book", "do", "undo/release")
+    assert simulate(r).critical_path == ("book", "do")
 
 
 @pytest.mark.parametrize(
