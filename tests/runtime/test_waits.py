@@ -1,4 +1,4 @@
-"""Delays, signals and deadlines in one process. `tests/cluster/test_waiting.py` has both drivers."""
+"""Delays, signals and deadlines in one process. For both drivers, see `tests/cluster`."""
 
 import threading
 from datetime import UTC, date, datetime, timedelta
