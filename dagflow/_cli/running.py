@@ -241,8 +241,7 @@ def _drive(run: Run[Any], job: Job, place: Place) -> Exit:
         follow_through_short_delays(run)
         if job.approve_plan and review_plan(run, job):
             follow_through_short_delays(run)
-        runner_of(run).run_until_stopped()
-        outcome_of(run, session_of(run))
+        runner_of(run).wait(lambda: outcome_of(run, session_of(run)), through_delays=False)
     except KeyboardInterrupt:
         runner_of(run).stop()
         onward = "Go on" if isinstance(place, Path) else "The run goes on. Follow it"

@@ -135,13 +135,11 @@ class Run(Drawable, Generic[T_co]):
 
         Raises `RunError`, or `Paused` if the run waits only for approvals and signals.
         """
-        self._runner.wait()
-        return outcome_of(self, self._session)  # type: ignore[no-any-return]
+        return self._runner.wait(lambda: outcome_of(self, self._session))  # type: ignore[no-any-return]
 
     async def aresult(self) -> T_co:
         """`result`, on the caller's event loop. Cancelling this leaves the run resumable."""
-        await self._runner.await_()
-        return outcome_of(self, self._session)  # type: ignore[no-any-return]
+        return await self._runner.await_(lambda: outcome_of(self, self._session))  # type: ignore[no-any-return]
 
     async def __aenter__(self) -> Self:
         """Run on the caller's event loop. Leaving the block waits; an error interrupts."""

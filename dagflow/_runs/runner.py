@@ -18,7 +18,6 @@ import anyio.to_thread
 
 from dagflow._errors import DagflowError, GraphError
 from dagflow._history.events import Entry
-from dagflow._history.log import Log
 from dagflow._history.records import ENDED, Event
 from dagflow._history.signal import threadsafe
 from dagflow._journal.store import Owned
@@ -215,7 +214,7 @@ class Runner:
         idle = self._spawn is None and not self._driving and session.status() not in ENDED
         if idle and session.can_drive and not session.goes_on_alone and not _is_in_async_code():
             with suppress(Owned):
-                self.run_until_stopped()
+                self._run_until_stopped()
 
     async def _call_back(self) -> None:
         """Tell the callbacks of a run that was cancelled while nothing drove it."""
@@ -257,19 +256,22 @@ class Runner:
         self.refresh()
         return not self._driving and self._session.status() == "running"
 
-    def wait(self) -> None:
-        self.run_until_stopped()
-        log, asleep = self._session.log, self._is_asleep()
-        while asleep:
-            while True:
-                self._changed.wait(functools.partial(_has_grown, log, log.visible), self._nap())
-                if not self._sleeps_on():
-                    break
-            with suppress(Owned):  # Another process was first to wake it.
-                self.run_until_stopped()
-                asleep = self._is_asleep()
+    def wait(self, conclude: Callable[[], T], *, through_delays: bool = True) -> T:
+        """Gives what `conclude` says of the stopped run, which nothing can wake meanwhile."""
+        self._run_until_stopped()
+        log, taken = self._session.log, False
+        while True:
+            with self._session.lock:
+                if not taken and self._is_idle() and not (through_delays and self._is_asleep()):
+                    return conclude()
+            self._changed.wait(functools.partial(self._has_stirred, log.visible), self._nap())
+            taken = True  # Until this process has had it: another may be first to wake it.
+            if not self._sleeps_on():
+                with suppress(Owned):
+                    self._run_until_stopped()
+                    taken = False
 
-    def run_until_stopped(self) -> None:
+    def _run_until_stopped(self) -> None:
         if self._ended and self._is_idle():
             return self._raise_error()
         self._check_may_block()
@@ -286,18 +288,20 @@ class Runner:
         self.interrupt()
         self._changed.wait(self._is_idle)
 
-    async def await_(self) -> None:
+    async def await_(self, conclude: Callable[[], T]) -> T:
         await self._await_stop()
-        log, asleep = self._session.log, self._is_asleep()
-        while asleep:
-            while True:
-                with anyio.move_on_after(self._nap()):
-                    await self._changed.await_(functools.partial(_has_grown, log, log.visible))
-                if not await self._off_loop(self._sleeps_on):
-                    break
-            with suppress(Owned):
-                await self._await_stop()
-                asleep = self._is_asleep()
+        log, taken = self._session.log, False
+        while True:
+            with self._session.lock:
+                if not taken and self._is_idle() and not self._is_asleep():
+                    return conclude()
+            with anyio.move_on_after(self._nap()):
+                await self._changed.await_(functools.partial(self._has_stirred, log.visible))
+            taken = True
+            if not await self._off_loop(self._sleeps_on):
+                with suppress(Owned):
+                    await self._await_stop()
+                    taken = False
 
     async def _await_stop(self) -> None:
         if await self._off_loop(self._claim):
@@ -369,6 +373,11 @@ class Runner:
             and not in_callback.get()
         )
 
+    def _has_stirred(self, seen: int) -> bool:
+        session = self._session
+        moves = not session.sleeps() and session.status() != "running"
+        return self._driving or moves or session.log.visible > seen
+
     def _sleeps_on(self) -> bool:
         session = self._session
         if self._runs_elsewhere():
@@ -377,14 +386,14 @@ class Runner:
 
     def fast_forward(self, seconds: float) -> None:
         session = self._session
-        self.run_until_stopped()
+        self._run_until_stopped()
         while session.status() == "paused":
             jump = session.seconds_to_wake()
             if jump > seconds or jump == math.inf:
                 break
             session.skipped += jump
             seconds -= jump
-            self.run_until_stopped()
+            self._run_until_stopped()
         if seconds < math.inf:
             session.skipped += seconds
 
@@ -423,10 +432,6 @@ async def _wake_when_due(watch: Callable[[], Runner | None], nap: float | None) 
             return
         nap = await anyio.to_thread.run_sync(runner.wake_if_due, watch)
         del runner
-
-
-def _has_grown(log: Log, seen: int) -> bool:
-    return log.visible > seen
 
 
 def _is_in_async_code() -> bool:

@@ -1,5 +1,6 @@
 """Undoing finished work. `tests/cluster/test_waiting.py` has random graphs, on both drivers."""
 
+import json
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -14,6 +15,7 @@ from dagflow import (
     Retry,
     Run,
     RunError,
+    Team,
     approval,
     current,
     flow,
@@ -23,6 +25,7 @@ from dagflow import (
     tool,
 )
 from dagflow.models import FakeModel, ToolCall
+from tests.support import programs
 from tests.support.tasks import echo, finish, job, start_of
 
 log, keys, broken = [], [], set()
@@ -43,6 +46,9 @@ def note(what):
 @task(retry=Retry(1, backoff=0))
 async def release(booking):
     note(f"release {booking.name}")
+
+
+forget = task(lambda _: None, name="forget")
 
 
 @task(undo=release)
@@ -186,6 +192,42 @@ def test_retry_failed_does_undone_work_again_under_new_keys(kept):
     assert r.result() == run(trip(), **kept) == "pay"
     assert len(set(keys)) == len(keys) == 9 + 8 + 5
     assert {record.reason for record in Run.load(*kept.values()).nodes.values()} == {None}
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_random_program_is_undone_and_done_again(seed, kept):
+    calls = []
+
+    def finish_with(**options):
+        calls.clear()
+        graph = do("pay", programs.build(seed, calls.append, undo=forget))
+        return programs.complete(Run(graph, **kept, **options))
+
+    with pytest.raises(RunError) as raised:
+        finish_with()
+    nodes, first = raised.value.run.nodes.values(), sorted(calls)
+    assert {n.reason for n in nodes if n.name == "mix" and n.status == "succeeded"} == {"undone"}
+    broken.clear()
+    assert finish_with(retry_failed=True, on_change=("refuse", "continue")[seed % 2]) == "pay"
+    assert sorted(calls) == first  # All of it rests on the first task.
+    assert (finish_with(), calls) == ("pay", [])
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_teams_steps_are_undone_in_order_and_done_again(kept, stream):
+    def script(request):
+        if request.output:
+            steps = [{"id": id, "prompt": id, "needs": ["a"] * (id == "b")} for id in "ab"]
+            return json.dumps({"steps": steps})
+        if request.tools and request.messages[-1].role != "tool":
+            return ToolCall(name="book", arguments={"name": "b" if "<" in request.prompt else "a"})
+        return "done"
+
+    model = FakeModel(script)
+    team = Team([Agent("clerk", model=model, tools=[book])], model=model, stream=stream)
+    for retry_failed in (False, True):
+        failure(do("pay", team("Travel.")), **kept, retry_failed=retry_failed)
+        assert log == ["book a", "book b", "pay", "release b", "release a"]
 
 
 def test_a_mended_graph_may_give_undone_work_other_arguments(kept):

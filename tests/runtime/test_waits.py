@@ -84,6 +84,26 @@ def test_a_started_run_wakes_by_itself_though_nobody_holds_it(place):
     assert done.wait(30)
 
 
+def test_a_caller_and_the_runs_own_watch_may_both_wake_it(place):
+    @flow
+    def tick(left):
+        return tick(delay(left - 1, seconds=0.002)) if left else "done"
+
+    assert Run(tick(30), **place).start().result() == "done"
+
+
+def test_a_caller_that_sleeps_gets_the_result_if_another_wakes_the_run(journal):
+    def graph():
+        return echo(delay("rested", seconds=DAY))
+
+    def wake_elsewhere(event):
+        if event.kind == "run_paused":
+            other = Run(graph(), journal=journal, id="r")
+            threading.Thread(target=other.fast_forward, args=[DAY]).start()
+
+    assert run(graph(), journal=journal, id="r", on_event=wake_elsewhere) == "rested"
+
+
 def test_a_cancel_wakes_a_caller_that_sleeps(place):
     def cancel_once_asleep(event):
         if event.kind == "run_paused":
@@ -244,6 +264,8 @@ def test_simulate_counts_a_delay_as_time_and_not_as_work():
     assert (found.work, found.guessed) == (55, 0)
     r = Run(echo(approval(1, timeout=DAY).otherwise(2)))
     r.fast_forward(DAY)
+    assert "shape=octagon" in signal("s").to_dot()
+    assert "~1 min 40 s" in delay(first, seconds=100).to_dot()
     assert simulate(r).length == pytest.approx(DAY, abs=5)
 
 

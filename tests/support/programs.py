@@ -14,8 +14,8 @@ from dagflow import Paused, Retry, Run, approval, current, delay, flow, settle, 
 GO = (1, "值")
 
 
-def build(seed, called, pace=0.0):
-    @task(retry=Retry(1, backoff=0))
+def build(seed, called, pace=0.0, undo=None):
+    @task(retry=Retry(1, backoff=0), undo=undo)
     async def mix(label: int, *inputs) -> tuple[int, str]:
         called(current().node)
         for _ in range(random.SystemRandom().randrange(4)):
