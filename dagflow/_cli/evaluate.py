@@ -11,7 +11,8 @@ import typer
 from typer import Argument, Option
 
 from dagflow._cli import options as flag
-from dagflow._cli.output import Exit, command_line, print_json, print_text, say
+from dagflow._cli.output import Exit, print_json, print_text, say
+from dagflow._cli.sleeping import ways_to_answer
 from dagflow._engine.settings import make_deps, new_id
 from dagflow._errors import GraphError, Paused, RunError
 from dagflow._graph import Flow, Node, Task
@@ -215,8 +216,8 @@ def _drive(evaluator: Evaluator, journal: Path) -> Exit:
         say(f"Interrupted. To go on, give {again}", "yellow")
         return Exit.INTERRUPTED
     except Paused as paused:
-        approve = command_line("approve", id, paused.run.waiting[0].id, place=journal)
-        say(f"Paused: {paused}.\nAnswer with: {approve}\nThen give {again}", "yellow")
+        steps = [*ways_to_answer(paused.run, journal), f"Then give {again}"]
+        say("\n".join([f"Paused: {paused}.", *steps]), "yellow")
         return Exit.PAUSED
     except RunError as error:
         say(f"error: {error}", "red")

@@ -34,8 +34,7 @@ def follow_through_short_delays(run: Run[Any]) -> None:
         past = follow(run, stderr, after=past)
 
 
-def next_steps(run: Run[Any], place: Place) -> list[str]:
-    """What the user can do about a paused run."""
+def ways_to_answer(run: Run[Any], place: Place) -> list[str]:
     with folded(run) as fold:
         signals = [record.name for record in fold.waiting.values() if record.kind == "signal"]
     steps = []
@@ -43,6 +42,12 @@ def next_steps(run: Run[Any], place: Place) -> list[str]:
         steps.append(f"Answer with: {command_line('approve', run.id, waiting[0].id, place=place)}")
     if signals:
         steps.append(f"Send with: {command_line('send', run.id, signals[0], 'VALUE', place=place)}")
+    return steps
+
+
+def next_steps(run: Run[Any], place: Place) -> list[str]:
+    """What the user can do about a paused run."""
+    steps = ways_to_answer(run, place)
     steps.append(f"Then: {command_line('resume', run.id, place=place)}")
     if run.wakes_at is not None and isinstance(place, Path):
         steps.append(f"Or have cron run: {command_line('resume', '--due', place=place)}")

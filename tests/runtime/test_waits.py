@@ -22,6 +22,7 @@ from dagflow import (
     task,
 )
 from dagflow._engine import inbox
+from dagflow._journal.recorder import Recorder
 from dagflow._runs.session import Session
 from tests.support.tasks import echo, finish, job, start_of
 
@@ -155,6 +156,16 @@ def test_what_counts_is_when_it_was_sent_and_not_when_the_run_woke(journal, late
             handle.approve("b")
         handle.send("d", "d")
     assert run(graph(), journal=journal, id="r") == ["a", None, "c", None]
+
+
+def test_an_owner_looks_for_answers_before_it_lets_a_deadline_pass(journal, monkeypatch):
+    monkeypatch.setattr(Recorder, "listen", lambda *_: None)  # It hears of none in any other way.
+    over = threading.Event()
+    graph = [task(over.wait)(30), task(lambda _: over.set())(approval(1, timeout=1).otherwise(2))]
+    r = Run(graph, journal=journal, id="r").start()
+    next(event for event in r.events() if event.kind == "started")
+    Run.load(journal, "r").approve("approval")
+    assert (r.result(), r.nodes["otherwise"].value) == ([True, None], 1)
 
 
 def test_a_wait_that_timed_out_starts_over_with_retry_failed(journal, later):
