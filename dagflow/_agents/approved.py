@@ -16,8 +16,10 @@ from dagflow._agents.tools import Tool
 from dagflow._graph import Flow, Node, Outcome
 from dagflow._graph.internal import checked_approval, tolerate
 
+EDITED = "$edited"
 
-def with_approval(tool: Tool, key: str) -> Tool:
+
+def with_approval(tool: Tool, key: str, *, direct: bool) -> Tool:
     def check(edit: Any) -> None:
         try:
             tool.check(to_data(edit))
@@ -35,6 +37,8 @@ def with_approval(tool: Tool, key: str) -> Tool:
         result = tool.wire(arguments)
         if _canonical(arguments) == _canonical(json.loads(proposed)):
             return result
+        if direct:  # Other steps need the result itself, so the edit goes beside it.
+            return {EDITED: arguments, "result": result}
         return on_edited(json.dumps(arguments, ensure_ascii=False), tolerate([result]))
 
     def tell(arguments: str, outcomes: list[Outcome[Any]]) -> Any:

@@ -16,7 +16,7 @@ from dagflow._graph.internal import NotCalled, as_call, was_exact
 from dagflow.models import Message, Request, ToolCall
 from dagflow.models._file import File
 from dagflow.models._messages import system, user
-from dagflow.models._released_tools import EXACT
+from dagflow.models._released import EXACT
 
 
 @dataclass(frozen=True, slots=True)

@@ -47,18 +47,34 @@ LEFT_OUT = "(They are left out.)"
 
 PLANNER = """\
 You split a goal into steps for a team of workers. You only plan.
-- Use as few steps as the goal needs. A simple goal gets one step.
+- Split a goal only if it has separate parts, or needs different workers. One question or one \
+calculation is one step. Leave the "prompt" of an only step empty: its worker gets the goal itself.
 - Steps run at the same time unless one needs another. List a step in "needs" only if its result \
-is really used.
-- A worker sees only its step's prompt and the results that the step needs, never the goal. So \
-each prompt stands alone: the objective, the boundaries, and what to return.
+is really used, and list each step after those that it needs.
+- A worker sees only its "prompt", the results that it "needs", and its "inputs": "goal" for the \
+goal word for word, and any inputs by name. So never copy from those. Say what to do and return.
+- A step with "each" runs once for every item of an earlier step's list, and gets that item.
 - Add no step to merge or summarise at the end. That is done for you.
 - "id" is a short name. "skills" are those the step calls for, from the workers' lists. Name a \
 "worker" only if it lists no skills or no other will do. "size" is small, medium or large.
-- List each step after those that it needs.
 - Write the prompts in the language of the goal.
 Reply with JSON alone, shaped like the examples."""
+TOOL_PLANNER = """\
+You list the tool calls that a goal needs, as steps. You only plan: the answer is written later, \
+from the results. Reply with JSON alone, shaped like the examples."""
+TOOL_STEPS = """\
+A step may call one tool, with "tool" and "arguments".
+- Never guess what a tool can tell. For an argument that an earlier step finds, write \
+{"$from": "its id"}. Add a "path", such as "0.name", for a part of that result. An input's name \
+works as an id does.
+- To call a tool for every item of a list, add "each" with the id of the step that gives the list. \
+"$from" that step is then the item.
+- Steps run at the same time unless one uses another's result, or lists it in "needs"."""
+OUTLINE = "{start}…{headings}\n(This is an outline. The input has {length} characters in all.)"
 PLAN_REQUEST = "Workers:\n{workers}\n\nUse at most {max_steps} steps.\nGoal: {goal}"
+AND_TOOLS = "\n\nTools:\n{tools}"
+TOOL_PLAN_REQUEST = "Tools:\n{tools}\n\nUse at most {max_steps} calls.\nGoal: {goal}"
+TOOL_ENTRY = "- {signature}: {description}"
 SKILLS = " (skills: {skills})"
 TEAM = "A team of {members}."
 # Small models copy the examples' shape. These leave workers unused, so that theirs do too.
@@ -70,17 +86,50 @@ EXAMPLE_WORKERS = """\
 EXAMPLE_PLANS = {
     "Write a thank-you note to a neighbour.": """\
 {"count": 1, "steps": [\
-{"id": "note", "prompt": "Write a short thank-you note to a neighbour. Return the note.", \
+{"id": "note", "prompt": "", "inputs": ["goal"], \
 "needs": [], "skills": ["write"], "worker": null, "size": "small"}]}""",
     "Should I take the train or fly from Lyon to Milan?": """\
 {"count": 3, "steps": [\
-{"id": "train", "prompt": "Find the time and fare by train from Lyon to Milan. Return both, \
-with sources.", "needs": [], "skills": ["search"], "worker": null, "size": "small"}, \
-{"id": "plane", "prompt": "Find the time and fare by air from Lyon to Milan. Return both, \
-with sources.", "needs": [], "skills": ["search"], "worker": null, "size": "small"}, \
-{"id": "compare", "prompt": "Compare train and air from Lyon to Milan, using only the given \
-figures. Return a choice and why.", "needs": ["train", "plane"], "skills": ["analyze"], \
+{"id": "train", "prompt": "Find the time and fare by train. Return both, with sources.", \
+"inputs": ["goal"], "needs": [], "skills": ["search"], "worker": null, "size": "small"}, \
+{"id": "plane", "prompt": "Find the time and fare by air. Return both, with sources.", \
+"inputs": ["goal"], "needs": [], "skills": ["search"], "worker": null, "size": "small"}, \
+{"id": "compare", "prompt": "Compare the two, using only the given figures. Return a choice and \
+why.", "inputs": ["goal"], "needs": ["train", "plane"], "skills": ["analyze"], \
 "worker": null, "size": "medium"}]}""",
+    "A tank holds 90 litres. One tap adds 4 litres a minute, and another adds half as much. "
+    "After 10 minutes the second is shut. How long does the tank take to fill?": """\
+{"count": 1, "steps": [\
+{"id": "solve", "prompt": "", "inputs": ["goal"], \
+"needs": [], "skills": ["analyze"], "worker": null, "size": "medium"}]}""",
+}
+EXAMPLE_TOOLS = """\
+- parts(product: string) -> list of string: The parts of a product.
+- price(part: string) -> number: What a part costs.
+- maker(part: string) -> string: The firm that makes a part.
+- owner(firm: string) -> string: The firm that owns a firm.
+- phone(firm: string) -> string: A firm's phone number."""
+EXAMPLE_TOOL_PLANS = {
+    "What do a bolt and a hinge cost?": """\
+{"count": 2, "steps": [\
+{"id": "step1", "tool": "price", "arguments": {"part": "bolt"}}, \
+{"id": "step2", "tool": "price", "arguments": {"part": "hinge"}}]}""",
+    "What is the phone number of the owner of the valve's maker?": """\
+{"count": 3, "steps": [\
+{"id": "step1", "tool": "maker", "arguments": {"part": "valve"}}, \
+{"id": "step2", "tool": "owner", "arguments": {"firm": {"$from": "step1"}}}, \
+{"id": "step3", "tool": "phone", "arguments": {"firm": {"$from": "step2"}}}]}""",
+    "Who makes each part of the pump?": """\
+{"count": 2, "steps": [\
+{"id": "step1", "tool": "parts", "arguments": {"product": "pump"}}, \
+{"id": "step2", "each": "step1", "tool": "maker", "arguments": {"part": {"$from": "step1"}}}]}""",
+    "Get the phone numbers of the makers of the belt and the lever, and the price of a nut.": """\
+{"count": 5, "steps": [\
+{"id": "step1", "tool": "maker", "arguments": {"part": "belt"}}, \
+{"id": "step2", "tool": "phone", "arguments": {"firm": {"$from": "step1"}}}, \
+{"id": "step3", "tool": "maker", "arguments": {"part": "lever"}}, \
+{"id": "step4", "tool": "phone", "arguments": {"firm": {"$from": "step3"}}}, \
+{"id": "step5", "tool": "price", "arguments": {"part": "nut"}}]}""",
 }
 REPLAN = """\
 {request}
@@ -102,10 +151,13 @@ MAY_BLOCK = (
 
 AGGREGATOR = """\
 You write a team's final answer from the results of its steps, in the language of the goal.
-Give the key conclusions first. Merge what is repeated. After each conclusion, name the step it \
-came from in square brackets. State where results conflict, and which steps are missing or \
-incomplete. Keep any code or text that the goal asks for whole, and the sources that results cite. \
-Add no facts of your own."""
+If the goal asks for a form, such as a number, a name, a list, JSON or a length, keep to exactly \
+that form. Otherwise give the key conclusions first, merge what is repeated, and after each \
+conclusion name the step it came from in square brackets. Answer every part of the goal. State \
+where results conflict, and which steps are missing or incomplete. Keep any code or text that the \
+goal asks for whole, and the sources that results cite. Add no facts of your own."""
+CALLED = "{call} = {result}"
+FOR_ITEM = "For {item}: {result}"
 AGGREGATE_REQUEST = "Write the final answer. Goal: {goal}"
 NO_GOAL = "bring the results together."
 TIE = "The vote is tied between: {answers}"

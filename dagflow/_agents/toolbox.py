@@ -22,17 +22,19 @@ from dagflow._errors import GraphError
 from dagflow._graph import Task
 from dagflow._graph.callables import bound_names, layers
 from dagflow._graph.tasks import bound_of, definition_of, fallback_for, spec_of, with_function
+from dagflow._values.codec import return_hint
 from dagflow.models._file import File
 from dagflow.models._json_tools import closed_object
 
 _JSON_LIKE = (dict, list, tuple, int, float, type(None), File)
 
 
-def as_tools(owner: str, things: Iterable[Any]) -> tuple[Tool, ...]:
+def as_tools(owner: str, things: Iterable[Any], *, direct: bool = False) -> tuple[Tool, ...]:
+    """`direct` ones are called by a plan's steps, and not by a model."""
     things = in_order(f"the tools of {owner!r}", things)
     # A list among the tools, such as an MCP server's, stands for its members.
     flat = (t for thing in things for t in (thing if isinstance(thing, list) else [thing]))
-    tools = tuple(_as_tool(owner, thing) for thing in flat)
+    tools = tuple(_as_tool(owner, thing, direct) for thing in flat)
     names = [tool.name for tool in tools]
     if twice := next((name for name in names if names.count(name) > 1), None):
         raise GraphError(
@@ -41,7 +43,7 @@ def as_tools(owner: str, things: Iterable[Any]) -> tuple[Tool, ...]:
     return tools
 
 
-def _as_tool(owner: str, thing: Any) -> Tool:
+def _as_tool(owner: str, thing: Any, direct: bool) -> Tool:
     notes, thing = notes_of(thing), undeclared(thing)
     if is_langchain_tool(thing):
         thing, own = as_function(thing)
@@ -65,7 +67,8 @@ def _as_tool(owner: str, thing: Any) -> Tool:
             tool = replace(tool, description=description, written=[tool.written, description])
     if notes.get("hide_errors"):
         tool = replace(tool, hides_errors=True)
-    return with_approval(tool, f"{owner}.tool.{tool.name}") if notes.get("approve") else tool
+    key = f"{owner}.tool.{tool.name}"
+    return with_approval(tool, key, direct=direct) if notes.get("approve") else tool
 
 
 def _worker_tool(worker: Task[Any]) -> Tool:
@@ -112,7 +115,8 @@ def _function_tool(owner: str, thing: Any, notes: dict[str, Any]) -> Tool:
 
     description = notes.get("description", description)
     written = [notes.get("description", docstring), parameters.written]
-    return Tool(task.name, description, schema, wire, check=parameters.bind, written=written)
+    tool = Tool(task.name, description, schema, wire, check=parameters.bind, written=written)
+    return replace(tool, returns=functools.partial(return_hint, fn))
 
 
 def _as_task(fn: Any) -> Task[Any]:

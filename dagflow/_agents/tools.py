@@ -48,6 +48,7 @@ class Tool(State):
     written: Any = None  # What its user wrote, for the identity of an agent that has it.
     check: Callable[[dict[str, Any]], object] = lambda arguments: None
     hides_errors: bool = False
+    returns: Callable[[], Any] = lambda: Any  # The annotation of its result.
 
     def failure(self, outcome: Outcome[Any]) -> str:
         """What the model is told of a call that failed."""

@@ -102,6 +102,7 @@ class _Builder:
                 members,
                 planner=self._models(spec.planner or model),
                 aggregator=self._models(spec.aggregator or model),
+                tools=[*map(self._tool, spec.tools)],
                 stream=self._crew.stream,
                 **options | spec.given("instructions", "memory", "replans", "max_steps", "timeout"),
             )

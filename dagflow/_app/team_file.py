@@ -24,38 +24,18 @@ from pydantic import (
 from dagflow._errors import DagflowError, GraphError
 from dagflow._plans.step import MAX_SIZE
 from dagflow._plans.validation import suggestion
-from dagflow._plans.yaml_text import from_yaml
+from dagflow._plans.yaml_text import from_yaml, typed
 from dagflow._teams.routing import plain_name
 from dagflow.models._options import Api, Effort
 from dagflow.workers import _mcp_entry
 
 VERSION = 2
 _MAX_WORKERS = 200
-_DECIMAL = r"[-+]?([0-9]*\.[0-9]+([eE][-+]?[0-9]{1,2})?|[0-9][eE][-+]?[0-9]{1,2})"
 _HINTS = {
     "allow_code": "a file cannot allow code to run; give --allow-code",
     "api_key": "keep the key in an environment variable, and name that as api_key_env",
     "token": "keep the token in an environment variable, and name that as token_env",
 }
-
-
-class _Quoted(str):
-    """Text that was in quotes, and so is no number."""
-
-
-def _json(value: Any) -> Any:
-    """Bare numbers and truth values get their types back, since a server is strict about them."""
-    if isinstance(value, dict):
-        return {str(key): _json(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_json(item) for item in value]
-    if isinstance(value, _Quoted) or value is None:
-        return value and str(value)
-    if value.lower() in ("true", "false"):
-        return value.lower() == "true"
-    if re.fullmatch(r"[-+]?(0|[1-9][0-9]{0,99})", value):
-        return int(value)
-    return float(value) if re.fullmatch(_DECIMAL, value) else value
 
 
 def _listed(value: Any) -> Any:
@@ -127,7 +107,7 @@ class ModelEntry(_Section):
     native_tools: bool = True
     api: Annotated[Api, _ANY_CASE] | None = None
     reasoning: Annotated[Effort, _ANY_CASE] | None = None
-    extra_body: Annotated[dict[str, Any], BeforeValidator(_json)] = {}
+    extra_body: Annotated[dict[str, Any], BeforeValidator(typed)] = {}
     max_wait: float | None = Field(default=None, ge=0)
 
 
@@ -204,6 +184,8 @@ class Group(Worker):
 
 
 class Hierarchical(Group):
+    workers: list[Any] = []
+    tools: Texts = []
     instructions: str = ""
     planner: Texts = []
     aggregator: Texts = []
@@ -211,6 +193,10 @@ class Hierarchical(Group):
     replans: int = 0
     max_steps: int | None = None
     timeout: float | None = None
+
+    def check(self) -> None:
+        if not (self.workers or self.tools):
+            raise GraphError("workers: list at least one, or give the team tools")
 
 
 class Parallel(Group):
@@ -273,7 +259,7 @@ def _read(path: Path) -> dict[str, Any]:
         raise GraphError("the team file is not UTF-8 text; save it as UTF-8") from None
     if len(text) > MAX_SIZE:
         raise GraphError(f"the team file is longer than {MAX_SIZE:,} characters")
-    data = _keys(from_yaml(text, "team file", _Quoted), "version: 1, and a list of workers")
+    data = _keys(from_yaml(text, "team file"), "version: 1, and a list of workers")
     if (version := data.pop("version", None)) is None:
         raise GraphError(f"the team file has no version; begin it with `version: {VERSION}`")
     if str(version).removesuffix(".0") not in map(str, range(1, VERSION + 1)):

@@ -13,6 +13,7 @@ from dagflow._app.job import PLAN_APPROVAL, Job, as_team
 from dagflow._cli.output import say
 from dagflow._errors import DagflowError
 from dagflow._plans import Plan
+from dagflow._plans.references import needs_of, text_of
 from dagflow._runs.run import Run
 
 
@@ -21,10 +22,12 @@ def describe(plan: Plan) -> str:
     for step in plan.steps:
         facts = [
             step.worker or "+".join(step.skills),
-            step.needs and f"needs {', '.join(step.needs)}",
+            step.tool and "a tool",
+            needs_of(step) and f"needs {', '.join(needs_of(step))}",
+            step.inputs and f"gets {', '.join(step.inputs)}",
         ]
         lines.append(f"- {step.id} ({'; '.join(fact for fact in facts if fact) or 'anyone'})")
-        lines += [f"    {line}" for line in step.prompt.splitlines()]
+        lines += [f"    {line}" for line in text_of(step, whole=True).splitlines()]
     return "\n".join(lines)
 
 

@@ -118,6 +118,7 @@ def plan(
 ) -> None:
     """Write a plan for a goal, and run none of its steps."""
     from dagflow._app.job import Job
+    from dagflow._plans.plan import as_data
 
     settings = flag.settings_of(reasoning, max_tokens, temperature, api, extra_body)
     crew = flag.crew_of(model, base_url, team, docs, settings=settings)
@@ -134,7 +135,7 @@ def plan(
         else:
             onward = command_line("run", "--plan", str(output), place=journal)
             return say(f"Saved. Run it with the same model, --team and --docs: {onward}")
-    print_json({"version": made.version, **made.model_dump(exclude_defaults=True)})
+    print_json(as_data(made))
     raise typer.Exit(Exit.DONE if output is None else Exit.BAD_INPUT)
 
 

@@ -6,14 +6,15 @@ import json
 import warnings
 from os import PathLike
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, model_validator
 
 from dagflow._drawable import Drawable
 from dagflow._errors import PlanError
 from dagflow._history.records import NodeRecord, Snapshot
 from dagflow._plans.reader import read
+from dagflow._plans.references import needs_of, text_of
 from dagflow._plans.step import MAX_SIZE, Step
 from dagflow._plans.validation import ordered, structure_problems
 
@@ -23,9 +24,14 @@ class Plan(BaseModel, Drawable):
 
     model_config = ConfigDict(extra="forbid", validate_assignment=True)
 
-    version: Literal[1] = 1
+    version: Literal[1, 2] = 1
     goal: str = ""
     steps: list[Step]
+
+    @model_validator(mode="after")
+    def _set_version(self) -> Self:
+        vars(self)["version"] = _version(self)  # An assignment would validate again.
+        return self
 
     @classmethod
     def parse(cls, text: str) -> Plan:
@@ -46,7 +52,7 @@ class Plan(BaseModel, Drawable):
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the plan as JSON or, to a .yaml or .yml file, as YAML."""
-        data = {"version": self.version, **self.model_dump(exclude_defaults=True)}
+        data = as_data(self)
         if Path(path).suffix.lower() in (".yaml", ".yml"):
             import yaml
 
@@ -59,7 +65,7 @@ class Plan(BaseModel, Drawable):
         if problems := structure_problems(self.steps):
             raise PlanError(problems)
         ids = {step.id for step in self.steps}
-        needed = {need for step in self.steps for need in step.needs}
+        needed = {need for step in self.steps for need in needs_of(step)}
         last = tuple(step.id for step in self.steps if step.id not in needed)
         sink = "aggregate"
         while sink in ids:
@@ -68,13 +74,36 @@ class Plan(BaseModel, Drawable):
         return Snapshot.of([*map(_record, ordered(self.steps)), closing], self.goal)
 
 
+def _version(plan: Plan) -> int:
+    """The oldest that can hold it, so that earlier releases read all that they can."""
+    newer = (
+        s.tool or s.arguments or s.each is not None or s.inputs is not None for s in plan.steps
+    )
+    return 2 if any(newer) else 1
+
+
+def as_data(plan: Plan) -> dict[str, Any]:
+    """What its file holds."""
+    return {
+        "version": _version(plan),
+        **plan.model_dump(exclude_defaults=True, exclude={"version"}),
+    }
+
+
 def _record(step: Step) -> NodeRecord:
-    metadata: dict[str, Any] = {"prompt": step.prompt}
+    metadata: dict[str, Any] = {"prompt": text_of(step)}
     if step.skills:
         metadata["skills"] = step.skills
-    needs = tuple(dict.fromkeys(step.needs))
+    needs = tuple(needs_of(step))
     return NodeRecord(
-        step.id, step.id, "step", needs, None, metadata, step.estimate, worker=step.worker
+        step.id,
+        step.id,
+        "step",
+        needs,
+        None,
+        metadata,
+        step.estimate,
+        worker=step.worker or step.tool,
     )
 
 

@@ -24,6 +24,8 @@ _FIELDS = {name: name for name in Step.model_fields} | {
     "required_tools": "skills",
     "agent": "worker",
     "size": "estimate",
+    "args": "arguments",
+    **dict.fromkeys(("for_each", "foreach"), "each"),
 }
 _REMARKS = ("title", "name", "reason", "reasoning", "rationale", "note", "notes", "comment")
 _POSITION = re.compile(r"-?[0-9]{1,9}")
@@ -38,14 +40,18 @@ class Reading(NamedTuple):
     notes: list[str]
 
 
-def read(text: str, known: Collection[str] = ()) -> Reading:
-    """Read all that can be read. `known` are the ids of earlier steps, which these may need."""
+def read(text: str, known: Collection[str] = (), only_prompt: str = "") -> Reading:
+    """Read all that can be read. `known` are the ids of earlier steps, which these may need.
+
+    `only_prompt` is for the plan's only step, if that says nothing itself.
+    """
     problems: list[str] = []
     goal, items = _unwrap(extract(text), problems)
     if len(items) > MAX_STEPS:
         raise PlanError(f"the plan has {len(items):,} steps; the most is {MAX_STEPS:,}")
     ids = fresh_ids(known, len(items))
-    steps = [read_step(item, id, problems) for item, id in zip(items, ids, strict=True)]
+    prompt = only_prompt if len(items) == 1 else ""
+    steps = [read_step(item, id, problems, prompt) for item, id in zip(items, ids, strict=True)]
     notes = _resolve_positions(steps, known)
     return Reading(goal, steps, problems, notes)
 
@@ -55,7 +61,7 @@ def fresh_ids(known: Collection[str], count: int, first: int = 0) -> list[str]:
     return [id for id in ids if id not in known][:count]
 
 
-def read_step(item: Any, default_id: str, problems: list[str]) -> Step:
+def read_step(item: Any, default_id: str, problems: list[str], prompt: str = "") -> Step:
     """One step. A field that is wrong is left out, so that the other checks can still run."""
     if not isinstance(item, dict):
         problems.append(f"step {default_id!r} must be an object with a prompt")
@@ -63,9 +69,15 @@ def read_step(item: Any, default_id: str, problems: list[str]) -> Step:
     faults: list[str] = []
     fields = _fields(item, faults)
     fields["id"] = _name(fields.get("id", default_id)) or default_id
-    for field in ("needs", "skills"):
-        names = fields.get(field, [])
+    for field in fields.keys() & {"needs", "skills", "inputs"}:
+        names = fields[field]
         fields[field] = [_name(name) for name in (names if isinstance(names, list) else [names])]
+    for field in fields.keys() & {"tool", "each"}:
+        fields[field] = _name(fields[field]) or None
+    written = fields.get("prompt", "")
+    if not (isinstance(written, str) and (written.strip() or fields.get("tool"))):
+        fields["prompt"] = prompt if prompt and isinstance(written, str) else "?"
+        faults += [] if fields["prompt"] == prompt else ["has no prompt; give it some text"]
     if isinstance(fields.get("worker"), list) and len(fields["worker"]) == 1:
         fields["worker"] = fields["worker"][0]
     if isinstance(size := fields.get("estimate"), str):
@@ -74,10 +86,7 @@ def read_step(item: Any, default_id: str, problems: list[str]) -> Step:
         step = Step(**fields)
     except ValidationError as error:
         wrong = {str(detail["loc"][0]): detail["msg"].lower() for detail in error.errors()}
-        faults += (
-            "has no prompt; give it some text" if field == "prompt" else f"has a bad {field}: {why}"
-            for field, why in wrong.items()
-        )
+        faults += (f"has a bad {field}: {why}" for field, why in wrong.items())
         right = {field: value for field, value in fields.items() if field not in wrong}
         step = Step(**{"id": default_id, "prompt": "?", **right})
     problems += (f"step {step.id!r} {fault}" for fault in faults)
@@ -122,8 +131,10 @@ def _unwrap(data: Any, problems: list[str], goal: str = "") -> tuple[str, list[A
     for written, value in data.items():
         key = _key(written)
         if key == "version":
-            if _name(value) not in ("1", "1.0"):
-                raise PlanError(f"this dagflow reads version 1 plans, not version {value!s:.20}")
+            if _name(value) not in ("1", "1.0", "2", "2.0"):
+                raise PlanError(
+                    f"this dagflow reads plans up to version 2, not version {value!s:.20}"
+                )
         elif key == "goal":
             if not isinstance(value, str | None):
                 raise PlanError("the goal must be text")

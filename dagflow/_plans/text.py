@@ -8,7 +8,7 @@ from typing import Any
 
 from dagflow._errors import PlanError
 from dagflow._plans.step import MAX_SIZE
-from dagflow._plans.yaml_text import from_yaml
+from dagflow._plans.yaml_text import from_yaml, typed
 from dagflow.models._json_text import loads, spans, without_thinking
 
 STEP_LISTS = ("steps", "assignments", "tasks", "subtasks", "plan")
@@ -38,16 +38,30 @@ def _extract(text: str) -> Any:
     if fences := _YAML_FENCE.findall(text):
         if not fences[-1][1]:
             raise PlanError("the plan is cut off: its code fence is never closed")
-        return from_yaml(fences[-1][0])
+        return _with_typed_arguments(from_yaml(fences[-1][0]))
     if _YAML_START.match(text):
         try:
             if _holds_steps(data := from_yaml(text)):
-                return data
+                return _with_typed_arguments(data)
         except PlanError:
             # Prose can begin like YAML. Then its JSON starts a line, or follows the first word.
             if not re.search(r"^(```|[{\[])|\A\s*\w+: *[{\[]", text, re.M):
                 raise
     return _from_json(text)
+
+
+def _with_typed_arguments(data: Any) -> Any:
+    """An id such as `no` is text, but a tool's `3` is a number."""
+    if isinstance(data, list):
+        return [*map(_with_typed_arguments, data)]
+    if not isinstance(data, dict):
+        return data if data is None else str(data)
+    return {
+        str(key): typed(value, exact=True)
+        if key.strip().lower() in ("arguments", "args")
+        else _with_typed_arguments(value)
+        for key, value in data.items()
+    }
 
 
 def _holds_steps(data: Any) -> bool:

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import difflib
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from dagflow._plans.step import MAX_STEPS, Step
+from dagflow._plans.references import FROM, list_of, name_in, needs_of, references_in, references_of
+from dagflow._plans.step import GOAL, MAX_STEPS, Step
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -39,11 +40,40 @@ def structure_problems(
     )
     ids = {*counts, *known}
     for step in steps:
-        for need in dict.fromkeys(step.needs):
+        problems += (f"step {step.id!r} {fault}" for fault in faults_of(step))
+        for need in needs_of(step):
             if need not in ids:
                 hint = suggestion(need, ids - {step.id}) if len(problems) < _HINTED else ""
                 problems.append(f"step {step.id!r} needs {need!r}, which is not in the plan{hint}")
     return problems + _cycles(steps)
+
+
+def faults_of(step: Step) -> Iterator[str]:
+    """Fields that do not go together, and references that cannot be read."""
+    if step.tool and (step.worker or step.skills or step.votes > 1):
+        yield "calls a tool, so it takes no worker, skills or votes"
+    if step.arguments and not step.tool:
+        yield "has arguments but no tool; name one"
+    if FROM in step.arguments:
+        yield f'has "{FROM}" in place of a parameter; write {{"NAME": {{"{FROM}": "STEP"}}}}'
+    for reference in references_of(step):
+        kinds = {type(reference.get(FROM)), type(reference.get("path") or "")}
+        if reference.keys() - {FROM, "path"} or kinds - {str, int}:
+            yield f'has a bad reference; write {{"{FROM}": "STEP"}}, and any "path" as "0.name"'
+    if step.tool and step.each is not None:
+        source = name_in(list_of(step))
+        if source not in map(name_in, references_in(step.arguments)):
+            yield f'would make the same call for each item; pass it as {{"{FROM}": "{source}"}}'
+
+
+def input_problems(steps: Sequence[Step], given: Collection[str]) -> list[str]:
+    """`given` are the names of the material that the team has."""
+    names = dict.fromkeys([GOAL, *map(str, given)])
+    unknown = [(s.id, name) for s in steps for name in s.inputs or () if name not in names]
+    listed = ", ".join([*names][:_HINTED])
+    return [
+        f"step {id!r} asks for the input {name!r}; the inputs are {listed}" for id, name in unknown
+    ]
 
 
 def ordered(steps: Sequence[Step]) -> list[Step]:
@@ -60,7 +90,7 @@ def _graph(steps: Sequence[Step]) -> nx.DiGraph[str]:
 
     graph: nx.DiGraph[str] = nx.DiGraph()
     graph.add_nodes_from(step.id for step in steps)
-    graph.add_edges_from((need, s.id) for s in steps for need in s.needs if need in graph)
+    graph.add_edges_from((need, s.id) for s in steps for need in needs_of(s) if need in graph)
     return graph
 
 

@@ -18,15 +18,39 @@ _SLIPS = {
 }
 
 
-def from_yaml(text: str, what: str = "plan", quoted: type[str] = str) -> Any:
-    """Build the data from parser events, leaving every scalar as text, or as `quoted` if it is.
+_DECIMAL = r"[-+]?([0-9]*\.[0-9]+([eE][-+]?[0-9]{1,2})?|[0-9][eE][-+]?[0-9]{1,2})"
+
+
+class _Quoted(str):
+    """Text that was in quotes, and so is no number."""
+
+
+def typed(value: Any, *, exact: bool = False) -> Any:
+    """Gives bare numbers and truth values their types. With `exact`, 1.10 stays text."""
+    if isinstance(value, dict):
+        return {str(key): typed(item, exact=exact) for key, item in value.items()}
+    if isinstance(value, list):
+        return [typed(item, exact=exact) for item in value]
+    if isinstance(value, _Quoted) or value is None:
+        return value if value is None else str(value)
+    if value.lower() in ("true", "false"):
+        return value.lower() == "true"
+    if exact and re.fullmatch(r"\+.*|.*\.[0-9]+0", value):
+        return value
+    if re.fullmatch(r"[-+]?(0|[1-9][0-9]{0,99})", value):
+        return int(value)
+    return float(value) if re.fullmatch(_DECIMAL, value) else value
+
+
+def from_yaml(text: str, what: str = "plan") -> Any:
+    """Build the data from parser events, leaving every scalar as text until `typed` is called.
 
     A loader would turn the id `no` into False and `1.10` into 1.1, keep one of two equal keys,
     and follow aliases without limit.
     """
     import yaml
 
-    builder = _YamlBuilder(what, quoted)
+    builder = _YamlBuilder(what)
     try:
         for event in yaml.parse(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader)):
             builder.add(event)
@@ -48,9 +72,8 @@ def _advice(text: str) -> str:
 
 
 class _YamlBuilder:
-    def __init__(self, what: str, quoted: type[str]) -> None:
+    def __init__(self, what: str) -> None:
         self._what = what
-        self._quoted = quoted
         self.documents: list[Any] = []
         self._open: list[tuple[Any, int, list[Any]]] = [(None, 0, self.documents)]
         self._anchors: dict[str, tuple[Any, int]] = {}
@@ -68,7 +91,7 @@ class _YamlBuilder:
             return
         if kind == "ScalarEvent":
             is_null = not event.style and event.value in ("", "~", "null", "Null", "NULL")
-            value = None if is_null else self._quoted(event.value) if event.style else event.value
+            value = None if is_null else _Quoted(event.value) if event.style else event.value
             self._size += len(event.value) + 1
         elif kind == "AliasEvent":
             if event.anchor not in self._anchors:

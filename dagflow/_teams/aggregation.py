@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import Any
 
 from pydantic import BaseModel
@@ -9,12 +10,16 @@ from pydantic import BaseModel
 from dagflow._agents import prompts
 from dagflow._agents.agent import BuiltInAgent
 from dagflow._agents.calls import Models
-from dagflow._agents.text import clip
+from dagflow._agents.files import files_in
+from dagflow._agents.text import clip, to_text
 from dagflow._errors import PlanError
 from dagflow._graph import Flow, Node, Outcome, Retry, Task
 from dagflow._graph.internal import tolerate
+from dagflow._plans.references import call_text, list_of, name_in
+from dagflow._plans.step import Step
 from dagflow._teams.answers import aggregated, gaps, signed
-from dagflow._teams.wiring import Work, objection
+from dagflow._teams.results import FAILED, arguments_for, edit_in, has_failed, items_for, unmarked
+from dagflow._teams.wiring import Work, objection, why_not
 from dagflow.models import Message
 
 
@@ -24,11 +29,10 @@ def sort_out(
     """The steps' results, and for each other step why it has none."""
     results, reasons = {}, {}
     for id, outcome in zip(work.nodes, outcomes, strict=True):
-        if outcome.status == "failed":
-            reasons[id] = prompts.STEP_FAILED.format(error=clip(str(outcome.error)))
-        elif not outcome.ok:
-            reasons[id] = prompts.STEP_SKIPPED
-        elif may_block and (reason := objection(outcome.value)) is not None:
+        may_object = may_block and not work.steps[id].tool
+        if not outcome.ok:
+            reasons[id] = why_not(outcome, id in work.quiet)
+        elif may_object and (reason := objection(outcome.value)) is not None:
             reasons[id] = prompts.STEP_OBJECTS.format(reason=reason)
         else:
             results[id] = outcome.value
@@ -75,21 +79,56 @@ class Aggregator:
                 if outcome.status == "failed":
                     return node
             return next(iter(work.nodes.values()))
-        partial, missing = gaps(results)
-        partial = partial or any(not work.steps[id].optional for id in reasons)
-        missing = [*reasons, *missing]
-        if len(work.steps) == 1 and not (self._is_custom or self._is_typed):
+        partial, missing = _gaps(work, results, reasons)
+        first = next(iter(work.steps.values()))
+        is_an_answer = len(work.steps) == 1 and not first.tool and first.each is None
+        if is_an_answer and not (self._is_custom or self._is_typed):
             return self._signed(next(iter(results.values())), partial, missing)
         notes = {id: prompts.FAILED.format(id=id, reason=why) for id, why in reasons.items()}
         goal = work.goal
         if not self._is_custom:
             goal = prompts.AGGREGATE_REQUEST.format(goal=goal or prompts.NO_GOAL)
+            results = {id: _explained(work, work.steps[id], results) for id in results}
         return self._sign(aggregated(self.writer, goal, results, notes), partial, missing)
 
     def _signed(self, answer: Any, partial: bool, missing: list[str]) -> Any:
         if self._is_typed:
             return _flagged(answer, partial=partial, missing=missing)
         return signed(self._team, answer, partial, missing)
+
+
+def _gaps(work: Work, results: dict[str, Any], reasons: dict[str, str]) -> tuple[bool, list[str]]:
+    """Whether the answer is partial, and the steps and items that gave no result."""
+    parts, lost = dict(results), {id: id for id in reasons}
+    for id in (id for id in results if work.steps[id].each is not None):
+        items = {f"{id}/{position}": item for position, item in enumerate(results[id])}
+        lost |= {name: id for name, item in items.items() if has_failed(item)}
+        parts |= items
+    partial, missing = gaps(parts)
+    return partial or not all(work.steps[id].optional for id in lost.values()), [*lost, *missing]
+
+
+def _explained(work: Work, step: Step, results: dict[str, Any]) -> Any:
+    """A bare 4200 tells a model nothing, so each result is given with its call or its item."""
+    if not step.tool and step.each is None:
+        return results[step.id]
+    sources, result = work.sources(step, results), results[step.id]
+
+    def line(result: Any, values: dict[str, Any], item: Any = None) -> str:
+        text = result[FAILED] if has_failed(result) else to_text(unmarked(result))
+        if step.tool:
+            with suppress(PlanError):  # An item that failed for this reason.
+                arguments = edit_in(result) or arguments_for(step.arguments, values, values)
+                return prompts.CALLED.format(call=call_text(step.tool, arguments), result=text)
+        return prompts.FOR_ITEM.format(item=clip(to_text(item)), result=text)
+
+    if step.each is None:
+        text = line(result, sources)
+    else:
+        name = name_in(list_of(step))
+        pairs = zip(items_for(step, sources[name]), result, strict=True)
+        text = "\n".join(line(each, sources | {name: item}, item) for item, each in pairs) or "[]"
+    return [text, *files] if (files := files_in(result)) else text
 
 
 def _flagged(answer: Any, **facts: Any) -> Any:

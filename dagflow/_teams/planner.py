@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from dagflow._agents import prompts
@@ -10,21 +12,40 @@ from dagflow._agents.agent import Agent, BuiltInAgent, first_request
 from dagflow._agents.calls import Models
 from dagflow._agents.conversation import Setup
 from dagflow._agents.output import Output
+from dagflow._agents.text import clip, to_text
 from dagflow._errors import PlanError
 from dagflow._graph import Node, Retry
 from dagflow._plans.plan import Plan
-from dagflow._plans.reader import SIZES, Reading, fresh_ids, read
-from dagflow._plans.step import Step
-from dagflow._plans.validation import structure_problems
+from dagflow._plans.reader import read
+from dagflow._plans.references import sources_of, text_of
+from dagflow._plans.step import GOAL, Step
+from dagflow._plans.validation import input_problems, structure_problems
+from dagflow._teams.plan_schema import plan_grammar, plan_schema
 from dagflow._teams.routing import Roster
 from dagflow.models import Message, Request
-from dagflow.models._json_tools import closed_object
 from dagflow.models._messages import user
+from dagflow.models._released import OUTLINE_START
 
-# A grammar spells out each position, so it suits only short plans.
-_GRAMMAR_STEPS = 6
-_GRAMMAR_PROMPT = 400
-_SIZE = {"type": "string", "enum": list(SIZES)}
+HISTORY = "history"  # The input that holds the conversation so far.
+_LONGEST_WHOLE = 2000  # Characters of an input that the planner still sees in full.
+_MOST_HEADINGS = 20
+
+
+@dataclass(frozen=True, slots=True)
+class Brief:
+    """What to plan: a goal with its inputs or, after `trouble`, what the `kept` steps leave."""
+
+    goal: str
+    inputs: Mapping[str, Any]
+    kept: Mapping[str, Step] = field(default_factory=dict)
+    trouble: Sequence[str] = ()
+
+    @property
+    def names(self) -> list[str]:
+        """What a step's `inputs` may list."""
+        return [
+            *dict.fromkeys([GOAL, *(str(name) for name in self.inputs if name not in self.kept)])
+        ]
 
 
 class Planner:
@@ -39,127 +60,135 @@ class Planner:
     ) -> None:
         self.roster = roster
         self.max_steps = max_steps
+        self._has_rules = bool(rules)
+        parts = [
+            prompts.PLANNER if roster.workers else prompts.TOOL_PLANNER,
+            prompts.TOOL_STEPS if roster.toolset.tools else "",
+            rules,
+        ]
         # Each call's setup makes its answer a plan.
         self.agent: Agent[Any] = BuiltInAgent(
             f"{team} planner",
-            "\n\n".join(filter(None, [prompts.PLANNER, rules])),
+            "\n\n".join(filter(None, parts)),
             added=rules,
             model=model,
             retry=retry,
         )
 
-    def __call__(
-        self,
-        goal: str,
-        context: Any,
-        kept: Mapping[str, Step] | None = None,
-        trouble: Sequence[str] = (),
-    ) -> Node[Plan]:
-        """A plan for the goal or, after `trouble`, for what remains besides the `kept` steps."""
-        prompt = self._prompt(goal)
-        if trouble:
-            prompt = prompts.REPLAN.format(
-                request=prompt,
-                kept="\n".join(f"- {s.id}: {s.prompt}" for s in (kept or {}).values())
-                or prompts.NONE_KEPT,
-                trouble="\n".join(f"- {line}" for line in trouble),
-            )
-        return self.agent(
-            prompt, context, history=_examples(), _setup=self._setup(goal, kept or {})
-        )
+    def __call__(self, brief: Brief) -> Node[Plan]:
+        prompt, shown, examples, setup = self._call(brief)
+        return self.agent(prompt, shown, history=examples, _setup=setup)
+
+    def request(self, brief: Brief) -> Request:
+        return first_request(self.agent, *self._call(brief))
 
     def profile(self) -> dict[str, Any]:
         """What its user wrote that bears on a plan."""
-        return {"workers": self.roster.written(), "max_steps": self.max_steps}
+        tools = {name: tool.written for name, tool in sorted(self.roster.toolset.tools.items())}
+        return {"workers": self.roster.written(), "tools": tools, "max_steps": self.max_steps}
 
-    def request(self, goal: str, context: Any) -> Request:
-        return first_request(
-            self.agent, self._prompt(goal), context, _examples(), self._setup(goal, {})
-        )
-
-    def accept(self, reading: Reading, goal: str, kept: Mapping[str, Step]) -> Plan:
+    def accept(self, text: str, brief: Brief) -> Plan:
         """The new steps of a reply, or a `PlanError`. A kept step that is repeated is ignored."""
-        steps = [step for step in reading.steps if step.id not in kept]
-        problems = [
-            *reading.problems,
-            *(
-                f"step {step.id!r} is already done or under way; give new work a new id"
-                for step in reading.steps
-                if step.id in kept and step.prompt != kept[step.id].prompt
-            ),
-            *structure_problems(steps, kept, self.max_steps),
-            *self.roster.problems(steps),
-        ]
+        kept = brief.kept
+        # The only step of a streamed plan has been kept by the time that its reply is checked.
+        reading = read(text, kept, only_prompt="" if brief.trouble and kept else brief.goal)
+        known = dict(kept) | {step.id: step for step in reading.steps if step.id not in kept}
+        steps, problems = [], reading.problems
+        for step in reading.steps:
+            step = self.mended(step, brief.names, known)
+            if step.id not in kept:
+                known[step.id] = step
+                steps.append(step)
+            elif text_of(step).casefold() != text_of(kept[step.id]).casefold():
+                problems.append(
+                    f"step {step.id!r} is already done or under way; give new work a new id"
+                )
+        problems += structure_problems(steps, kept, self.max_steps)
+        problems += input_problems(steps, brief.names) + self.roster.problems(steps, kept)
         if problems:
             raise PlanError(problems)
-        return Plan(goal=goal, steps=[self.roster.tidy(step) for step in steps])
+        if len(steps) == 1 and not kept:
+            steps = [alone(steps[0], brief.goal, brief.names)]
+        return Plan(goal=brief.goal, steps=[self.roster.tidy(step) for step in steps])
 
-    def _prompt(self, goal: str) -> str:
-        if not goal.strip():
-            raise PlanError("the goal is empty; say what the team should do")
-        workers = self.roster.describe()
-        return prompts.PLAN_REQUEST.format(workers=workers, max_steps=self.max_steps, goal=goal)
+    def mended(self, step: Step, names: Collection[str], steps: Mapping[str, Step]) -> Step:
+        """Puts right what has only one meaning, such as a step's id listed among the inputs."""
+        listed = [*step.needs, *(step.inputs or ())]
+        needs = [n for n in listed if n in steps and (n in step.needs or n not in names)]
+        needs += [name for name in step.needs if name not in steps and name not in names]
+        inputs = [name for name in listed if name not in needs]
+        inputs += [name for name in sources_of(step) if name in names and name not in steps]
+        says_none = step.inputs is not None and len(names) > 1 and not step.tool
+        return step.model_copy(
+            update={
+                "needs": needs,
+                "inputs": [*dict.fromkeys(inputs)] if inputs or says_none else None,
+            }
+        )
 
-    def _setup(self, goal: str, kept: Mapping[str, Step]) -> Setup:
-        def parse(text: str) -> Plan:
-            return self.accept(read(text, kept), goal, kept)
-
+    def _call(self, brief: Brief) -> tuple[str, dict[str, Any], list[Message], Setup]:
         def give_up(problems: list[str]) -> PlanError:
             first = f"the planner gave no valid plan, even after repair: {problems[0]}"
             return PlanError([first, *problems[1:]])
 
-        return Setup(output=Output(self._schema(), parse, give_up, grammar=self._grammar(kept)))
-
-    def _schema(self) -> dict[str, Any]:
-        text, skills = {"type": "string"}, self.roster.skills
-        names = [worker.name for worker in self.roster.workers]
-        step = closed_object(
-            id=text,
-            prompt=text,
-            needs=_list(text),
-            **({"skills": _list({**text, "enum": skills})} if skills else {}),
-            worker={"anyOf": [{**text, "enum": names}, {"type": "null"}]},
-            size=_SIZE,
+        roster, names = self.roster, brief.names
+        verbatim = not (brief.trouble or brief.kept or self._has_rules)
+        grammar = plan_grammar(roster, names, brief.kept, self.max_steps, verbatim=verbatim)
+        output = Output(
+            plan_schema(roster, names), lambda text: self.accept(text, brief), give_up, "", grammar
         )
-        return closed_object(count={"type": "integer"}, steps=_list(step))
+        shown = {
+            name: value if name == HISTORY else _outline(to_text(value))
+            for name, value in brief.inputs.items()
+        }
+        return self._prompt(brief), shown, self._examples(), Setup(output=output)
 
-    def _grammar(self, kept: Collection[str]) -> dict[str, Any]:
-        """Each step has a fixed id and may need only earlier ones, so any reply is a DAG.
-
-        The count comes first and binds. Left to end the list itself, a small model rarely does.
-        """
-        workers = self.roster.workers
-        assignee = (
-            {"skills": _list({"enum": self.roster.skills}, minItems=1, maxItems=2)}
-            if all(worker.skills for worker in workers)
-            else {"worker": {"enum": [worker.name for worker in workers]}}
+    def _prompt(self, brief: Brief) -> str:
+        if not brief.goal.strip():
+            raise PlanError("the goal is empty; say what the team should do")
+        roster = self.roster
+        prompt = _asked(roster.describe(), roster.toolset.describe(), self.max_steps, brief.goal)
+        if not brief.trouble:
+            return prompt
+        kept = "\n".join(f"- {step.id}: {text_of(step)}" for step in brief.kept.values())
+        trouble = "\n".join(f"- {line}" for line in brief.trouble)
+        return prompts.REPLAN.format(
+            request=prompt, kept=kept or prompts.NONE_KEPT, trouble=trouble
         )
-        earlier = list(kept)
-        steps = {}
-        for id in fresh_ids(kept, min(self.max_steps, _GRAMMAR_STEPS), first=1):
-            needs = _list({"enum": [*earlier]}, maxItems=len(earlier)) if earlier else {"const": []}
-            prompt = {"type": "string", "minLength": 1, "maxLength": _GRAMMAR_PROMPT}
-            steps[id] = closed_object(
-                id={"const": id}, prompt=prompt, needs=needs, **assignee, size=_SIZE
-            )
-            earlier.append(id)
-        items = [{"$ref": f"#/$defs/{id}"} for id in steps]
-        plans = [
-            closed_object(count={"const": n}, steps={"type": "array", "prefixItems": items[:n]})
-            for n in range(1, len(items) + 1)
-        ]
-        return {"anyOf": plans, "$defs": steps}
 
-
-def _list(items: Mapping[str, Any], **bounds: int) -> dict[str, Any]:
-    return {"type": "array", "items": items, **bounds}
-
-
-def _examples() -> list[Message]:
-    turns: list[Message] = []
-    for goal, plan in prompts.EXAMPLE_PLANS.items():
-        asked = prompts.PLAN_REQUEST.format(
-            workers=prompts.EXAMPLE_WORKERS, max_steps=20, goal=goal
+    def _examples(self) -> list[Message]:
+        workers = prompts.EXAMPLE_WORKERS if self.roster.workers else ""
+        tools = prompts.EXAMPLE_TOOLS if self.roster.toolset.tools else ""
+        examples = (prompts.EXAMPLE_PLANS if workers else {}) | (
+            prompts.EXAMPLE_TOOL_PLANS if tools else {}
         )
-        turns += [user(asked), Message(content=plan)]
-    return turns
+        turns: list[Message] = []
+        for goal, plan in examples.items():
+            offered = tools if goal in prompts.EXAMPLE_TOOL_PLANS else ""
+            turns += [user(_asked(workers, offered, 20, goal)), Message(content=plan)]
+        return turns
+
+
+def alone(step: Step, goal: str, names: Sequence[str]) -> Step:
+    """An only step is the whole job, so its worker gets the goal and every input."""
+    if step.tool:
+        return step
+    inputs = [name for name in names if name != GOAL or step.prompt != goal]
+    return step.model_copy(update={"inputs": inputs if step.each or GOAL in inputs else None})
+
+
+def _asked(workers: str, tools: str, max_steps: int, goal: str) -> str:
+    if not workers:
+        return prompts.TOOL_PLAN_REQUEST.format(tools=tools, max_steps=max_steps, goal=goal)
+    workers += prompts.AND_TOOLS.format(tools=tools) if tools else ""
+    return prompts.PLAN_REQUEST.format(workers=workers, max_steps=max_steps, goal=goal)
+
+
+def _outline(text: str) -> str:
+    """The planner only hands material on, so it need not read it all."""
+    if len(text) <= _LONGEST_WHOLE:
+        return text
+    start, rest = text[:OUTLINE_START], text[OUTLINE_START:]
+    headings = re.findall(r"^#{1,3} +\S.*", rest, re.M)[:_MOST_HEADINGS]
+    listed = "".join(f"\n{clip(heading, 80)}" for heading in headings)
+    return prompts.OUTLINE.format(start=start, headings=listed, length=f"{len(text):,}")

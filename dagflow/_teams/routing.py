@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from dagflow._agents import prompts
@@ -15,6 +15,7 @@ from dagflow._graph import Task
 from dagflow._graph.tasks import check_call, definition_of
 from dagflow._plans.step import Step
 from dagflow._plans.validation import suggestion
+from dagflow._teams.toolset import Toolset
 
 Candidates = list[tuple[Task[Any], float]]
 _UNSPECIFIED = 0.5
@@ -26,9 +27,12 @@ def plain_name(name: str) -> str:
 
 
 class Roster:
-    def __init__(self, workers: Iterable[Task[Any]], owner: str = "a team") -> None:
+    def __init__(
+        self, workers: Iterable[Task[Any]], owner: str = "a team", toolset: Toolset | None = None
+    ) -> None:
+        self.toolset = toolset or Toolset(owner, ())
         self.workers = in_order(f"the workers of {owner}", workers)
-        if not self.workers:
+        if not (self.workers or self.toolset.tools):
             raise GraphError(f"{owner} needs at least one worker")
         self._by_name: dict[str, Task[Any]] = {}
         for worker in self.workers:
@@ -63,10 +67,14 @@ class Roster:
             [w.name, w.skills, _is_described_by_user(w) and w.description] for w in self.workers
         ]
 
-    def problems(self, steps: Sequence[Step]) -> list[str]:
+    def problems(self, steps: Sequence[Step], earlier: Mapping[str, Step] = {}) -> list[str]:
         problems: list[str] = []
         names = [worker.name for worker in self.workers]
+        by_id = {**earlier, **{step.id: step for step in steps}}
         for step in steps:
+            problems += (f"step {step.id!r} {p}" for p in self.toolset.problems(step, by_id))
+            if not (step.tool or self.workers):
+                problems.append(f"step {step.id!r} must call a tool, since there are no workers")
             if step.worker and plain_name(step.worker) not in self._by_name:
                 hint = suggestion(step.worker, names) or f"; the workers are {', '.join(names)}"
                 problems.append(f"step {step.id!r} names the unknown worker {step.worker!r}{hint}")
@@ -80,8 +88,10 @@ class Roster:
 
     def tidy(self, step: Step) -> Step:
         """A valid step, with its names spelt as the team spells them."""
+        tool = self.toolset.find(step.tool or "")
         return step.model_copy(
             update={
+                "tool": tool and tool.name,
                 "worker": self._by_name[plain_name(step.worker)].name if step.worker else None,
                 "skills": list(dict.fromkeys(self._skills[plain_name(s)] for s in step.skills)),
                 "needs": list(dict.fromkeys(step.needs)),
@@ -89,6 +99,8 @@ class Roster:
         )
 
     def candidates(self, step: Step) -> Candidates:
+        if step.tool:
+            return [(self.toolset.callers[step.tool], 1.0)]
         if step.worker:
             return [(self._by_name[plain_name(step.worker)], 1.0)]
         if step.skills:

@@ -8,6 +8,7 @@ steps that started are kept and the planner is asked for the rest.
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -20,13 +21,17 @@ from dagflow._errors import PlanError
 from dagflow._graph import Flow, Node, Outcome, Task
 from dagflow._graph.internal import part, starting, tolerate
 from dagflow._plans.plan import Plan
-from dagflow._plans.reader import read, read_step
+from dagflow._plans.reader import read_step
+from dagflow._plans.references import needs_of
 from dagflow._plans.step import Step
-from dagflow._teams.planner import Planner
+from dagflow._plans.validation import faults_of, input_problems
+from dagflow._teams.planner import Brief, Planner, alone
 from dagflow._teams.wiring import Wirer, Work
 from dagflow.models import Message, Request
 from dagflow.models._json_text import loads, next_item, without_thinking
 from dagflow.models._meter import listening, text_listener
+
+_COUNT_ABOVE_ONE = re.compile(r'"count":\s*([2-9]|1[0-9])')
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -62,20 +67,21 @@ class Streamer:
         self._on_end: Flow[Message] = Flow(self._seal, name="seal", key=f"{team}.seal")
 
     def __call__(self, work: Work) -> Node[Message]:
-        writer = self._writer(self._planner.request(work.goal, work.context))
+        brief = Brief(work.goal, work.context)
+        writer = self._writer(self._planner.request(brief), brief.goal, brief.names)
         return self._on_step(_Stream(writer, work), part(writer, 0))
 
-    async def _write(self, request: Request) -> Message:
+    async def _write(self, request: Request, goal: str, names: list[str]) -> Message:
         if active().published:  # After a crash. A second reply need not match the first.
             return Message(partial=True)
-        with listening(text_listener, _Publisher(self._planner).feed):
+        with listening(text_listener, _Publisher(self._planner, goal, names).feed):
             return await self._model(request)
 
     def _take(self, stream: _Stream, item: dict[str, Any] | None) -> Node[Message]:
         if item is None:
             return self._on_end(stream, tolerate([stream.writer]))
         work, parked = stream.work, [*stream.parked, Step(**item)]
-        while ready := [step for step in parked if work.steps.keys() >= set(step.needs)]:
+        while ready := [step for step in parked if work.steps.keys() >= set(needs_of(step))]:
             work = self._wirer.add(work, ready)
             parked = [step for step in parked if step.id not in work.steps]
         later = _Stream(stream.writer, work, stream.position + 1, tuple(parked))
@@ -87,7 +93,7 @@ class Streamer:
         try:
             if reply is None or reply.partial:
                 raise PlanError(prompts.BROKE_OFF)
-            rest = self._planner.accept(read(reply.content), work.goal, work.steps)
+            rest = self._planner.accept(reply.content, Brief(work.goal, work.context, work.steps))
             if len(work.steps) + len(rest.steps) > self._planner.max_steps:
                 raise PlanError(f"it has more than {self._planner.max_steps} steps in all")
         except PlanError as error:
@@ -99,35 +105,42 @@ class Streamer:
 class _Publisher:
     """Publishes each finished step of a growing reply, up to the first that is wrong."""
 
-    def __init__(self, planner: Planner) -> None:
-        self._planner = planner
+    def __init__(self, planner: Planner, goal: str, names: list[str]) -> None:
+        self._planner, self._goal, self._names = planner, goal, names
         self._text = ""  # What follows the last published step.
-        self._ids: set[str] = set()
-        self._stopped = False
+        self._steps: dict[str, Step] = {}
+        self._stopped = self._undecided = False
 
     def feed(self, piece: str) -> None:
         self._text += piece
-        if self._stopped or "}" not in piece:
+        if self._stopped or not ("}" in piece or self._undecided):
             return
-        text = self._text if self._ids else without_thinking(self._text)
-        while item := next_item(text, first=not self._ids):
-            span, text = item
-            self._text = text
-            step = self._read(span)
+        text = self._text if self._steps else without_thinking(self._text)
+        while item := next_item(text, first=not self._steps):
+            span, rest = item
+            # An only step gets more than others do, so the first waits to see what follows it.
+            has_more = self._steps or _COUNT_ABOVE_ONE.search(text[: text.index(span)])
+            self._undecided = not (has_more or rest.strip())
+            if self._undecided:
+                return
+            self._text = text = rest
+            step = self._read(span, is_alone=not self._steps and rest.lstrip().startswith("]"))
             if step is None:
                 self._stopped = True
                 return
-            self._ids.add(step.id)
+            self._steps[step.id] = step
             active().publish(step.model_dump(exclude_defaults=True))
 
-    def _read(self, span: str) -> Step | None:
-        roster = self._planner.roster
+    def _read(self, span: str, *, is_alone: bool) -> Step | None:
+        planner, steps = self._planner, self._steps
         problems: list[str] = []
         try:
-            step = read_step(loads(span), f"step{len(self._ids)}", problems)
+            step = read_step(loads(span), f"step{len(steps)}", problems, self._goal * is_alone)
         except ValueError:
             return None
-        full = len(self._ids) == self._planner.max_steps
-        if problems or full or step.id in self._ids or roster.problems([step]):
+        step = planner.mended(step, self._names, steps)
+        problems += [*faults_of(step), *input_problems([step], self._names)]
+        problems += planner.roster.problems([step], steps)
+        if problems or len(steps) == planner.max_steps or step.id in steps:
             return None
-        return roster.tidy(step)
+        return planner.roster.tidy(alone(step, self._goal, self._names) if is_alone else step)

@@ -24,13 +24,15 @@ from dagflow._graph.spec import check_count, check_seconds
 from dagflow._graph.tasks import with_role
 from dagflow._plans.plan import Plan
 from dagflow._plans.reader import read
+from dagflow._plans.references import text_of
 from dagflow._plans.step import MAX_STEPS
-from dagflow._plans.validation import ordered, structure_problems
+from dagflow._plans.validation import input_problems, ordered, structure_problems
 from dagflow._teams.aggregation import Aggregator, sort_out
 from dagflow._teams.answers import check_aggregate
-from dagflow._teams.planner import Planner
+from dagflow._teams.planner import HISTORY, Brief, Planner
 from dagflow._teams.routing import Roster
 from dagflow._teams.streaming import Streamer
+from dagflow._teams.toolset import Toolset
 from dagflow._teams.wiring import Memory, Wirer, Work
 from dagflow.models import Message
 
@@ -44,6 +46,7 @@ class Team(Flow[T_co]):
     """Workers under a supervisor. `team(goal)` plans, runs the steps and merges their results.
 
     A worker is any task called as `(prompt, context)`, so also an `Agent` or another `Team`.
+    `tools` are for steps to call directly, at no model call; with them, `workers` may be empty.
     `model` plans and merges, unless `planner` or `aggregator` names another model for that job.
     `aggregate` is a task that merges instead, as in `parallel`. `memory` decides what a step
     sees. `replans` is how often the unfinished part may be planned again. `stream=True` starts
@@ -54,7 +57,7 @@ class Team(Flow[T_co]):
 
     def __init__(
         self,
-        workers: Iterable[Task[Any]],
+        workers: Iterable[Task[Any]] = (),
         *,
         model: Models | None = None,
         planner: Models | None = None,
@@ -73,10 +76,11 @@ class Team(Flow[T_co]):
         retry: int | Retry = 2,
         instructions: str = "",
         output: type[T_co] | None = None,
+        tools: Iterable[Any] = (),
     ) -> None:
-        self._roster = roster = Roster(workers)
+        self._roster = roster = Roster(workers, toolset=Toolset(name, tools))
         self.workers = roster.workers
-        members = ", ".join(worker.name for worker in roster.workers)
+        members = ", ".join([*(worker.name for worker in roster.workers), *roster.toolset.tools])
         super().__init__(
             self._start,
             name=name,
@@ -187,20 +191,22 @@ class Team(Flow[T_co]):
     ) -> Node[Any]:
         given = inputs_with_files(goal, context)
         if history:
-            given["history"] = [*history]
+            given[HISTORY] = [*history]
         work = Work(to_text(goal), given, self._replans)
         if self._streamer:
             return self._streamer(work)
         return self._on_plan(work, self.plan(work.goal, given))
 
     def _plan(self, goal: Any, context: Any) -> Node[Plan]:
-        return self._planner(to_text(goal), inputs_with_files(goal, context))
+        return self._planner(Brief(to_text(goal), inputs_with_files(goal, context)))
 
     def _plan_rest(self, work: Work, results: dict[str, Any], trouble: list[str]) -> Node[Plan]:
-        return self._planner(work.goal, work.beside(results), work.steps, trouble)
+        return self._planner(Brief(work.goal, work.beside(results), work.steps, trouble))
 
     def _execute(self, plan: Plan, context: Any) -> Node[Message]:
         plan = self.check(plan)
+        if problems := input_problems(plan.steps, labelled(context)):
+            raise PlanError(problems)
         return self._add_steps(Work(plan.goal, labelled(context), self._replans), plan)
 
     def _add_steps(self, work: Work, plan: Plan) -> Node[Message]:
@@ -214,8 +220,8 @@ class Team(Flow[T_co]):
         results, reasons = sort_out(work, outcomes, may_block=True)
         if all(work.steps[id].optional for id in reasons):
             return self._aggregator(work)
-        trouble = [f"{id}: {work.steps[id].prompt} ({why})" for id, why in reasons.items()]
-        goal = work.goal or "\n".join(step.prompt for step in work.steps.values())
+        trouble = [f"{id}: {text_of(work.steps[id])} ({why})" for id, why in reasons.items()]
+        goal = work.goal or "\n".join(map(text_of, work.steps.values()))
         rest = self._replanning(replace(work.only(results), goal=goal), results, trouble)
         return self._on_replan(work, list(results), tolerate([rest]))
 

@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, get_args
 
 from dagflow._agents import prompts
 from dagflow._agents.agent import Agent
 from dagflow._agents.calls import State
+from dagflow._agents.text import clip
 from dagflow._errors import GraphError, PlanError
 from dagflow._graph import Flow, Node, Outcome
 from dagflow._graph.internal import step as step_node
 from dagflow._graph.internal import tolerate
-from dagflow._plans.step import Step
+from dagflow._plans.references import list_of, name_in, needs_of, sources_of, text_of
+from dagflow._plans.step import GOAL, Step
 from dagflow._teams import votes
 from dagflow._teams.answers import gaps, signed
+from dagflow._teams.results import FAILED, has_failed, items_for
 from dagflow._teams.routing import Candidates, Roster
 from dagflow.models import Message
 from dagflow.models._messages import user
@@ -33,15 +36,27 @@ class Work(State):
     steps: dict[str, Step] = field(default_factory=dict)
     nodes: dict[str, Node[Any]] = field(default_factory=dict)
     lenient: dict[str, Node[Any]] = field(default_factory=dict)
+    quiet: frozenset[str] = frozenset()  # The steps whose errors no model may see.
 
-    def beside(self, results: dict[str, Any]) -> dict[str, Any]:
-        """The team's inputs, then `results`. An outer team's step may have the same id as ours."""
+    def beside(self, results: dict[str, Any], names: Iterable[str] | None = None) -> dict[str, Any]:
+        """The named inputs, or all, then `results`, which may have the same names."""
+        inputs = [*self.context.items()]
+        if names is not None:
+            pairs = [(GOAL, self.goal), *inputs]
+            inputs = [
+                pair for name in dict.fromkeys(names) for pair in pairs if str(pair[0]) == name
+            ]
         given: dict[str, Any] = {}
-        for label, value in self.context.items():
+        for label, value in inputs:
             while label in results or label in given:
                 label += " (given)"
             given[label] = value
         return given | results
+
+    def sources(self, step: Step, results: Mapping[str, Any]) -> dict[str, Any]:
+        """What each of a step's references names: one of its inputs, or one of the `results`."""
+        inputs = self.beside({}, step.inputs or ())
+        return {name: (inputs if name in inputs else results)[name] for name in sources_of(step)}
 
     def only(self, ids: Collection[str]) -> Work:
         """A copy with just these steps."""
@@ -57,6 +72,29 @@ class Work(State):
 class _Source(State):
     id: str
     node: Node[Any]
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class _Job(State):
+    """One step, with what its nodes must know of the others."""
+
+    step: Step
+    optional: tuple[str, ...]  # Those among its sources.
+    is_quiet: bool
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class _Items(State):
+    job: _Job
+    results: list[Any]  # A node for each item, or the mark of one that had already failed.
+
+
+def why_not(outcome: Outcome[Any], is_quiet: bool) -> str:
+    """What a model is told of work that gave no result."""
+    if outcome.status != "failed":
+        return prompts.STEP_SKIPPED
+    error = prompts.TOOL_FAILED_QUIETLY if is_quiet else clip(str(outcome.error))
+    return prompts.STEP_FAILED.format(error=error)
 
 
 def objection(value: Any) -> str | None:
@@ -79,28 +117,64 @@ class Wirer:
         self._gate: Flow[None] = Flow(_proceed, name="proceed", key=f"{team}.proceed")
         self._if_any: Flow[Any] = Flow(_or_note, name="input", key=f"{team}.input")
         self._tally: Flow[Any] = Flow(_elect, key=f"{team}.vote", role="aggregate")
+        self._each: Flow[Any] = Flow(self._for_each, key=f"{team}.each")
+        self._collect: Flow[Any] = Flow(_collect, name="collect", key=f"{team}.collect")
 
     def add(self, work: Work, steps: Iterable[Step]) -> Work:
         work = work.only(work.steps)
         positions = {id: number for number, id in enumerate(work.steps)}
+        tools, quiet = self._roster.toolset.tools, set(work.quiet)
         for step in steps:
-            work.nodes[step.id] = self._node(work, step, self._context(work, step, positions))
+            optional = (
+                id for id in sources_of(step) if id in work.steps and work.steps[id].optional
+            )
+            job = _Job(step, tuple(optional), bool(step.tool and tools[step.tool].hides_errors))
+            work.nodes[step.id] = self._node(work, job, positions)
             work.steps[step.id] = step
             positions[step.id] = len(positions)
-        return work
+            quiet |= {step.id} if job.is_quiet else set()
+        return replace(work, quiet=frozenset(quiet))
 
-    def _node(self, work: Work, step: Step, context: dict[str, Any]) -> Node[Any]:
-        required = {id: work.nodes[id] for id in step.needs if not work.steps[id].optional}
-        after = [self._gate(required)] if self.may_block and required else []
+    def _node(self, work: Work, job: _Job, positions: dict[str, int]) -> Node[Any]:
+        step, sources = job.step, work.sources(job.step, work.nodes)
+        # What a step refers to is never optional, since a note cannot stand for an argument.
+        required = [id for id in needs_of(step) if id in sources or not work.steps[id].optional]
+        heard = {id: work.nodes[id] for id in required if not work.steps[id].tool}
+        after = [self._gate(heard)] if self.may_block and heard else []
+        if step.tool:
+            waits = (id for id in step.needs if id not in sources)
+            after += [work.nodes[id] if id in required else self._lenient(work, id) for id in waits]
+        context = sources if step.tool else self._context(work, step, required, positions) | sources
+        if step.each is None:
+            return self._once(job, context, after)
+        each = self._each.options(name=step.id, after=after, metadata={"prompt": text_of(step)})
+        return each.options(priority=step.priority, estimate=step.estimate)(job, context)
+
+    def _for_each(self, job: _Job, context: dict[str, Any]) -> Any:
+        name, results = name_in(list_of(job.step)), []
+        items = items_for(job.step, context[name])
+        job = replace(job, step=job.step.model_copy(update={"each": None}))
+        for item in items:
+            results.append(
+                item if has_failed(item) else self._once(job, context | {name: item}, [])
+            )
+        nodes = [result for result in results if isinstance(result, Node)]
+        # A person who rejects one item's call has said nothing about the others.
+        return self._collect(_Items(job, results), tolerate(nodes, rejections=True))
+
+    def _once(self, job: _Job, context: dict[str, Any], after: list[Node[Any]]) -> Node[Any]:
+        step = job.step
         if step.votes == 1:
-            return self._assign(step, step.id, context, after)
+            return self._assign(job, step.id, context, after)
         names = (f"{step.id}.{number + 1}" for number in range(step.votes))
-        ballots = [self._assign(step, name, context, after) for name in names]
+        ballots = [self._assign(job, name, context, after) for name in names]
         return self._tally.options(name=step.id)(step.id, tolerate(ballots, need=1))
 
     def _assign(
-        self, step: Step, name: str, context: dict[str, Any], after: list[Node[Any]]
+        self, job: _Job, name: str, context: dict[str, Any], after: list[Node[Any]]
     ) -> Node[Any]:
+        step = job.step
+
         def to(candidates: Candidates) -> Node[Any]:
             inputs = dict(context)
             if self.may_block and all(isinstance(worker, Agent) for worker, _ in candidates):
@@ -111,12 +185,12 @@ class Wirer:
             backed = {"backed": True} if len(candidates) > 1 else {}  # For a review of the run.
             return step_node(
                 candidates,
-                (step.prompt, inputs),
+                (step.arguments, inputs, job.optional) if step.tool else (step.prompt, inputs),
                 name=name,
                 priority=step.priority,
                 estimate=step.estimate,
                 timeout=self._timeout,
-                metadata={"prompt": step.prompt, "sender": self._team} | backed,
+                metadata={"prompt": text_of(step), "sender": self._team} | backed,
                 after=after,
             )
 
@@ -124,19 +198,22 @@ class Wirer:
         stand_ins = self._roster.stand_ins(step)
         return node.otherwise(to(stand_ins)) if stand_ins else node
 
-    def _context(self, work: Work, step: Step, positions: dict[str, int]) -> dict[str, Any]:
-        required = {id for id in step.needs if not work.steps[id].optional}
-
+    def _context(
+        self, work: Work, step: Step, required: Collection[str], positions: dict[str, int]
+    ) -> dict[str, Any]:
         def result(id: str) -> Node[Any]:
             return work.nodes[id] if id in required else self._lenient(work, id)
 
         if self._memory == "conversation":
-            turns = [(user(s.prompt), result(s.id)) for s in work.steps.values()]
-            return work.beside({"conversation": [turn for pair in turns for turn in pair]})
+            turns = [(user(text_of(s)), result(s.id)) for s in work.steps.values()]
+            return work.beside(
+                {"conversation": [turn for pair in turns for turn in pair]}, step.inputs
+            )
         if self._memory == "blackboard":
             ancestors = sorted(_ancestors(work, step), key=positions.__getitem__)
-            return work.beside({id: result(id) for id in ancestors})
-        return {id: result(id) for id in step.needs} if step.needs else work.context
+            return work.beside({id: result(id) for id in ancestors}, step.inputs)
+        results = {id: result(id) for id in needs_of(step)}
+        return results if results and step.inputs is None else work.beside(results, step.inputs)
 
     def _lenient(self, work: Work, id: str) -> Node[Any]:
         """A step's result, or a note if it failed."""
@@ -149,13 +226,21 @@ class Wirer:
 
 def _ancestors(work: Work, step: Step) -> set[str]:
     found: set[str] = set()
-    unseen = [*step.needs]
+    unseen = needs_of(step)
     while unseen:
         id = unseen.pop()
         if id not in found and id in work.steps:  # A replan drops those that gave no result.
             found.add(id)
-            unseen += work.steps[id].needs
+            unseen += needs_of(work.steps[id])
     return found
+
+
+def _collect(items: _Items, outcomes: list[Outcome[Any]]) -> Any:
+    """Each item's result in its place. The step fails only if all of them did."""
+    if outcomes and not any(outcome.ok for outcome in outcomes):
+        return next(result for result in items.results if isinstance(result, Node))
+    values = (o.value if o.ok else {FAILED: why_not(o, items.job.is_quiet)} for o in outcomes)
+    return [next(values) if isinstance(result, Node) else result for result in items.results]
 
 
 def _or_note(source: _Source, outcomes: list[Outcome[Any]]) -> Node[Any] | str:

@@ -65,13 +65,13 @@ def _call_or_answer(request: Request, answer: dict[str, Any]) -> dict[str, Any]:
     calls = [
         closed_object(
             name={"const": tool.name},
-            arguments=_hoisted(tool.parameters, f"t{number}_", definitions),
+            arguments=hoisted(tool.parameters, f"t{number}_", definitions),
         )
         for number, tool in enumerate(request.tools)
     ]
     listed = {"type": "array", "items": {"anyOf": calls}, "minItems": 1}
     choices = [closed_object(tool_calls=listed)] if calls else []
-    answer = _hoisted(answer, "answer_", definitions)
+    answer = hoisted(answer, "answer_", definitions)
     return {"anyOf": [*choices, closed_object(answer=answer)], "$defs": definitions}
 
 
@@ -140,7 +140,7 @@ def _labels(calls: tuple[ToolCall, ...]) -> dict[str | None, str]:
     }
 
 
-def _hoisted(schema: dict[str, Any], prefix: str, definitions: dict[str, Any]) -> dict[str, Any]:
+def hoisted(schema: dict[str, Any], prefix: str, definitions: dict[str, Any]) -> dict[str, Any]:
     """Move a schema's `$defs` to the root, where its references will point once it is nested."""
     moved: dict[str, Any] = json.loads(_dump(schema).replace('"#/$defs/', f'"#/$defs/{prefix}'))
     definitions.update({prefix + name: value for name, value in moved.pop("$defs", {}).items()})

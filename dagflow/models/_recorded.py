@@ -26,7 +26,7 @@ from dagflow.models._fake import FakeModel
 from dagflow.models._messages import Data, Message, Request, Usage
 from dagflow.models._meter import Meter, listening, meter_listener, take_over
 from dagflow.models._model import Model
-from dagflow.models._released_tools import ReleasedTools
+from dagflow.models._released import Released
 from dagflow.models._wording import Comparison, Templates, current_templates
 
 VERSION = 2
@@ -87,7 +87,7 @@ class Recorded(Model):
         self._model = model
         self._calls: list[tuple[Templates, list[_Call]]] = []
         self._indexed: tuple[Templates, list[_Section]] = ({}, [])
-        self._released: ReleasedTools | None = None
+        self._released: Released | None = None
         self._last_templates: Templates | None = None  # Those of the last call that this wrote.
         self._played: Counter[str] = Counter()
         self._lock = threading.Lock()
@@ -111,7 +111,7 @@ class Recorded(Model):
             sections = self._index(templates)
             calls = [call for section in sections for call in section.find(request, key)]
             if not calls and self._released:
-                older = self._released.request(request)
+                older = self._released.request(request, templates)
                 calls = sections[0].find(older, Comparison(templates).key(older))
             # Equal requests, such as a vote's, get their own replies in turn.
             turn = self._played[key]
@@ -200,7 +200,7 @@ class Recorded(Model):
             else:
                 self._calls.append((entry.prompts, []))
         if version == 1 and (calls := self._calls[0][1]):
-            self._released = released = ReleasedTools(call.request for call in calls)
+            self._released = released = Released(call.request for call in calls)
             calls[:] = [c.model_copy(update={"reply": released.reply(c.reply)}) for c in calls]
         return name
 

@@ -31,6 +31,7 @@ _MODULES = {
 # The instructions of the library's agents whose output schema is also the library's.
 _WITH_OWN_SCHEMA = (
     "agents.PLANNER",
+    "agents.TOOL_PLANNER",
     "patterns.ADVISOR",
     "patterns.BEST_OF",
     "patterns.JUDGE",
@@ -112,7 +113,7 @@ class Comparison:
         self._changed = [
             self._versions([name]) for name in {*old, *new} if old.get(name) != new.get(name)
         ]
-        self._examples = self._versions(["agents.EXAMPLE_WORKERS"])
+        self._examples = self._versions(["agents.EXAMPLE_WORKERS", "agents.EXAMPLE_TOOLS"])
         self._with_own_schema = self._versions(_WITH_OWN_SCHEMA)
         self._tools = self._versions(_TOOLS)
         self._derived = [(t, f) for name, f in _DERIVED.items() for t in self._versions([name])]
