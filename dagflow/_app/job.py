@@ -13,14 +13,16 @@ from dagflow._app.crew import Crew
 from dagflow._app.graph_file import instantiate, load_deps, load_graph
 from dagflow._engine.budget import Budget
 from dagflow._engine.settings import make_deps, new_id
-from dagflow._errors import GraphError, JournalError
+from dagflow._errors import GraphError, JournalError, PlanError
 from dagflow._graph import Node, Task, approval
 from dagflow._graph.tasks import sink_of
 from dagflow._plans import Plan
+from dagflow._plans.validation import input_problems
 from dagflow._runs.run import Run, RunOptions, listing_of, session_of
 from dagflow._teams import Team
 from dagflow.models import Message
 from dagflow.models._address import without_secrets
+from dagflow.models._file import File
 from dagflow.models._spec import kind_of
 
 if TYPE_CHECKING:
@@ -39,6 +41,7 @@ class Job(BaseModel):
     thread: str | None = None
     tags: dict[str, str] = {}
     deps: str | None = None  # FILE.py[:NAME]
+    inputs: dict[str, str | File] = {}  # The material itself, since a file may change or go.
     crew: Crew = Crew()
     plan_only: bool = False
     approve_plan: bool = False
@@ -72,8 +75,9 @@ class Job(BaseModel):
         self._check_goal()
         if self.graph is not None:
             found = load_graph(self.graph, self.crew, offline=offline)
-            return instantiate(found, self.goal, self._turn)
-        return self.give_to(self.crew.build(offline=offline))
+            given = {"context": self.inputs} if self.inputs else {}
+            return instantiate(found, self.goal, self._turn | given)
+        return self.give_to(self.crew.build(offline=offline), self.inputs or None)
 
     def give_to(
         self, worker: Task[Any], context: Any = None, history: Sequence[Message] = ()
@@ -85,6 +89,8 @@ class Job(BaseModel):
         if self.thread is not None:
             raise GraphError("a thread's turn is a goal; it takes no plan, nor approval of one")
         team = as_team(worker)
+        if self.plan and (problems := input_problems(self.plan.steps, context or ())):
+            raise PlanError(problems)
         plan = team.check(self.plan) if self.plan else team.plan(self.goal or "", context)
         if self.plan_only:
             return sink_of(plan)
@@ -117,7 +123,8 @@ class Job(BaseModel):
     def stored(self) -> dict[str, Any]:
         data = self.model_dump(mode="json", exclude_defaults=True)
         # An older release would ignore the new fields, and take `anthropic:` for part of a name.
-        fields = self.crew.settings or data.keys() & {"thread", "tags", "deps"}
+        fields = self.crew.settings or data.keys() & {"thread", "tags", "deps", "inputs"}
+        fields = fields or (self.plan and self.plan.version > 1)
         is_new = fields or "anthropic" in map(kind_of, self.crew.models)
         data["version"] = 2 if is_new else self.version
         if self.crew.base_url:

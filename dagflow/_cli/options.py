@@ -91,6 +91,14 @@ Docs = Annotated[
     Path | None,
     Option(metavar="DIR", exists=True, file_okay=False, help="A folder for the researcher."),
 ]
+Inputs = Annotated[
+    list[str] | None,
+    Option(
+        "--input",
+        metavar="FILE",
+        help="Material for the goal: text, a PDF or an image. `-` is stdin. Repeatable.",
+    ),
+]
 AllowCode = Annotated[bool, Option("--allow-code", help="Let the coder run the code it writes.")]
 Stream = Annotated[bool, Option("--stream", help="Start steps while the plan is being written.")]
 
@@ -157,6 +165,15 @@ def crew_of(
         stream=stream,
         settings=settings or {},
     )
+
+
+def inputs_of(paths: list[str] | None, crew: Crew) -> dict[str, Any]:
+    if not paths:
+        return {}
+    from dagflow._app.inputs import read_inputs
+    from dagflow.models._spec import is_local
+
+    return read_inputs(paths, text_only=crew.team is None and any(map(is_local, crew.models)))
 
 
 def settings_of(

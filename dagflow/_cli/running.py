@@ -35,6 +35,7 @@ def run(
     extra_body: flag.ExtraBody = None,
     team: flag.TeamFile = None,
     docs: flag.Docs = None,
+    input: flag.Inputs = None,
     allow_code: flag.AllowCode = False,
     stream: flag.Stream = False,
     approve_plan: Annotated[
@@ -82,6 +83,7 @@ def run(
     if stream and (approve_plan or plan):
         raise GraphError("--stream starts steps before there is a whole plan; leave it out")
     settings = flag.settings_of(reasoning, max_tokens, temperature, api, extra_body)
+    crew = flag.crew_of(model, base_url, team, docs, allow_code, stream, settings)
     job = Job(
         goal=goal,
         plan=None if plan is None else Plan.load(plan),
@@ -89,7 +91,8 @@ def run(
         thread=thread,
         tags=flag.tags_of(tag),
         deps=deps and absolute(deps, "deps"),
-        crew=flag.crew_of(model, base_url, team, docs, allow_code, stream, settings),
+        inputs=flag.inputs_of(input, crew),
+        crew=crew,
         approve_plan=approve_plan,
         limit=limit,
         timeout=timeout,
@@ -114,6 +117,7 @@ def plan(
     extra_body: flag.ExtraBody = None,
     team: flag.TeamFile = None,
     docs: flag.Docs = None,
+    input: flag.Inputs = None,
     journal: flag.Journal = flag.DEFAULT_JOURNAL,
 ) -> None:
     """Write a plan for a goal, and run none of its steps."""
@@ -122,7 +126,7 @@ def plan(
 
     settings = flag.settings_of(reasoning, max_tokens, temperature, api, extra_body)
     crew = flag.crew_of(model, base_url, team, docs, settings=settings)
-    job = Job(goal=goal, crew=crew, plan_only=True)
+    job = Job(goal=goal, crew=crew, inputs=flag.inputs_of(input, crew), plan_only=True)
     prepared = job.prepare(journal)
     if code := _drive(prepared, job, journal):
         raise typer.Exit(code)
@@ -134,7 +138,7 @@ def plan(
             say(f"error: cannot write {output}: {error.strerror}", "red")
         else:
             onward = command_line("run", "--plan", str(output), place=journal)
-            return say(f"Saved. Run it with the same model, --team and --docs: {onward}")
+            return say(f"Saved. Run it with the same model, team and inputs: {onward}")
     print_json(as_data(made))
     raise typer.Exit(Exit.DONE if output is None else Exit.BAD_INPUT)
 

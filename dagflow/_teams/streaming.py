@@ -13,6 +13,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import anyio
+
 from dagflow._agents import prompts
 from dagflow._agents.agent import models_of
 from dagflow._agents.calls import State
@@ -32,6 +34,7 @@ from dagflow.models._json_text import loads, next_item, without_thinking
 from dagflow.models._meter import listening, text_listener
 
 _COUNT_ABOVE_ONE = re.compile(r'"count":\s*([2-9]|1[0-9])')
+_STALL = 1.0  # Seconds.
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -74,8 +77,17 @@ class Streamer:
     async def _write(self, request: Request, goal: str, names: list[str]) -> Message:
         if active().published:  # After a crash. A second reply need not match the first.
             return Message(partial=True)
-        with listening(text_listener, _Publisher(self._planner, goal, names).feed):
-            return await self._model(request)
+        publisher = _Publisher(self._planner, goal, names)
+        async with anyio.create_task_group() as group:
+            group.start_soon(publisher.watch)
+            try:
+                with listening(text_listener, publisher.feed):
+                    return await self._model(request)
+            except Exception as error:  # Raised in here, it would be wrapped in a group.
+                failure = error
+            finally:
+                group.cancel_scope.cancel()
+        raise failure
 
     def _take(self, stream: _Stream, item: dict[str, Any] | None) -> Node[Message]:
         if item is None:
@@ -111,7 +123,15 @@ class _Publisher:
         self._steps: dict[str, Step] = {}
         self._stopped = self._undecided = False
 
-    def feed(self, piece: str) -> None:
+    async def watch(self) -> None:
+        """A stream that stalls just after its first step does not hold that step back."""
+        while not (self._steps or self._stopped):
+            before = self._text
+            await anyio.sleep(_STALL)
+            if self._undecided and self._text == before:
+                self.feed("", stalled=True)
+
+    def feed(self, piece: str, *, stalled: bool = False) -> None:
         self._text += piece
         if self._stopped or not ("}" in piece or self._undecided):
             return
@@ -120,7 +140,7 @@ class _Publisher:
             span, rest = item
             # An only step gets more than others do, so the first waits to see what follows it.
             has_more = self._steps or _COUNT_ABOVE_ONE.search(text[: text.index(span)])
-            self._undecided = not (has_more or rest.strip())
+            self._undecided = not (has_more or rest.strip() or stalled)
             if self._undecided:
                 return
             self._text = text = rest
