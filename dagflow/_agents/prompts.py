@@ -157,7 +157,7 @@ conclusion name the step it came from in square brackets. Answer every part of t
 where results conflict, and which steps are missing or incomplete. Keep any code or text that the \
 goal asks for whole, and the sources that results cite. Add no facts of your own."""
 CALLED = "{call} = {result}"
-FOR_ITEM = "For {item}: {result}"
+FOR_ITEM = "For {item}: {text}"
 AGGREGATE_REQUEST = "Write the final answer. Goal: {goal}"
 NO_GOAL = "bring the results together."
 TIE = "The vote is tied between: {answers}"

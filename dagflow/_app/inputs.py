@@ -45,10 +45,8 @@ def _material(data: bytes, name: str, text_only: bool) -> str | File:
     if len(data) > MAX_BYTES:
         raise GraphError(f"it is larger than {MAX_BYTES // 10**6} MB; shrink or split it")
     kind = media_type_of(data)
-    if kind and not text_only:
+    if kind and not (text_only and kind == PDF):
         return File(data, name=name)
-    if kind not in (None, PDF):
-        raise GraphError("a local model reads no images; choose another --model")
     if data.startswith(b"PK\x03\x04"):
         raise GraphError("it is an office file or an archive; save it as text or as a PDF")
     if not (text := "\n\n".join(pages_of(data, "pdf" if kind else "text"))):

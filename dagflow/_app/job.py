@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from dagflow.cluster import Temporal
 
 PLAN_APPROVAL = "approve-plan"
+_MEMO_BYTES = 1_000_000  # A job is kept in its workflow's memo, of which Temporal allows 2 MB.
 
 
 class Job(BaseModel):
@@ -113,6 +114,11 @@ class Job(BaseModel):
         own |= {"journal": place} if isinstance(place, Path) else {"cluster": place}
         if self.deps is not None and "cluster" in own:
             raise GraphError("on a cluster the workers make the deps; give --deps to each of them")
+        if (
+            "cluster" in own
+            and len(self.model_dump_json(include={"inputs"}).encode()) > _MEMO_BYTES
+        ):
+            raise GraphError("a cluster keeps at most 1 MB of --input; use less, or a journal")
         graph, id = self.build(offline="cluster" in own), options.get("id")
         id = new_id() if id is None else id
         deps = make_deps(load_deps(self.deps), id, self.tags)

@@ -50,7 +50,7 @@ def read(text: str, known: Collection[str] = (), only_prompt: str = "") -> Readi
     if len(items) > MAX_STEPS:
         raise PlanError(f"the plan has {len(items):,} steps; the most is {MAX_STEPS:,}")
     ids = fresh_ids(known, len(items))
-    prompt = only_prompt if len(items) == 1 else ""
+    prompt = only_prompt if len(items) == 1 and not known else ""
     steps = [read_step(item, id, problems, prompt) for item, id in zip(items, ids, strict=True)]
     notes = _resolve_positions(steps, known)
     return Reading(goal, steps, problems, notes)

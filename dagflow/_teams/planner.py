@@ -87,11 +87,13 @@ class Planner:
         tools = {name: tool.written for name, tool in sorted(self.roster.toolset.tools.items())}
         return {"workers": self.roster.written(), "tools": tools, "max_steps": self.max_steps}
 
-    def accept(self, text: str, brief: Brief) -> Plan:
-        """The new steps of a reply, or a `PlanError`. A kept step that is repeated is ignored."""
+    def accept(self, text: str, brief: Brief, *, streamed: bool = False) -> Plan:
+        """The new steps of a reply, or a `PlanError`. A kept step that is repeated is ignored.
+
+        A `streamed` reply is the one that the kept steps came from.
+        """
         kept = brief.kept
-        # The only step of a streamed plan has been kept by the time that its reply is checked.
-        reading = read(text, kept, only_prompt="" if brief.trouble and kept else brief.goal)
+        reading = read(text, () if streamed else kept, brief.goal)
         known = dict(kept) | {step.id: step for step in reading.steps if step.id not in kept}
         steps, problems = [], reading.problems
         for step in reading.steps:

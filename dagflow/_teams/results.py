@@ -12,10 +12,20 @@ from collections.abc import Collection, Mapping
 from contextlib import suppress
 from typing import Any
 
+from dagflow._agents import prompts
 from dagflow._agents.approved import EDITED
-from dagflow._agents.text import clip, to_data
+from dagflow._agents.text import clip, to_data, to_text
 from dagflow._errors import PlanError
-from dagflow._plans.references import Reference, list_of, name_in, path_in, replaced
+from dagflow._history.files import captioned
+from dagflow._plans.references import (
+    FROM,
+    Reference,
+    call_text,
+    list_of,
+    name_in,
+    path_in,
+    replaced,
+)
 from dagflow._plans.step import MAX_ITEMS, Step
 from dagflow.models import Message
 from dagflow.models._json_text import last_value, without_thinking
@@ -74,6 +84,15 @@ def items_for(step: Step, source: Any) -> list[Any]:
             "give it a shorter list, or have a tool take the whole"
         )
     return value
+
+
+def text_for(step: Step, item: Any) -> str:
+    """What a step with `each` does for one item."""
+    if not step.tool:
+        return prompts.FOR_ITEM.format(item=clip(to_text(item), 80), text=step.prompt)
+    whole = {FROM: name_in(list_of(step))}
+    shown = replaced(step.arguments, lambda each: captioned(item) if each == whole else each)
+    return call_text(step.tool, shown)
 
 
 def _plain(value: Any) -> Any:

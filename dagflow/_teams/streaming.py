@@ -105,7 +105,8 @@ class Streamer:
         try:
             if reply is None or reply.partial:
                 raise PlanError(prompts.BROKE_OFF)
-            rest = self._planner.accept(reply.content, Brief(work.goal, work.context, work.steps))
+            brief = Brief(work.goal, work.context, work.steps)
+            rest = self._planner.accept(reply.content, brief, streamed=True)
             if len(work.steps) + len(rest.steps) > self._planner.max_steps:
                 raise PlanError(f"it has more than {self._planner.max_steps} steps in all")
         except PlanError as error:

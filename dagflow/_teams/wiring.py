@@ -18,7 +18,7 @@ from dagflow._plans.references import list_of, name_in, needs_of, sources_of, te
 from dagflow._plans.step import GOAL, Step
 from dagflow._teams import votes
 from dagflow._teams.answers import gaps, signed
-from dagflow._teams.results import FAILED, has_failed, items_for
+from dagflow._teams.results import FAILED, has_failed, items_for, text_for
 from dagflow._teams.routing import Candidates, Roster
 from dagflow.models import Message
 from dagflow.models._messages import user
@@ -38,14 +38,13 @@ class Work(State):
     lenient: dict[str, Node[Any]] = field(default_factory=dict)
     quiet: frozenset[str] = frozenset()  # The steps whose errors no model may see.
 
-    def beside(self, results: dict[str, Any], names: Iterable[str] | None = None) -> dict[str, Any]:
+    def beside(
+        self, results: dict[str, Any], names: Collection[str] | None = None
+    ) -> dict[str, Any]:
         """The named inputs, or all, then `results`, which may have the same names."""
         inputs = [*self.context.items()]
         if names is not None:
-            pairs = [(GOAL, self.goal), *inputs]
-            inputs = [
-                pair for name in dict.fromkeys(names) for pair in pairs if str(pair[0]) == name
-            ]
+            inputs = [pair for pair in [(GOAL, self.goal), *inputs] if str(pair[0]) in names]
         given: dict[str, Any] = {}
         for label, value in inputs:
             while label in results or label in given:
@@ -81,6 +80,7 @@ class _Job(State):
     step: Step
     optional: tuple[str, ...]  # Those among its sources.
     is_quiet: bool
+    text: str
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -128,7 +128,8 @@ class Wirer:
             optional = (
                 id for id in sources_of(step) if id in work.steps and work.steps[id].optional
             )
-            job = _Job(step, tuple(optional), bool(step.tool and tools[step.tool].hides_errors))
+            is_quiet = bool(step.tool and tools[step.tool].hides_errors)
+            job = _Job(step, tuple(optional), is_quiet, text_of(step))
             work.nodes[step.id] = self._node(work, job, positions)
             work.steps[step.id] = step
             positions[step.id] = len(positions)
@@ -147,17 +148,17 @@ class Wirer:
         context = sources if step.tool else self._context(work, step, required, positions) | sources
         if step.each is None:
             return self._once(job, context, after)
-        each = self._each.options(name=step.id, after=after, metadata={"prompt": text_of(step)})
+        each = self._each.options(name=step.id, after=after, metadata={"prompt": job.text})
         return each.options(priority=step.priority, estimate=step.estimate)(job, context)
 
     def _for_each(self, job: _Job, context: dict[str, Any]) -> Any:
-        name, results = name_in(list_of(job.step)), []
-        items = items_for(job.step, context[name])
-        job = replace(job, step=job.step.model_copy(update={"each": None}))
-        for item in items:
-            results.append(
-                item if has_failed(item) else self._once(job, context | {name: item}, [])
-            )
+        name = name_in(list_of(job.step))
+        results = [
+            item
+            if has_failed(item)
+            else self._once(replace(job, text=text_for(job.step, item)), context | {name: item}, [])
+            for item in items_for(job.step, context[name])
+        ]
         nodes = [result for result in results if isinstance(result, Node)]
         # A person who rejects one item's call has said nothing about the others.
         return self._collect(_Items(job, results), tolerate(nodes, rejections=True))
@@ -190,7 +191,7 @@ class Wirer:
                 priority=step.priority,
                 estimate=step.estimate,
                 timeout=self._timeout,
-                metadata={"prompt": text_of(step), "sender": self._team} | backed,
+                metadata={"prompt": job.text, "sender": self._team} | backed,
                 after=after,
             )
 

@@ -117,7 +117,9 @@ def _facts(groups: Sequence[Sequence[NodeRecord]], snapshot: Snapshot) -> tuple[
     records = [record for group in groups for record in group]
     facts = []
     workers = {group[0].worker for group in groups}
-    if len(workers) == 1 and head.worker and head.worker != head.name and not role_of(head):
+    in_note = len(groups) == 1 and str(_note(head)).startswith(f"{head.worker}(")  # A tool's call.
+    is_named = head.worker == head.name or in_note
+    if len(workers) == 1 and head.worker and not is_named and not role_of(head):
         facts.append(one_line(head.worker, _COLUMNS))
     elif not head.worker and isinstance(skills := head.metadata.get("skills"), list | tuple):
         facts += wrap(", ".join(map(str, skills)), _COLUMNS, 1)

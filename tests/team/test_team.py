@@ -11,7 +11,6 @@ from dagflow import (
     GraphError,
     Message,
     Paused,
-    Plan,
     PlanError,
     Run,
     RunError,
@@ -323,7 +322,7 @@ def test_wrong_set_up_is_refused_at_once(workers, options, says):
 
 def test_the_planners_grammar_binds_it_to_its_count_and_to_earlier_steps():
     def written(count, *needs):
-        fields = {"prompt": "Q", "worker": "w", "size": "small"}
+        fields = {"prompt": "Q", "inputs": ["goal"], "worker": "w", "size": "small"}
         steps = [{"id": f"step{n}", "needs": need, **fields} for n, need in enumerate(needs, 1)]
         return {"count": count, "steps": steps}
 
@@ -338,8 +337,10 @@ def test_the_planners_grammar_binds_it_to_its_count_and_to_earlier_steps():
     allowed = Draft202012Validator(request.grammar).is_valid
     assert allowed(written(2, [], ["step1"]))
     assert not allowed(written(2, ["step2"], []))
+    skills = ["search", "analyze", "write"]
     for example in (m.content for m in request.messages if m.role == "assistant"):
-        assert len(Plan.parse(example).steps) == json.loads(example)["count"]
+        planned = run(team(worker(skills=skills), plans=[example]).plan("Go."))
+        assert len(planned.steps) == json.loads(example)["count"]
 
 
 @pytest.mark.parametrize("ids", ["a", "ab"])
