@@ -60,8 +60,9 @@ goal word for word, and any inputs by name. So never copy from those. Say what t
 - Write the prompts in the language of the goal.
 Reply with JSON alone, shaped like the examples."""
 TOOL_PLANNER = """\
-You list the tool calls that a goal needs, as steps. You only plan: the answer is written later, \
-from the results. Reply with JSON alone, shaped like the examples."""
+You plan the tool calls that a goal needs. The answer is written later, from their results.
+First sketch the calls as code, and then list them as steps, inner calls first. Make no call that \
+the goal does not need. Reply with JSON alone, shaped like the examples."""
 TOOL_STEPS = """\
 A step may call one tool, with "tool" and "arguments".
 - Never guess what a tool can tell. For an argument that an earlier step finds, write \
@@ -74,7 +75,6 @@ OUTLINE = "{start}…{headings}\n(This is an outline. The input has {length} cha
 PLAN_REQUEST = "Workers:\n{workers}\n\nUse at most {max_steps} steps.\nGoal: {goal}"
 AND_TOOLS = "\n\nTools:\n{tools}"
 TOOL_PLAN_REQUEST = "Tools:\n{tools}\n\nUse at most {max_steps} calls.\nGoal: {goal}"
-TOOL_ENTRY = "- {signature}: {description}"
 SKILLS = " (skills: {skills})"
 TEAM = "A team of {members}."
 # Small models copy the examples' shape. These leave workers unused, so that theirs do too.
@@ -104,32 +104,32 @@ why.", "inputs": ["goal"], "needs": ["train", "plane"], "skills": ["analyze"], \
 "needs": [], "skills": ["analyze"], "worker": null, "size": "medium"}]}""",
 }
 EXAMPLE_TOOLS = """\
-- parts(product: string) -> list of string: The parts of a product.
-- price(part: string) -> number: What a part costs.
-- maker(part: string) -> string: The firm that makes a part.
-- owner(firm: string) -> string: The firm that owns a firm.
-- phone(firm: string) -> string: A firm's phone number."""
+- books(shelf: string) -> list of string: The books on a shelf.
+- pages(book: string) -> integer: How long a book is.
+- author(book: string) -> string: Who wrote a book.
+- agent(writer: string) -> string: Who a writer's agent is.
+- phone(name: string) -> string: Someone's phone number."""
 EXAMPLE_TOOL_PLANS = {
-    "What do a bolt and a hinge cost?": """\
-{"count": 2, "steps": [\
-{"id": "step1", "tool": "price", "arguments": {"part": "bolt"}}, \
-{"id": "step2", "tool": "price", "arguments": {"part": "hinge"}}]}""",
-    "What is the phone number of the owner of the valve's maker?": """\
-{"count": 3, "steps": [\
-{"id": "step1", "tool": "maker", "arguments": {"part": "valve"}}, \
-{"id": "step2", "tool": "owner", "arguments": {"firm": {"$from": "step1"}}}, \
-{"id": "step3", "tool": "phone", "arguments": {"firm": {"$from": "step2"}}}]}""",
-    "Who makes each part of the pump?": """\
-{"count": 2, "steps": [\
-{"id": "step1", "tool": "parts", "arguments": {"product": "pump"}}, \
-{"id": "step2", "each": "step1", "tool": "maker", "arguments": {"part": {"$from": "step1"}}}]}""",
-    "Get the phone numbers of the makers of the belt and the lever, and the price of a nut.": """\
-{"count": 5, "steps": [\
-{"id": "step1", "tool": "maker", "arguments": {"part": "belt"}}, \
-{"id": "step2", "tool": "phone", "arguments": {"firm": {"$from": "step1"}}}, \
-{"id": "step3", "tool": "maker", "arguments": {"part": "lever"}}, \
-{"id": "step4", "tool": "phone", "arguments": {"firm": {"$from": "step3"}}}, \
-{"id": "step5", "tool": "price", "arguments": {"part": "nut"}}]}""",
+    "Name the authors of Emma and Ulysses.": """\
+{"sketch": "author('Emma'), author('Ulysses')", "count": 2, "steps": [\
+{"id": "step1", "tool": "author", "arguments": {"book": "Emma"}}, \
+{"id": "step2", "tool": "author", "arguments": {"book": "Ulysses"}}]}""",
+    "What is the phone number of the agent of Kim's author?": """\
+{"sketch": "phone(agent(author('Kim')))", "count": 3, "steps": [\
+{"id": "step1", "tool": "author", "arguments": {"book": "Kim"}}, \
+{"id": "step2", "tool": "agent", "arguments": {"writer": {"$from": "step1"}}}, \
+{"id": "step3", "tool": "phone", "arguments": {"name": {"$from": "step2"}}}]}""",
+    "How long is every book on the shelf Travel?": """\
+{"sketch": "pages(each of books('Travel'))", "count": 2, "steps": [\
+{"id": "step1", "tool": "books", "arguments": {"shelf": "Travel"}}, \
+{"id": "step2", "each": "step1", "tool": "pages", "arguments": {"book": {"$from": "step1"}}}]}""",
+    "Find the agents of the authors of Heidi and Nana, and the length of Rudin.": """\
+{"sketch": "agent(author('Heidi')), agent(author('Nana')), pages('Rudin')", "count": 5, "steps": [\
+{"id": "step1", "tool": "author", "arguments": {"book": "Heidi"}}, \
+{"id": "step2", "tool": "agent", "arguments": {"writer": {"$from": "step1"}}}, \
+{"id": "step3", "tool": "author", "arguments": {"book": "Nana"}}, \
+{"id": "step4", "tool": "agent", "arguments": {"writer": {"$from": "step3"}}}, \
+{"id": "step5", "tool": "pages", "arguments": {"book": "Rudin"}}]}""",
 }
 REPLAN = """\
 {request}
@@ -156,7 +156,6 @@ that form. Otherwise give the key conclusions first, merge what is repeated, and
 conclusion name the step it came from in square brackets. Answer every part of the goal. State \
 where results conflict, and which steps are missing or incomplete. Keep any code or text that the \
 goal asks for whole, and the sources that results cite. Add no facts of your own."""
-CALLED = "{call} = {result}"
 FOR_ITEM = "For {item}: {text}"
 AGGREGATE_REQUEST = "Write the final answer. Goal: {goal}"
 NO_GOAL = "bring the results together."

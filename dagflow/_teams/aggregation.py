@@ -119,7 +119,7 @@ def _explained(work: Work, step: Step, results: dict[str, Any]) -> Any:
         if step.tool:
             with suppress(PlanError):  # An item that failed for this reason.
                 arguments = edit_in(result) or arguments_for(step.arguments, values, values)
-                return prompts.CALLED.format(call=call_text(step.tool, arguments), result=text)
+                return f"{call_text(step.tool, arguments)} = {text}"
         return prompts.FOR_ITEM.format(item=clip(to_text(item)), text=text)
 
     if step.each is None:

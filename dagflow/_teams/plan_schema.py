@@ -63,6 +63,7 @@ def plan_grammar(
     lists = [["alone"], *(ids[:count] for count in range(2, len(ids) + 1))]
     plans = [
         closed_object(
+            **({} if roster.workers else {"sketch": prompt}),
             count={"const": len(names)},
             steps={"type": "array", "prefixItems": [*map(_defined, names)]},
         )

@@ -12,7 +12,6 @@ from typing import Any
 
 from pydantic import PydanticUserError, TypeAdapter
 
-from dagflow._agents import prompts
 from dagflow._agents.slips import forgiven_arguments
 from dagflow._agents.text import complaint
 from dagflow._agents.toolbox import as_tools
@@ -45,10 +44,7 @@ class Toolset:
 
     def describe(self) -> str:
         return "\n".join(
-            prompts.TOOL_ENTRY.format(
-                signature=_signature(tool, self.results[name]),
-                description=" ".join(tool.description.split()),
-            )
+            f"- {_signature(tool, self.results[name])}: {' '.join(tool.description.split())}"
             for name, tool in self.tools.items()
         )
 

@@ -277,7 +277,7 @@ def test_teams_patterns_and_specialists_pass_files_on():
     critic = FakeModel([FINE])
     run(reviewer(critic)("Check.", {"design": SCAN}))
     requests = [*planner.requests, *model.requests, *critic.requests]
-    assert [*map(seen, requests)] == [[SCAN]] * 5
+    assert [*map(seen, requests)] == [[], *[[SCAN]] * 4]  # A planner only hands a file on.
 
 
 def test_a_steps_file_reaches_the_next_step_and_the_teams_answer():
