@@ -130,8 +130,8 @@ class Job(BaseModel):
         data = self.model_dump(mode="json", exclude_defaults=True)
         # An older release would ignore the new fields, and take `anthropic:` for part of a name.
         fields = self.crew.settings or data.keys() & {"thread", "tags", "deps", "inputs"}
-        fields = fields or (self.plan and self.plan.version > 1)
-        is_new = fields or "anthropic" in map(kind_of, self.crew.models)
+        has_new_plan = self.plan is not None and self.plan.version > 1
+        is_new = fields or has_new_plan or "anthropic" in map(kind_of, self.crew.models)
         data["version"] = 2 if is_new else self.version
         if self.crew.base_url:
             data["crew"]["base_url"] = without_secrets(self.crew.base_url)
