@@ -52,6 +52,7 @@ with support["ModelServer"](script) as server:
         "workers": ("run", "Go.", *model, "--allow-code"),
         "mcp": ("run", "Go.", *model, "--team", "team.yaml"),
         "serve": ("serve", *model),
+        "postgres": ("runs", "--journal", "postgresql://127.0.0.1:1/none"),
         "temporal": ("runs", "--cluster", server.url.split("/")[2]),
     }
     advice = {}

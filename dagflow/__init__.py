@@ -11,6 +11,7 @@ from dagflow._graph import Node, Outcome, Retry, Task, approval, flow, from_netw
 from dagflow._graph.waits import delay, signal
 from dagflow._history.records import Event
 from dagflow._journal.cache import clear_cache
+from dagflow._runs.finding import RunRecord
 from dagflow._runs.run import Run, arun, run
 
 if TYPE_CHECKING:
@@ -42,6 +43,7 @@ __all__ = [
     "Retry",
     "Run",
     "RunError",
+    "RunRecord",
     "Step",
     "Task",
     "Team",

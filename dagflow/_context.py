@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 from dagflow._errors import GraphError, NeedsJournal
 
 if TYPE_CHECKING:
-    from dagflow._journal.store import Store
+    from dagflow._journal.store import Claim, Store
 
 
 class Current(Protocol):
@@ -56,6 +56,7 @@ class JournalPlace(NamedTuple):
     """Where a running task is recorded."""
 
     store: Store
+    claim: Claim
     run: int
     flow: str  # The id of the flow that built the task.
 

@@ -38,6 +38,32 @@ def shared_data():
     return Path(folder)
 
 
+@pytest.fixture(scope="session")
+def postgres():
+    """A real server, or a skip. A test that stops its server needs a `Postgres` of its own."""
+    from tests.support.postgres import Postgres
+
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture
+def new_journal(request, tmp_path):
+    """Gives what to pass as `journal=` for "sqlite", "postgres" or "memory"."""
+
+    def make(kind):
+        if kind == "postgres":
+            return request.getfixturevalue("postgres").journal()
+        return tmp_path / "runs.db" if kind == "sqlite" else None
+
+    return make
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def journal(request, new_journal):
+    return new_journal(request.param)
+
+
 @pytest.fixture(params=["asyncio", "trio"])
 def anyio_backend(request):
     return request.param

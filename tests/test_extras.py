@@ -20,7 +20,7 @@ DECLARED = [*PROJECT["dependencies"], *(each for extra in EXTRAS.values() for ea
 
 
 def names(requirements):
-    return {re.sub("[_.]", "-", each.partition(">")[0].lower()) for each in requirements}
+    return {re.sub("[_.]", "-", re.split(r"[>\[]", each)[0].lower()) for each in requirements}
 
 
 def imported():
@@ -58,6 +58,7 @@ def ask_local_model():
         ("local", "xllamacpp", ask_local_model),
         ("workers", "coverage", lambda: coder(FakeModel([]), allow_code=True)),
         ("mcp", "mcp", lambda: mcp_tools(["never-started"])),
+        ("postgres", "psycopg", lambda: Run.list("postgresql:///never_reached")),
         ("serve", "fastapi", lambda: serve(worker())),
         ("temporal", "temporalio", Temporal),
     ],

@@ -100,7 +100,7 @@ ROW = (
         (["run", "--graph", ROOT / "graphs/login.py"], STATUS),
         (["show", "team"], f"{STATUS} critical_path nodes"),
         (["show", "paused", "read#2"], f"{ROW} metadata value"),
-        (["runs"], "id title status created updated"),
+        (["runs"], "id title status created updated tags"),
         (
             ["check", SAMPLES / "plan-v1.json"],
             "nodes limit length work critical_path critical_length useful_limit guessed",

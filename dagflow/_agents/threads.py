@@ -185,7 +185,7 @@ def _first(answer: Any, _: None) -> Any:
 def _in_order(thread: str) -> tuple[ThreadTable, JournalPlace]:
     """Raises unless it is this run's turn."""
     place = active().journal("a thread")
-    table = ThreadTable(place.store)
+    table = ThreadTable(place.store, place.claim)
     if (ahead := table.ahead_of(thread, place.run, place.flow)) is None:
         return table, place
     waits = f"run {ahead.id!r} has an unfinished turn in the thread {thread!r}"

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Unpack
 
 from pydantic import BaseModel, ValidationError
@@ -51,7 +50,7 @@ class Job(BaseModel):
     budget: Budget | None = None
 
     @classmethod
-    def of_run(cls, place: Path | Temporal, id: str) -> Job:
+    def of_run(cls, place: str | Temporal, id: str) -> Job:
         launch = listing_of(place, id).launch
         if not isinstance(launch, dict) or "job" not in launch:
             raise GraphError(
@@ -107,11 +106,11 @@ class Job(BaseModel):
         if self.goal is not None and not self.goal.strip():
             raise GraphError('the goal is empty; say what you want done, as in "Explain tides"')
 
-    def prepare(self, place: Path | Temporal, **options: Unpack[RunOptions]) -> Run[Any]:
+    def prepare(self, place: str | Temporal, **options: Unpack[RunOptions]) -> Run[Any]:
         """On a cluster the workers call the models, so the client needs no key."""
         own: RunOptions = {"title": self.title, "limit": self.limit, "timeout": self.timeout}
         own |= {"budget": self.budget, "tags": self.tags}
-        own |= {"journal": place} if isinstance(place, Path) else {"cluster": place}
+        own |= {"journal": place} if isinstance(place, str) else {"cluster": place}
         if self.deps is not None and "cluster" in own:
             raise GraphError("on a cluster the workers make the deps; give --deps to each of them")
         if (

@@ -110,7 +110,8 @@ def messages_data(messages: Sequence[Message]) -> list[Any]:
 
 
 def listing_data(run: Listing) -> dict[str, Any]:
-    return {name: getattr(run, name) for name in ("id", "title", "status", "created", "updated")}
+    names = ("id", "title", "status", "created", "updated", "tags")
+    return {name: getattr(run, name) for name in names}
 
 
 def event_data(event: Event) -> dict[str, Any]:

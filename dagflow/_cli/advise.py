@@ -114,7 +114,7 @@ def _choose(
 
 
 def _review(
-    reference: str, crew: Crew, journal: Path, limit: int | None, *, written: bool, json: bool
+    reference: str, crew: Crew, journal: str, limit: int | None, *, written: bool, json: bool
 ) -> None:
     from dagflow._app.job import as_team
     from dagflow._plans import Plan

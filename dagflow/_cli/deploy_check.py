@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 import functools
 from collections.abc import Callable
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from dagflow._app.crew import Crew
@@ -43,7 +42,7 @@ class Deploy:
 
 def check_runs(place: Place, id: str | None, deploy: Deploy, *, json: bool) -> bool:
     """Prints a verdict on one run, or on each that is unfinished. True if all would go on."""
-    if isinstance(place, Path):
+    if isinstance(place, str):
         verdicts = _in_journal(place, id, deploy)
     else:
         verdicts = _on_cluster(place, id, deploy)
@@ -54,7 +53,7 @@ def check_runs(place: Place, id: str | None, deploy: Deploy, *, json: bool) -> b
     return all(verdict["ok"] for verdict in verdicts)
 
 
-def _in_journal(journal: Path, id: str | None, deploy: Deploy) -> list[dict[str, Any]]:
+def _in_journal(journal: str, id: str | None, deploy: Deploy) -> list[dict[str, Any]]:
     menu = functools.cache(lambda: Menu(*offered(deploy.crew, deploy.graphs, offline=False)))
 
     def foresee(run: Listing) -> Preview:
@@ -103,7 +102,7 @@ def _on_cluster(temporal: Temporal, id: str | None, deploy: Deploy) -> list[dict
 
 
 def _graph_of(
-    run: Listing, journal: Path, file: str | None, crew: Crew, menu: Callable[[], Menu]
+    run: Listing, journal: str, file: str | None, crew: Crew, menu: Callable[[], Menu]
 ) -> Node[Any]:
     """Built as `serve` or `resume` would build it."""
     launch = run.launch if isinstance(run.launch, dict) else {}

@@ -205,7 +205,7 @@ def _as_task(graph: Any, reference: str, sample: Case) -> Task[Any]:
     return graph if isinstance(graph, Task) else Flow(wire, name="graph")
 
 
-def _drive(evaluator: Evaluator, journal: Path) -> Exit:
+def _drive(evaluator: Evaluator, journal: str) -> Exit:
     id = evaluator.run.id
     again = f"the same command with --id {shlex.quote(id)}"
     say(f"run {id}", "dim")

@@ -5,24 +5,23 @@ from __future__ import annotations
 import json as jsonlib
 import time
 from contextlib import nullcontext, suppress
-from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from rich.table import Table
-from rich.text import Text
 from typer import Argument, Option
 
 from dagflow._app import report
 from dagflow._cli import options as flag
+from dagflow._cli.listing import runs
 from dagflow._cli.output import command_line, print_json, print_text, say, stdout
 from dagflow._engine.inbox import schema_of_signal
 from dagflow._errors import GraphError
 from dagflow._history.records import ENDED, NodeRecord, snapshot_of
-from dagflow._journal.store import Store
+from dagflow._journal.deleting import delete_ended, delete_run
+from dagflow._journal.store import Filter, Store
 from dagflow._runs.run import Run, session_of
 from dagflow._values.codec import showable
-from dagflow._views.text import count, one_line
+from dagflow._views.text import count
 from dagflow._views.wiring import short_id
 
 if TYPE_CHECKING:
@@ -31,34 +30,6 @@ if TYPE_CHECKING:
 _Node = Annotated[
     str | None, Argument(metavar="[NODE]", help="The approval's id, if more than one is waiting.")
 ]
-
-
-def runs(
-    journal: flag.Journal = flag.DEFAULT_JOURNAL,
-    cluster: flag.Cluster = None,
-    json: flag.Json = False,
-) -> None:
-    """List the recorded runs, newest first."""
-    if (temporal := flag.cluster_of(cluster)) is not None:
-        from dagflow.cluster._temporal import connection_of
-
-        listings = connection_of(temporal).runs()
-    else:
-        none_yet = journal == flag.DEFAULT_JOURNAL and not journal.exists()
-        listings = [] if none_yet else Store.at(journal).runs()
-    if json:
-        return print_json([report.listing_data(run) for run in listings])
-    if not listings:
-        return say("No runs yet.")
-    table = Table("id", "status", "started", "title", box=None, pad_edge=False)
-    table.columns[0].overflow = "fold"
-    for run in listings:
-        started = f"{datetime.fromtimestamp(run.created):%Y-%m-%d %H:%M}"
-        table.add_row(
-            *(Text(one_line(cell, 200)) for cell in (run.id, run.status, started)),
-            Text(one_line(run.title, 36)),
-        )
-    stdout.print(table)
 
 
 def show(
@@ -167,7 +138,7 @@ def cancel(
     if run.status in ENDED:
         return say(f"Run {id} has already ended: {run.status}.")
     run.cancel()
-    if run.status in ("paused", "pending") and isinstance(place, Path):
+    if run.status in ("paused", "pending") and isinstance(place, str):
         resume = command_line("resume", run.id, place=place)
         return say(f"It has work to undo, which needs its code. Finish cancelling with: {resume}")
     say("Cancelled." if run.status == "cancelled" else "Asked the run's process to cancel it.")
@@ -195,18 +166,30 @@ def delete(
         raise GraphError("name the runs to delete, or give --older-than DAYS or --cache")
     store = Store.at(journal)
     with store.held():
-        doomed = {store.get(id).id for id in ids or ()}
-        if older_than is not None:
-            before = time.time() - older_than * 86_400
-            doomed |= {r.id for r in store.runs() if r.status in ENDED and r.updated <= before}
-        for id in sorted(doomed):
-            store.delete(id)
+        named = {store.get(id).id for id in ids or ()}
+        for id in sorted(named):
+            delete_run(store, id)
+        old = 0 if older_than is None else delete_ended(store, time.time() - older_than * 86_400)
         cleared = f" and {count(store.clear_cache(None), 'cached result')}" if cache else ""
-        store.compact()
-    say(f"Deleted {count(len(doomed), 'run')}{cleared}.")
+        # That rewrites the whole file, and would hold up every run. They reuse the space instead.
+        if not store.runs(1, Filter(["running"])):
+            store.db.compact()
+    say(f"Deleted {count(len(named) + old, 'run')}{cleared}.")
 
 
-COMMANDS = (runs, show, approve, reject, send, cancel, export, delete)
+def copy(
+    file: Annotated[str, Argument(metavar="FILE", help="A SQLite journal, which is not changed.")],
+    journal: flag.Journal = flag.DEFAULT_JOURNAL,
+) -> None:
+    """Copy a whole SQLite journal into the empty PostgreSQL one that --journal names."""
+    from dagflow._journal.copying import copy_journal
+
+    source, target = Store.at(file), Store.at(journal)
+    copied = count(copy_journal(source, target), "run")
+    say(f"Copied {copied} to {target.name}. Resume them only there, or their work is done twice.")
+
+
+COMMANDS = (runs, show, approve, reject, send, cancel, export, delete, copy)
 
 
 def _find(run: Run[Any], node: str) -> NodeRecord:

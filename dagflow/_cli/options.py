@@ -19,13 +19,18 @@ if TYPE_CHECKING:
     from dagflow._app.crew import Crew
     from dagflow.cluster import Temporal
 
-    Place = Path | Temporal  # Where runs are kept.
+    Place = str | Temporal  # Where runs are kept. A journal's URL may hold a password.
 
-DEFAULT_JOURNAL = Path(".dagflow/runs.db")
+DEFAULT_JOURNAL = ".dagflow/runs.db"
 
 RunId = Annotated[str, Argument(metavar="RUN", help="A run's id, as `dagflow runs` lists it.")]
 Journal = Annotated[
-    Path, Option(metavar="FILE", envvar="DAGFLOW_JOURNAL", help="The file that records runs.")
+    str,
+    Option(
+        metavar="FILE|URL",
+        envvar="DAGFLOW_JOURNAL",
+        help="Where runs are recorded: a file, or a postgresql:// URL.",
+    ),
 ]
 Cluster = Annotated[
     str | None,
@@ -215,7 +220,7 @@ def cluster_of(address: str | None) -> Temporal | None:
     return Temporal(address)
 
 
-def place_of(journal: Path, cluster: str | None) -> Place:
+def place_of(journal: str, cluster: str | None) -> Place:
     return cluster_of(cluster) or journal
 
 

@@ -249,7 +249,7 @@ def _drive(run: Run[Any], job: Job, place: Place) -> Exit:
         runner_of(run).wait(lambda: outcome_of(run, session_of(run)), through_delays=False)
     except KeyboardInterrupt:
         runner_of(run).stop()
-        onward = "Go on" if isinstance(place, Path) else "The run goes on. Follow it"
+        onward = "Go on" if isinstance(place, str) else "The run goes on. Follow it"
         say(f"Interrupted. {onward} with: {resume}", "yellow")
         return Exit.INTERRUPTED
     except Paused as paused:

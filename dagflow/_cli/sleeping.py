@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import typer
@@ -49,14 +48,14 @@ def next_steps(run: Run[Any], place: Place) -> list[str]:
     """What the user can do about a paused run."""
     steps = ways_to_answer(run, place)
     steps.append(f"Then: {command_line('resume', run.id, place=place)}")
-    if run.wakes_at is not None and isinstance(place, Path):
+    if run.wakes_at is not None and isinstance(place, str):
         steps.append(f"Or have cron run: {command_line('resume', '--due', place=place)}")
     return steps
 
 
 def resume_due(place: Place, resume: Callable[[str], None]) -> None:
     """One at a time. A run that cannot go on is reported, and does not hold up the others."""
-    if not isinstance(place, Path):
+    if not isinstance(place, str):
         raise GraphError("a cluster wakes its own runs; --due is for a journal")
     store, code = Store.at(place), Exit.DONE
     for id in store.due(time.time()):

@@ -23,7 +23,7 @@ MakeDeps = Callable[[str, dict[str, str]], Any]  # From a run's id and tags.
 class Settings:
     id: str
     title: str = ""
-    journal: str | os.PathLike[str] | None = None
+    journal: str | os.PathLike[str] | None = field(default=None, repr=False)  # It may hold a key.
     limit: int | None = None
     timeout: float | None = None
     budget: Budget | None = None

@@ -1,211 +1,153 @@
-"""The SQLite file: its schema, its connections, and its errors in plain words."""
+"""What a journal needs of its database, which `sqlite.py` and `postgres.py` provide.
+
+Everything else in this package is written once, in SQL that both understand, with `?` for each
+parameter. A write is a whole list of statements and never an open transaction, so it takes one
+round trip, can be sent again, and leaves no lock behind if its process is frozen.
+"""
 
 from __future__ import annotations
 
-import sqlite3
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from typing import Any, TypeVar
 
 from dagflow._errors import JournalError
 
+T = TypeVar("T")
 VERSION = 2
-_APPLICATION_ID = int.from_bytes(b"dagf")
-_BUSY_SECONDS = 60.0
-# 1 MB. A larger file relies on each row's own checksum, or every run would pay for its size.
-_MOST_PAGES_TO_CHECK = 256
-# What takes a file from each version to the next. A new file goes through them all.
-_MIGRATIONS = (
-    f"""
-CREATE TABLE runs (
-    number INTEGER PRIMARY KEY AUTOINCREMENT,
-    id TEXT NOT NULL UNIQUE,
-    status TEXT NOT NULL,
-    created REAL NOT NULL,
-    updated REAL NOT NULL,
-    title BLOB NOT NULL,
-    launch BLOB NOT NULL
-);
-CREATE TABLE events (
-    run INTEGER NOT NULL,
-    seq INTEGER NOT NULL,
-    body BLOB NOT NULL,
-    body_crc INTEGER NOT NULL,
-    value_crc INTEGER,
-    value BLOB,
-    UNIQUE (run, seq)
-);
-CREATE TABLE requests (
-    number INTEGER PRIMARY KEY AUTOINCREMENT,
-    run INTEGER NOT NULL,
-    node BLOB NOT NULL,
-    body BLOB NOT NULL,
-    UNIQUE (run, node)
-);
-CREATE TABLE cache (
-    key TEXT PRIMARY KEY,
-    task BLOB NOT NULL,
-    crc INTEGER NOT NULL,
-    value BLOB NOT NULL
-);
-CREATE TABLE timings (
-    task BLOB NOT NULL,
-    name BLOB NOT NULL,
-    seconds REAL NOT NULL,
-    PRIMARY KEY (task, name)
-) WITHOUT ROWID;
-PRAGMA application_id = {_APPLICATION_ID}
-""",
-    """
-CREATE TABLE texts (
-    run INTEGER NOT NULL,
-    digest BLOB NOT NULL,
-    text BLOB NOT NULL,
-    UNIQUE (run, digest)
-);
-CREATE TABLE turns (
-    number INTEGER PRIMARY KEY AUTOINCREMENT,
-    thread TEXT NOT NULL,
-    key TEXT NOT NULL UNIQUE,
-    time REAL NOT NULL,
-    crc INTEGER NOT NULL,
-    messages BLOB NOT NULL
-);
-CREATE INDEX turns_by_thread ON turns (thread, number);
-CREATE TABLE summaries (
-    thread TEXT PRIMARY KEY,
-    through INTEGER NOT NULL,
-    crc INTEGER NOT NULL,
-    text BLOB NOT NULL
-);
-CREATE TABLE queue (
-    number INTEGER PRIMARY KEY,
-    thread TEXT NOT NULL,
-    run INTEGER NOT NULL,
-    node BLOB NOT NULL,
-    UNIQUE (run, thread)
-);
-CREATE TABLE wakeups (
-    run INTEGER PRIMARY KEY,
-    time REAL NOT NULL
-);
-CREATE INDEX wakeups_by_time ON wakeups (time)
-""",
-)
+Statement = tuple[str, Sequence[object]]
+Rows = list[Any]
+_MOST_AT_ONCE = 500  # SQLite limits the parameters of a statement.
 
 
-def damaged(path: Path, detail: object) -> JournalError:
+class Owned(JournalError):
+    """Another process, or another `Run`, is running this run."""
+
+
+class Lost(Owned):
+    """This process owned the run, until its lease ran out and another took over."""
+
+
+class Unreachable(JournalError):
+    """The database server has not answered for as long as the caller would wait."""
+
+
+class Duplicate(JournalError):
+    """A row is there already. A write meets this when it is sent again after a lost reply."""
+
+
+@dataclass(eq=False)
+class Claim:
+    """The ownership of one run. `on_lost` is called from any thread."""
+
+    id: str
+    token: Any
+    on_lost: Callable[[JournalError], None] = lambda _: None
+
+
+class Database(ABC):
+    """Its methods block, may be called from any thread, and raise only `JournalError`."""
+
+    name: str  # For messages. It holds no password.
+    is_server: bool
+
+    @abstractmethod
+    def exists(self) -> bool: ...
+
+    @abstractmethod
+    def version(self) -> int:
+        """The format that it is in. Reading needs no migration."""
+
+    @abstractmethod
+    def held(self, *, create: bool = False) -> AbstractContextManager[object]:
+        """Keep it open over several calls. Raises if it does not exist, unless `create` is set."""
+
+    @abstractmethod
+    def query(self, sql: str, *parameters: object, patient: bool = True) -> Rows:
+        """If `patient`, wait for a server that has gone away to come back."""
+
+    @abstractmethod
+    def write(
+        self, statements: Sequence[Statement], *claims: Claim, migrate: bool = True
+    ) -> list[Rows]:
+        """Commit all or none, and give each one's rows. Raises `Lost` unless the claims hold.
+
+        A write may be sent twice, so the second time must do no harm, or raise `Duplicate`.
+        """
+
+    def one_at_a_time(self, name: str) -> list[Statement]:
+        """Writes that begin with these, for the same name, do not overlap."""
+        return []
+
+    @abstractmethod
+    def claim(self, ids: Sequence[str]) -> list[Claim]:
+        """Become the owner of those runs that have none."""
+
+    @abstractmethod
+    def release(self, claims: Sequence[Claim], *, deleted: bool = False) -> None: ...
+
+    @abstractmethod
+    def owned(self, ids: Sequence[str]) -> set[str]:
+        """Those that have an owner now, in any process."""
+
+    @abstractmethod
+    def tidy(self, before: float) -> None:
+        """Remove what old claims on runs that do not exist have left behind."""
+
+    @abstractmethod
+    def compact(self) -> None:
+        """Give back the space of deleted rows."""
+
+    @contextmanager
+    def own(self, id: str, *, patience: float = 1.0) -> Iterator[Claim]:
+        """`patience` outlasts a process that is only looking, or is just leaving."""
+        deadline = time.monotonic() + patience
+        while not (claims := self.claim([id])):
+            if time.monotonic() >= deadline:
+                raise self.already_running(id)
+            time.sleep(0.05 if self.is_server else 0.01)
+        try:
+            yield claims[0]
+        finally:
+            self.release(claims)
+
+    def already_running(self, id: str) -> Owned:
+        return Owned(
+            f"run {id!r} in {self.name} is already running, here or in another process; "
+            "wait for it, or watch, approve or cancel it through Run.load"
+        )
+
+
+def damaged(name: object, detail: object) -> JournalError:
     return JournalError(
-        f"the journal {path} is damaged ({detail}); restore it from a backup, or use another file"
+        f"the journal {name} is damaged ({detail}); restore it from a backup, or use another one"
     )
 
 
-def _foreign(path: Path) -> JournalError:
-    return JournalError(f"{path} is not a dagflow journal; name a journal, or a file to create")
+def too_new(name: object, version: int) -> JournalError:
+    return JournalError(
+        f"the journal {name} has format version {version}, and this dagflow reads up to "
+        f"{VERSION}; upgrade dagflow"
+    )
 
 
-@contextmanager
-def explained(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise JournalError(
-            f"cannot write the journal {path}: {error.strerror or error}; "
-            "free some space, or choose a folder that you can write to"
-        ) from None
-    except (sqlite3.Error, UnicodeDecodeError) as error:  # A message may quote damaged bytes.
-        code = getattr(error, "sqlite_errorcode", 0) & 0xFF
-        if code == sqlite3.SQLITE_NOTADB:
-            raise _foreign(path) from None
-        if code in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR):
-            fix = "the disk may be full: free some space and resume, as recorded work is kept"
-        elif code in (sqlite3.SQLITE_READONLY, sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_PERM):
-            fix = "it must be a file, and both it and its folder must be writable"
-        elif code == sqlite3.SQLITE_BUSY:
-            fix = "another program holds a write lock on it: close that program"
-        elif code == sqlite3.SQLITE_TOOBIG:
-            fix = "a value is over 1 GB: write it to a file and return the path"
-        else:
-            raise damaged(path, error) from None
-        raise JournalError(f"cannot use the journal {path} ({error}); {fix}") from None
+def marks(values: Sequence[object]) -> str:
+    return f"({', '.join('?' * len(values))})"
 
 
-def connect(path: Path, *, create: bool) -> sqlite3.Connection:
-    """Open a journal. A file that is not one is refused before anything is written to it."""
-    if not create and not path.exists():
-        raise JournalError(f"there is no journal at {path}; check the path")
-    with explained(path):
-        if create:
-            path.parent.mkdir(parents=True, exist_ok=True)
-        db = sqlite3.connect(
-            path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False
+def chunks(items: Sequence[T], size: int = _MOST_AT_ONCE) -> Iterator[Sequence[T]]:
+    return (items[start : start + size] for start in range(0, len(items), size))
+
+
+def insert(table: str, rows: Sequence[Sequence[object]], on_conflict: str = "") -> list[Statement]:
+    ending = on_conflict and f" ON CONFLICT {on_conflict}"
+    return [
+        (
+            f"INSERT INTO {table} VALUES {', '.join([marks(some[0])] * len(some))}{ending}",
+            [value for row in some for value in row],
         )
-        try:
-            if not _version(db, path):
-                _use_wal(db)
-                migrate(db, path)
-            db.execute("PRAGMA synchronous = FULL")
-            db.execute("PRAGMA fullfsync = ON")  # On macOS, a plain sync can lose a commit.
-        except BaseException:
-            db.close()
-            raise
-    return db
-
-
-def check(db: sqlite3.Connection, path: Path) -> None:
-    with explained(path):
-        if db.execute("PRAGMA page_count").fetchone()[0] <= _MOST_PAGES_TO_CHECK:
-            (verdict,) = db.execute("PRAGMA quick_check(1)").fetchone()
-            if verdict != "ok":
-                raise damaged(path, verdict.splitlines()[-1])
-
-
-@contextmanager
-def transaction(db: sqlite3.Connection) -> Iterator[None]:
-    # Immediate, because a read that turns into a write is refused rather than made to wait.
-    db.execute("BEGIN IMMEDIATE")
-    with db:
-        yield
-
-
-def _version(db: sqlite3.Connection, path: Path) -> int:
-    """0 for a file with nothing in it."""
-    application, version, tables = db.execute(
-        "SELECT *, (SELECT count(*) FROM sqlite_master) "
-        "FROM pragma_application_id, pragma_user_version"
-    ).fetchone()
-    # SQLite takes a file of one byte for an empty database.
-    if (application, version, tables) == (0, 0, 0) and path.stat().st_size != 1:
-        return 0
-    if application != _APPLICATION_ID or version < 1:
-        raise _foreign(path)
-    if version > VERSION:
-        raise JournalError(
-            f"the journal {path} has format version {version}, and this dagflow reads up to "
-            f"{VERSION}; upgrade dagflow"
-        )
-    return int(version)
-
-
-def _use_wal(db: sqlite3.Connection) -> None:
-    deadline = time.monotonic() + _BUSY_SECONDS
-    while True:
-        try:
-            db.execute("PRAGMA journal_mode = WAL")
-            break
-        except sqlite3.OperationalError as error:
-            # This statement alone does not wait its turn when several processes create the file.
-            if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
-                raise
-            time.sleep(0.01)
-
-
-def migrate(db: sqlite3.Connection, path: Path) -> None:
-    """Bring the file to this version, before events are written. Reading needs no migration."""
-    if _version(db, path) < VERSION:
-        with transaction(db):
-            for script in _MIGRATIONS[_version(db, path) :]:
-                for statement in script.split(";"):
-                    db.execute(statement)
-            db.execute(f"PRAGMA user_version = {VERSION}")
+        for some in chunks(rows)
+    ]

@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from typing import Any
 
 from dagflow._errors import JournalError
 from dagflow._history.log import Log
+from dagflow._journal.batch import Batch
 from dagflow._journal.store import Store
-from dagflow._journal.writer import Batch, Writer
+from dagflow._journal.writer import Writer
+
+# An owner that died may have shown tokens which were never stored, and its readers may come back
+# with their seqs. The next owner leaves that many out, so that no seq ever names two events.
+_SEQS_LEFT_OUT = 1_000_000
 
 
 class Recorder:
@@ -28,24 +33,29 @@ class Recorder:
         self._idle.set()
         with ExitStack() as resources:
             self._writer = resources.enter_context(Writer.shared(store))
-            resources.enter_context(store.own(id))
+            self.claim = resources.enter_context(store.own(id))
+            self.claim.on_lost = self._fail
             listing = store.find(id)
             self.run = listing.number if listing else 0
             if listing:
                 log.extend(store.events(self.run, log.seq))
+                if store.db.is_server and log.status() == "running":
+                    log.seq += _SEQS_LEFT_OUT
             self._resources = resources.pop_all()
         self._previous = next((e.seq for e in reversed(log.entries) if e.kind != "token"), 0)
-        self.next = Batch(self.run)
+        self.next = Batch(self.run, self.claim)
 
-    def register(self, title: str, launch: Any) -> None:
+    def register(self, title: str, tags: Mapping[str, str], launch: Any) -> None:
         """List the run, if it is new. Call this before the first commit."""
         if not self.run:
-            self.run = self.next.run = self.store.create(self._id, title, launch)
+            self.run = self.next.run = self.store.create(self._id, title, launch, tags, self.claim)
+            if not self.run:  # A service has just accepted a run of this id.
+                raise self.store.db.already_running(self._id)
         elif launch is not None:
-            self.store.relaunch(self.run, launch)
+            self.store.relaunch(self.run, launch, self.claim)
 
     def listen(self, on_request: Callable[[], None]) -> None:
-        self._writer.on_request[self.run] = on_request
+        self._writer.on_request[self.claim] = (self.run, on_request)
 
     @property
     def behind(self) -> bool:
@@ -62,23 +72,34 @@ class Recorder:
             return
         log, batch = self._log, self.next
         count = len(log.entries)
-        batch.entries = [entry for entry in log.entries[log.visible :] if entry.kind != "token"]
-        if not (batch.entries or batch.cache or batch.timings or batch.served):
+        fresh = log.entries[log.visible :]
+        events = [entry for entry in fresh if entry.kind != "token"]
+        relayed = self.store.db.is_server
+        if not (events or batch.cache or batch.timings or batch.served):
+            if relayed:
+                self._writer.submit(Batch(self.run, self.claim, self._previous, fresh), None)
             return log.publish(count)
-        batch.previous = self._previous
-        self._previous = batch.entries[-1].seq if batch.entries else self._previous
-        self.next = Batch(self.run)
+        batch.entries, batch.previous = fresh if relayed else events, self._previous
+        self._previous = events[-1].seq if events else self._previous
+        self.next = Batch(self.run, self.claim)
         self._idle.clear()
 
         def done(error: JournalError | None) -> None:
-            self.error = error
+            self.error = self.error or error
             if error is None:
                 log.publish(count)
             self._idle.set()
-            if (on_commit := self.on_commit) is not None:
-                on_commit()
+            self._tell()
 
         self._writer.submit(batch, done)
+
+    def _fail(self, error: JournalError) -> None:
+        self.error = self.error or error
+        self._tell()
+
+    def _tell(self) -> None:
+        if (on_commit := self.on_commit) is not None:
+            on_commit()
 
     def flush(self) -> None:
         while self.behind:
@@ -91,5 +112,6 @@ class Recorder:
         """Give up the run. Whatever was not flushed is forgotten."""
         self._idle.wait()
         self._log.forget_unpublished()
-        self._writer.on_request.pop(self.run, None)
+        self.on_commit = None
+        self._writer.on_request.pop(self.claim, None)
         self._resources.close()

@@ -114,12 +114,13 @@ _STATUS = schema.literal_schema([*get_args(RunStatus)])
 _DECISION = _object({"approved": _FLAG}, "forbid", reason=_ANY, value=_ANY)
 _CHECKS = {
     "event": _check(_row(_COUNT, _BODY)),
-    "run": _check(_row(_COUNT, _TEXT, _STATUS, _TIME, _TIME, _TEXT, _ANY)),
+    "run": _check(_row(_COUNT, _TEXT, _STATUS, _TIME, _TIME, _TEXT)),
     "request": _check(
         schema.union_schema(
             [_row(_TEXT, _DECISION), _row(_TEXT, _SIGNAL), _row(schema.none_schema(), _object({}))]
         )
     ),
+    "tag": _check(_row(schema.list_schema(_TEXT, min_length=2, max_length=2, strict=True))),
     "timing": _check(_row(_TEXT, _NUMBER)),
 }
 

@@ -1,35 +1,33 @@
-"""Reads a journal file, and makes the small writes that need no ownership of a run."""
+"""Reads a journal, and makes the small writes that are not a run's events."""
 
 from __future__ import annotations
 
-import hashlib
 import os
-import sqlite3
 import threading
 import time
 import weakref
-import zlib
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from dagflow._errors import JournalError
+from dagflow._extras import require
 from dagflow._history.box import ABSENT, Box
 from dagflow._history.events import Entry
 from dagflow._history.records import RunStatus
-from dagflow._journal import database, packing, wakeups
+from dagflow._journal import address, listing, packing, wakeups
+from dagflow._journal.database import Claim, Database, Owned, Statement, damaged
+from dagflow._journal.listing import Filter, Listing
+from dagflow._journal.rows import checked, parsed, shaped
+from dagflow._journal.sqlite import Sqlite
 from dagflow._values import codec
 
-if TYPE_CHECKING:
-    from filelock import BaseFileLock
+__all__ = ["SMALL", "Claim", "Filter", "Listing", "Owned", "Request", "Store", "Stored"]
 
 SMALL = 512  # Values of fewer bytes than this always stay in memory.
-
-
-class Owned(JournalError):
-    """Another process, or another `Run`, is running this run."""
+_NO_LIMIT = 2**62
 
 
 class Stored(Box):
@@ -67,17 +65,6 @@ class Stored(Box):
 
 
 @dataclass(frozen=True)
-class Listing:
-    number: int
-    id: str
-    status: RunStatus
-    created: float
-    updated: float
-    title: str
-    launch: Any  # What the command line or the service needs to build the graph again.
-
-
-@dataclass(frozen=True)
 class Request:
     """What is left for the run's owner: an answer to the approval `node`, or else a cancellation.
 
@@ -90,254 +77,222 @@ class Request:
 
 
 class Store:
-    """One for each file in a process. Its connection is open only while someone holds it."""
+    """One for each journal in a process. Its methods block, and are for any thread."""
 
     @classmethod
-    def at(cls, path: str | os.PathLike[str]) -> Store:
-        if os.fspath(path) in ("", ":memory:"):
-            raise JournalError("a journal is a file; to keep a run in memory, leave journal= out")
-        resolved = Path(path).expanduser().resolve()
+    def at(cls, journal: str | os.PathLike[str]) -> Store:
+        """This neither connects nor creates anything."""
+        key = (os.getpid(), place := address.parse(journal))
         with _stores_lock:
-            return _stores.setdefault((os.getpid(), resolved), cls(resolved))
+            if (store := _stores.get(key)) is None:
+                store = _stores[key] = cls(place, journal)
+            return store
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self._db: sqlite3.Connection | None = None
-        self._holders = 0
-        self._lock = threading.RLock()
+    def __init__(self, place: Path | address.Url, journal: str | os.PathLike[str]) -> None:
+        self.db: Database
+        if isinstance(place, Path):
+            self.db, journal = Sqlite(place), place
+        else:
+            require("psycopg", "postgres")
+            from dagflow._journal.postgres import Postgres
 
-    @contextmanager
-    def held(self, *, create: bool = False) -> Iterator[sqlite3.Connection]:
-        with self._lock:
-            db = self._db = self._db or database.connect(self.path, create=create)
-            self._holders += 1
-        try:
-            yield db
-        finally:
-            with self._lock:
-                self._holders -= 1
-                if not self._holders:
-                    self._db = None
-                    db.close()
+            self.db = Postgres(place)
+        self.journal = journal  # To pass as `journal=`. It may hold a password, so never show it.
+        self.name = self.db.name
 
-    def query(self, sql: str, *parameters: object) -> list[Any]:
-        with self.held() as db, self._lock, database.explained(self.path):
-            return db.execute(sql, parameters).fetchall()
+    def held(self, *, create: bool = False) -> AbstractContextManager[object]:
+        """Keep the journal open over several calls."""
+        return self.db.held(create=create)
 
-    @contextmanager
-    def writing(self, *, migrate: bool = False) -> Iterator[sqlite3.Connection]:
-        # Its own connection, so that readers do not wait while this waits for the write lock.
-        db = database.connect(self.path, create=False)
-        try:
-            with database.explained(self.path):
-                if migrate:
-                    database.migrate(db, self.path)
-                with database.transaction(db):
-                    yield db
-        finally:
-            db.close()
-
-    def _json(self, blob: bytes) -> Any:
-        try:
-            return codec.loads(blob)
-        except (ValueError, AttributeError, RecursionError) as error:
-            raise database.damaged(self.path, error) from None
-
-    def _checked(self, blob: object, crc: int) -> bytes:
-        if type(blob) is not bytes or zlib.crc32(blob) != crc:
-            raise database.damaged(self.path, "a record does not match its checksum")
-        return blob
-
-    def _shaped(self, what: str, *row: Any) -> Any:
-        from dagflow._journal.shapes import fits
-
-        if not fits(what, row):
-            raise database.damaged(self.path, f"a row of its {what}s is not as dagflow writes it")
-        return row
+    def ping(self) -> None:
+        """Raises, with no waiting for a server to come back, unless the journal can be read."""
+        self.db.query("SELECT 1 FROM runs LIMIT 1", patient=False)
 
     # Runs
 
-    def runs(self, most: int = -1) -> list[Listing]:
+    def runs(self, most: int | None = None, wanted: Filter | None = None) -> list[Listing]:
         """Newest first."""
-        return [self._listing(row) for row in self.query(f"{_RUNS} ORDER BY 1 DESC LIMIT ?", most)]
+        with self.held():
+            return listing.search(self.db, wanted or Filter(), most)
 
     def due(self, now: float) -> list[str]:
         """The unfinished runs with a request or a deadline to act on. Some may have an owner."""
         with self.held():
-            if self.query("PRAGMA user_version")[0][0] == 1:  # It has no deadlines.
-                return [id for (id,) in self.query(_DUE.format(""))]
-            return [id for (id,) in self.query(_DUE.format(_OR_WOKEN), now)]
+            if self.db.version() == 1:  # It has no deadlines.
+                return [id for (id,) in self.db.query(_DUE.format(""))]
+            return [id for (id,) in self.db.query(_DUE.format(_OR_WOKEN), now)]
+
+    def unowned(self, now: float) -> list[str]:
+        """The runs that wait for an owner: those that are due, then the pending, oldest first."""
+        with self.held():
+            ids = [*dict.fromkeys([*self.due(now), *(id for (id,) in self.db.query(_UNDER_WAY))])]
+            owned = self.db.owned(ids)
+        return [id for id in ids if id not in owned]
 
     def find(self, id: str) -> Listing | None:
-        rows = self.query(f"{_RUNS} WHERE id = ?", id) if self.path.exists() else []
-        return self._listing(rows[0]) if rows else None
+        if not self.db.exists():
+            return None
+        with self.held():
+            return listing.find(self.db, id)
 
     def get(self, id: str) -> Listing:
         with self.held():
-            if (listing := self.find(id)) is not None:
-                return listing
-            latest = ", ".join(repr(row[0]) for row in self.query(_LATEST)) or "none"
-        raise JournalError(f"there is no run {id!r} in {self.path}; the latest are: {latest}")
+            if (found := self.find(id)) is not None:
+                return found
+            latest = ", ".join(repr(row[0]) for row in self.db.query(_LATEST)) or "none"
+        raise JournalError(f"there is no run {id!r} in {self.name}; the latest are: {latest}")
 
-    def _listing(self, row: Any) -> Listing:
-        row = self._shaped("run", *row[:-2], *map(self._json, row[-2:]))
-        number, id, status, created, updated, title, launch = row
-        if status == "running" and not self.is_owned(id):
-            status = "pending"
-        return Listing(number, id, status, created, updated, title, launch)
-
-    def create(self, id: str, title: str, launch: Any) -> int:
+    def create(
+        self, id: str, title: str, launch: Any, tags: Mapping[str, str], *claims: Claim
+    ) -> int:
+        """Gives the run's number, or 0 if another caller has already created that id."""
         if not isinstance(title, str):  # It could not be read back.
             raise JournalError(f"a run's title must be text, not {title!r}")
-        now = time.time()
-        with self.writing() as db:
-            row = (id, now, now, codec.dumps(title), codec.dumps(launch))
-            return db.execute(_CREATE, row).lastrowid or 0
+        now = time.time()  # It also tells this call's row from another's.
+        statements: list[Statement] = [
+            (_CREATE, (id, now, now, codec.dumps(title), codec.dumps(launch))),
+            *((_TAG, (listing.tag_of(*pair), id, now)) for pair in tags.items()),
+            ("SELECT number FROM runs WHERE id = ? AND created = ?", (id, now)),
+        ]
+        created, *_, found = self.db.write(statements, *claims)
+        # Only a server's write can have been sent twice.
+        return int(found[0][0]) if found and (created or self.db.is_server) else 0
 
-    def relaunch(self, run: int, launch: Any) -> None:
-        with self.writing() as db:
-            db.execute("UPDATE runs SET launch = ? WHERE number = ?", (codec.dumps(launch), run))
+    def relaunch(self, run: int, launch: Any, *claims: Claim) -> None:
+        change = ("UPDATE runs SET launch = ? WHERE number = ?", (codec.dumps(launch), run))
+        self.db.write([change], *claims, migrate=False)
 
-    def mark(self, run: int, status: RunStatus, wakes_at: float | None = None) -> None:
+    def mark(
+        self, run: int, status: RunStatus, wakes_at: float | None = None, *claims: Claim
+    ) -> None:
         """For a run that is only listed here, and runs on a cluster."""
-        with self.writing(migrate=True) as db:
-            db.execute(SET_STATUS, (status, time.time(), run))
-            wakeups.replace(db, run, wakes_at)
+        changes = listing.set_status(run, status, time.time()) + wakeups.replace(run, wakes_at)
+        self.db.write(changes, *claims)
 
-    def delete(self, id: str) -> None:
-        run = self.get(id).number
-        with self.own(id), self.writing(migrate=True) as db:
-            db.execute("DELETE FROM texts WHERE run = ?", (run,))
-            db.execute("DELETE FROM events WHERE run = ?", (run,))
-            db.execute("DELETE FROM requests WHERE run = ?", (run,))
-            db.execute("DELETE FROM queue WHERE run = ?", (run,))
-            wakeups.replace(db, run, None)
-            db.execute("DELETE FROM runs WHERE number = ?", (run,))
-        with suppress(OSError):
-            self._lock_path(id).unlink()
+    def events(
+        self, run: int, after: int = 0, most: int = _NO_LIMIT, *, tokens: bool = False
+    ) -> list[Entry]:
+        """The first `most` past that seq. Large values are read only when they are asked for.
 
-    def compact(self) -> None:
-        self.query("VACUUM")
-
-    def events(self, run: int, after: int = 0) -> list[Entry]:
+        With `tokens`, those that were lately streamed are among them, if the journal is a server.
+        """
         from dagflow._journal import shapes
 
-        rows = self.query(_EVENTS, SMALL, run, after)
-        bodies = self._json(b"[%b]" % b",".join([self._checked(r[1], r[2]) for r in rows]))
+        db = self.db
+        if tokens and db.is_server:
+            sql = f"({_EVENTS}) UNION ALL ({_TOKENS}) ORDER BY seq LIMIT ?"
+            rows = db.query(sql, SMALL, run, after, most, run, after, most, most)
+        else:
+            rows = db.query(_EVENTS, SMALL, run, after, most)
+        bodies = parsed(db, b"[%b]" % b",".join([checked(db, r[1], r[2]) for r in rows]))
         if len(bodies) != len(rows):
-            raise database.damaged(self.path, "a row does not hold one event")
+            raise damaged(self.name, "a row does not hold one event")
         entries: list[Entry] = []
+        last = None  # The seq of the latest that is no token.
         for (seq, _, _, crc, blob), body in zip(rows, bodies, strict=True):
             if not (packing.unpack_rows(body) and shapes.fits("event", (seq, body))):
-                raise database.damaged(self.path, f"event {seq} is not as dagflow writes it")
-            previous, node = body[0], body[3]
-            if previous != (entries[-1].seq if entries else after) and (
-                entries or previous > after
-            ):
-                raise database.damaged(self.path, f"the events before number {seq} are missing")
+                raise damaged(self.name, f"event {seq} is not as dagflow writes it")
+            previous, _, kind, node = body[:4]
+            if previous > after if last is None else previous != last:
+                raise damaged(self.name, f"the events before number {seq} are missing")
+            last = last if kind == "token" else seq
             value = None
             if crc is not None:
-                blob = blob and self._checked(blob, crc)
+                blob = blob and checked(db, blob, crc)
                 value = Stored(node, None if not blob or packing.has_texts(blob) else blob)
                 value.place = (self, run, seq)
             entries.append(Entry.read(seq, body[1:], value))
         if not after and (stray := shapes.first_stray(entries)) is not None:
-            raise database.damaged(self.path, f"event {stray} does not follow from those before it")
+            raise damaged(self.name, f"event {stray} does not follow from those before it")
         return entries
 
     def value(self, run: int, seq: int) -> bytes:
         def text(digest: bytes) -> bytes:
-            found = self.query("SELECT text FROM texts WHERE run = ? AND digest = ?", run, digest)
+            found = self.db.query(_TEXT, run, digest)
             if not found or type(found[0][0]) is not bytes or packing.digest(found[0][0]) != digest:
-                raise database.damaged(self.path, "a long text is missing or altered")
+                raise damaged(self.name, "a long text is missing or altered")
             return found[0][0]
 
         with self.held():
-            if not (rows := self.query(_VALUE, run, seq)):
-                raise JournalError(f"this run has been deleted from {self.path}")
-            return packing.unpack_value(self._checked(*rows[0]), text)
+            if not (rows := self.db.query(_VALUE, run, seq)):
+                raise JournalError(f"this run has been deleted from {self.name}")
+            return packing.unpack_value(checked(self.db, *rows[0]), text)
 
     # Ownership
 
-    def _lock_path(self, id: str) -> Path:
-        name = hashlib.blake2b(id.encode(), digest_size=12).hexdigest()
-        return self.path.with_name(self.path.name + "-locks") / name
-
-    def _file_lock(self, id: str) -> BaseFileLock:
-        from filelock import FileLock
-
-        return FileLock(self._lock_path(id), thread_local=False)
-
-    @contextmanager
-    def own(self, id: str, *, patience: float = 1.0) -> Iterator[None]:
-        """`patience` outlasts a process that is only looking, or is just leaving."""
-        lock = self._file_lock(id)
-        with database.explained(self.path):
-            try:
-                lock.acquire(timeout=patience, poll_interval=0.01)
-            except TimeoutError:
-                raise Owned(
-                    f"run {id!r} in {self.path} is already running, here or in another process; "
-                    "wait for it, or watch, approve or cancel it through Run.load"
-                ) from None
-        try:
-            yield
-        finally:
-            lock.release()
+    def own(self, id: str, *, patience: float = 1.0) -> AbstractContextManager[Claim]:
+        """Raises `Owned` if another has it. A write that is given the claim needs it to hold."""
+        return self.db.own(id, patience=patience)
 
     def is_owned(self, id: str) -> bool:
-        try:
-            if self._lock_path(id).exists():
-                with self.own(id, patience=0):
-                    pass
-        except Owned:
-            return True
-        return False
+        return bool(self.db.owned([id]))
 
     # Requests to the owner
 
     def request(self, run: int, node: str | None, body: dict[str, Any]) -> bool:
         """False if there is one for that node already."""
-        with self.writing(migrate="signal" in body) as db:
-            row = (run, codec.dumps(node), codec.dumps(body))
-            return bool(db.execute(_REQUEST, row).rowcount)
+        row = (codec.dumps(node), codec.dumps(body), run)
+        return bool(self.db.write([(_REQUEST, row)], migrate="signal" in body)[0])
+
+    def ask_to_cancel(self, run: int) -> None:
+        """Its owner sees this within a moment. If it has none, the run is due until it gets one."""
+        self.request(run, None, {})
 
     def requests(self, run: int) -> list[Request]:
-        rows = self.query("SELECT number, node, body FROM requests WHERE run = ? ORDER BY 1", run)
-        return [Request(n, *self._shaped("request", *map(self._json, rest))) for n, *rest in rows]
+        db = self.db
+        rows = db.query("SELECT number, node, body FROM requests WHERE run = ? ORDER BY 1", run)
+        return [
+            Request(number, *shaped(db, "request", parsed(db, node), parsed(db, body)))
+            for number, node, body in rows
+        ]
 
     # What runs share
 
     def cached(self, key: str) -> bytes | None:
-        rows = self.query("SELECT value, crc FROM cache WHERE key = ?", key)
-        return self._checked(*rows[0]) if rows else None
+        rows = self.db.query("SELECT value, crc FROM cache WHERE key = ?", key)
+        return checked(self.db, *rows[0]) if rows else None
 
     def clear_cache(self, task: str | None) -> int:
-        with self.writing() as db:
-            key = None if task is None else codec.dumps(task)
-            return db.execute("DELETE FROM cache WHERE task = coalesce(?, task)", (key,)).rowcount
+        key = None if task is None else codec.dumps(task)
+        clear = "DELETE FROM cache WHERE task = coalesce(?, task) RETURNING 1"
+        return len(self.db.write([(clear, (key,))], migrate=False)[0])
 
     def timings(self, task: str) -> dict[str, float]:
         """The seconds that this task's nodes have taken, by their names."""
-        rows = self.query("SELECT name, seconds FROM timings WHERE task = ?", codec.dumps(task))
-        return dict(self._shaped("timing", self._json(name), seconds) for name, seconds in rows)
+        db = self.db
+        rows = db.query("SELECT name, seconds FROM timings WHERE task = ?", codec.dumps(task))
+        return dict(shaped(db, "timing", parsed(db, name), seconds) for name, seconds in rows)
 
 
-_stores: weakref.WeakValueDictionary[tuple[int, Path], Store] = weakref.WeakValueDictionary()
+_stores: weakref.WeakValueDictionary[tuple[int, object], Store] = weakref.WeakValueDictionary()
 _stores_lock = threading.Lock()
 
-SET_STATUS = "UPDATE runs SET status = ?, updated = ? WHERE number = ?"
-_RUNS = "SELECT number, id, status, created, updated, title, launch FROM runs"
 _DUE = """
     SELECT id FROM runs WHERE number IN (SELECT run FROM requests {})
     AND status NOT IN ('succeeded', 'failed', 'cancelled') ORDER BY number
 """
 _OR_WOKEN = "UNION ALL SELECT run FROM wakeups WHERE time <= ?"
+_UNDER_WAY = "SELECT id FROM runs WHERE status IN ('pending', 'running') ORDER BY created"
 _LATEST = "SELECT id FROM runs ORDER BY number DESC LIMIT 5"
-_CREATE = "INSERT INTO runs VALUES (NULL, ?, 'pending', ?, ?, ?, ?)"
-_REQUEST = "INSERT OR IGNORE INTO requests VALUES (NULL, ?, ?, ?)"
+_CREATE = """
+    INSERT INTO runs (id, status, created, updated, title, launch)
+    VALUES (?, 'pending', ?, ?, ?, ?) ON CONFLICT DO NOTHING RETURNING 1
+"""
+_TAG = """
+    INSERT INTO tags SELECT number, ?, status, created FROM runs WHERE id = ? AND created = ?
+    ON CONFLICT DO NOTHING
+"""
+_REQUEST = """
+    INSERT INTO requests (run, node, body) SELECT number, ?, ? FROM runs WHERE number = ?
+    ON CONFLICT DO NOTHING RETURNING 1
+"""
 _VALUE = "SELECT value, value_crc FROM events WHERE run = ? AND seq = ?"
+_TEXT = "SELECT text FROM texts WHERE run = ? AND digest = ?"
 _EVENTS = """
     SELECT seq, body, body_crc, value_crc, CASE WHEN length(value) < ? THEN value END
-    FROM events WHERE run = ? AND seq > ? ORDER BY seq
+    FROM events WHERE run = ? AND seq > ? ORDER BY seq LIMIT ?
+"""
+_TOKENS = """
+    SELECT seq, body, body_crc, NULL::bigint, NULL::bytea
+    FROM tokens WHERE run = ? AND seq > ? ORDER BY seq LIMIT ?
 """

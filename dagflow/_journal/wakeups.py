@@ -6,9 +6,8 @@ until the run pauses or ends, so a run whose process dies after waking is still 
 
 from __future__ import annotations
 
-import sqlite3
-
 from dagflow._history.events import Entry
+from dagflow._journal.database import Statement
 
 _STOPS = frozenset({"run_paused", "run_succeeded", "run_failed", "run_cancelled"})
 _NEWS = frozenset({"decided", "received"})
@@ -19,18 +18,20 @@ _BRING_FORWARD = """
 """
 
 
-def follow(db: sqlite3.Connection, run: int, entries: list[Entry]) -> None:
-    """Keep the run's row in step with these new events."""
+def follow(run: int, entries: list[Entry]) -> list[Statement]:
+    """What keeps the run's row in step with these new events."""
+    clear: list[Statement] = []
+    times: list[float] = []
     for entry in entries:
         if entry.kind in _STOPS:
-            replace(db, run, entry.data.get("deadline"))
-        elif entry.kind == "waiting" and "deadline" in entry.data:
-            db.execute(_BRING_FORWARD, (run, entry.data["deadline"]))
+            clear, times = [(_CLEAR, (run,))], []
+        if entry.kind in _STOPS or entry.kind == "waiting":
+            times += [entry.data["deadline"]] if entry.data.get("deadline") is not None else []
         elif entry.kind in _NEWS or (entry.kind == "expanded" and "ending" in entry.data):
-            db.execute(_BRING_FORWARD, (run, entry.time))
+            times.append(entry.time)
+    return [*clear, (_BRING_FORWARD, (run, min(times)))] if times else clear
 
 
-def replace(db: sqlite3.Connection, run: int, time: float | None) -> None:
-    db.execute(_CLEAR, (run,))
-    if time is not None:
-        db.execute(_BRING_FORWARD, (run, time))
+def replace(run: int, time: float | None) -> list[Statement]:
+    clear = (_CLEAR, (run,))
+    return [clear] if time is None else [clear, (_BRING_FORWARD, (run, time))]

@@ -134,7 +134,7 @@ class LocalAttempt(Attempt):
         if (recorder := self._driver.recorder) is None:
             return super().journal(purpose)
         maker = self.live.maker
-        return JournalPlace(recorder.store, recorder.run, maker.id if maker else "")
+        return JournalPlace(recorder.store, recorder.claim, recorder.run, maker.id if maker else "")
 
     @property
     def source(self) -> str | None:

@@ -96,7 +96,7 @@ class LocalSession(StoredSession):
             if began is not None and to_run and self._execution.status not in ENDED:
                 self._check_deps(began)
             if self.recorder is not None:
-                self.recorder.register(self._settings.title, self.launch)
+                self.recorder.register(self._settings.title, self._settings.tags, self.launch)
                 self.launch = None
         except BaseException:
             self._execution = None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 import functools
 import os
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
@@ -17,7 +18,7 @@ from dagflow._engine.inbox import new_signal
 from dagflow._engine.settings import OnChange, Settings, new_id
 from dagflow._errors import GraphError
 from dagflow._graph.node import Node
-from dagflow._graph.spec import check_seconds
+from dagflow._graph.spec import check_count, check_seconds
 from dagflow._graph.tasks import sink_of
 from dagflow._history.box import ABSENT
 from dagflow._history.fold import Fold
@@ -32,6 +33,7 @@ from dagflow._history.records import (
     snapshot_of,
 )
 from dagflow._journal.store import Listing, Store
+from dagflow._runs.finding import RunRecord, filter_of, record_of
 from dagflow._runs.local_session import LocalSession
 from dagflow._runs.outcome import outcome_of, transcript_of
 from dagflow._runs.runner import Runner
@@ -72,10 +74,11 @@ class RunOptions(TypedDict, total=False):
 class Run(Drawable, Generic[T_co]):
     """One run of a graph: start it, watch it, answer its approvals, and take its result.
 
-    - `id`, `journal`: record the run in that SQLite file. The same id resumes it.
+    - `id`, `journal`: record the run in a SQLite file, or at a `postgresql://` URL. The same id
+      resumes it.
     - `title`: what listings and pictures call it.
     - `deps`: connections and identity, for `current().deps`. They are never stored.
-    - `tags`: texts that are stored with the run, from which a service or worker makes its deps.
+    - `tags`: texts to find the run by, from which a service or worker also makes its deps.
     - `limit`: the most tasks at once. With none, plain functions share 64 threads.
     - `timeout`: seconds until the run fails, counted afresh at each resume.
     - `budget`: the most that its model calls may spend.
@@ -122,6 +125,28 @@ class Run(Drawable, Generic[T_co]):
         store = Store.at(source)
         store.get(id)
         return run_of(StoredSession(id, store))
+
+    @staticmethod
+    def list(
+        journal: str | os.PathLike[str],
+        *,
+        status: RunStatus | Iterable[RunStatus] | None = None,
+        tags: Mapping[str, str] | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        before: str | None = None,
+        limit: int = 100,
+    ) -> builtins.list[RunRecord]:
+        """A page of a journal's runs, newest first.
+
+        They have that `status`, or one of those, and all the `tags`, and were created from `since`
+        up to `until`. For the next page, pass the id of this one's last run as `before`.
+        """
+        check_count("limit", limit)
+        if not isinstance(journal, str | os.PathLike):
+            raise GraphError("Run.list takes a journal's path or URL")
+        wanted = filter_of(status, tags, since, until, before)
+        return [*map(record_of, Store.at(journal).runs(limit, wanted))]
 
     # Running
 
@@ -221,7 +246,7 @@ class Run(Drawable, Generic[T_co]):
         return self._session.log.records
 
     @property
-    def waiting(self) -> list[NodeRecord]:
+    def waiting(self) -> builtins.list[NodeRecord]:
         """The approvals that wait for an answer. The question is in `metadata["question"]`."""
         with folded(self) as fold:
             asking = (id for id, record in fold.waiting.items() if record.kind == "approval")
@@ -240,13 +265,13 @@ class Run(Drawable, Generic[T_co]):
             return fold.usage
 
     @property
-    def messages(self) -> list[Envelope]:
+    def messages(self) -> builtins.list[Envelope]:
         """What passed between agents, in order."""
         from dagflow._history.envelope import envelopes
 
         return envelopes(self._snapshot())
 
-    def transcript(self, node: str | None = None) -> list[Message]:
+    def transcript(self, node: str | None = None) -> builtins.list[Message]:
         """An agent's messages so far, tool turns included, fit to pass as `history=`.
 
         `node` is the agent's id, which is needed only if the graph itself calls several.
@@ -276,7 +301,7 @@ class Run(Drawable, Generic[T_co]):
 
         return critical_path(self._snapshot())
 
-    def to_rows(self) -> list[dict[str, Any]]:
+    def to_rows(self) -> builtins.list[dict[str, Any]]:
         """One flat dict for each node, as `pandas.DataFrame` takes."""
         from dagflow._views import rows
 

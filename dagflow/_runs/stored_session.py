@@ -33,14 +33,15 @@ class StoredSession(Session):
 
     def refresh(self) -> None:
         store = self.store
-        if store is None or not store.path.exists():
+        if store is None or not store.db.exists():
             return
         with store.held():
             if (listing := store.find(self.id)) is None:
                 return
             self._number = listing.number
             self._answered = {request.node or "" for request in store.requests(self._number)}
-            self.log.extend(store.events(self._number, self.log.seq))
+            live = "running" in (listing.status, self.log.status())
+            self.log.extend(store.events(self._number, self.log.seq, tokens=live))
             dead = self.log.status() == "running" and store.get(self.id).status == "pending"
         if dead and not self._abandoned:
             with self.log.folded() as fold:
@@ -107,7 +108,7 @@ class StoredSession(Session):
             return self._ask_to_cancel()
         with closing(recorder):
             if needs_undoing(self.log):  # Whoever next takes the run up, with its code, does that.
-                self.store.request(self._number, None, {})
+                self.store.ask_to_cancel(self._number)
             else:
                 cancel_recorded(self.log, self.now())
                 requests = self.store.requests(self._number)
@@ -117,7 +118,7 @@ class StoredSession(Session):
 
     def _ask_to_cancel(self) -> None:
         assert self.store is not None
-        self.store.request(self._number, None, {})
+        self.store.ask_to_cancel(self._number)
         self._await_owner(None)
 
     def _await_owner(self, node: str | None, patience: float = _PATIENCE) -> None:

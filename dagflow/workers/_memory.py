@@ -10,7 +10,7 @@ from dagflow._agents.terms import terms
 from dagflow._agents.threads import check_name
 from dagflow._context import active, current
 from dagflow._errors import GraphError, Severity
-from dagflow._journal.facts import FactTable
+from dagflow._journal.facts import FactTable, facts_in
 from dagflow._journal.store import Store
 from dagflow.workers import _prompts
 
@@ -36,7 +36,8 @@ def memory_tools(scope: str | Callable[[Any], str]) -> list[Callable[..., Any]]:
         check_name(scope, _SCOPE)
 
     def memory() -> tuple[FactTable, str]:
-        table = FactTable(active().journal("memory").store)
+        place = active().journal("memory")
+        table = facts_in(place.store, place.claim)
         try:
             return table, check_name(scope(current().deps) if callable(scope) else scope, _SCOPE)
         except Exception as error:
@@ -73,7 +74,7 @@ class Facts:
     """What `memory_tools` have kept in a journal for one scope: list and delete it."""
 
     def __init__(self, journal: str | os.PathLike[str], scope: str) -> None:
-        self._table, self._scope = FactTable(Store.at(journal)), check_name(scope, _SCOPE)
+        self._table, self._scope = facts_in(Store.at(journal)), check_name(scope, _SCOPE)
 
     def read(self) -> dict[int, str]:
         """Each fact by its id, the latest first."""

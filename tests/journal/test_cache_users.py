@@ -25,10 +25,10 @@ USERS = ["ann", "bob", "ann", "bob"]
 EXPECTED = [("ann", None), ("bob", None), ("ann", "cached"), ("bob", "cached")]
 
 
-@pytest.fixture(params=["memory", "journal"])
-def journal(request, tmp_path):
+@pytest.fixture(params=["memory", "sqlite", "postgres"])
+def any_journal(request, new_journal):
     clear_cache()
-    return tmp_path / "runs.db" if request.param == "journal" else None
+    return new_journal(request.param)
 
 
 def outcome(ended):
@@ -71,43 +71,43 @@ READERS = {
 
 
 @pytest.mark.parametrize("how", READERS)
-def test_each_value_of_a_context_variable_has_its_own_entry(how, journal):
+def test_each_value_of_a_context_variable_has_its_own_entry(how, any_journal):
     cached = task(READERS[how], cache=True)
-    assert [ask(cached, journal, {user: name}) for name in USERS] == EXPECTED
+    assert [ask(cached, any_journal, {user: name}) for name in USERS] == EXPECTED
 
 
-def test_a_user_that_cannot_be_read_is_equal_only_to_itself_and_is_not_kept(journal):
+def test_a_user_that_cannot_be_read_is_equal_only_to_itself_and_is_not_kept(any_journal):
     cached = task(lambda: next(iter(user.get())), cache=True)
     for name in USERS:  # Each may take the address of the last.
         session = (each for each in [name])
         gone = weakref.ref(session)
-        assert ask(cached, journal, {user: session}) == (name, None)
+        assert ask(cached, any_journal, {user: session}) == (name, None)
     del session
-    ask(cached, journal, {user: "another"})  # An idle thread holds its last call.
+    ask(cached, any_journal, {user: "another"})  # An idle thread holds its last call.
     gc.collect()
     assert gone() is None
 
 
-def test_two_variables_of_one_name_are_told_apart(journal):
+def test_two_variables_of_one_name_are_told_apart(any_journal):
     payer, payee = contextvars.ContextVar("user"), contextvars.ContextVar("user")
     cached = task(lambda: payer.get(), cache=True)
     pairs = zip(USERS, reversed(USERS), strict=True)
-    assert [ask(cached, journal, {payer: a, payee: b}) for a, b in pairs] == EXPECTED
+    assert [ask(cached, any_journal, {payer: a, payee: b}) for a, b in pairs] == EXPECTED
 
 
-def test_a_cached_agent_whose_model_reads_the_user_keeps_users_apart(journal):
+def test_a_cached_agent_whose_model_reads_the_user_keeps_users_apart(any_journal):
     model = FakeModel(lambda request: identity.from_context())
     agent = Agent("a", model=model, cache=True)
 
     def answer(name):
         user.set(name)
-        return str(run(agent("Who am I?"), journal=journal))
+        return str(run(agent("Who am I?"), journal=any_journal))
 
     assert [contextvars.Context().run(answer, name) for name in USERS] == USERS
     assert len(model.requests) == 2
 
 
-def test_a_call_that_overlaps_another_users_gets_its_own_entry(journal, monkeypatch):
+def test_a_call_that_overlaps_another_users_gets_its_own_entry(any_journal, monkeypatch):
     # In another module, so that its state is not in the key.
     monkeypatch.setattr(identity, "both", threading.Barrier(2, timeout=30), raising=False)
 
@@ -117,13 +117,13 @@ def test_a_call_that_overlaps_another_users_gets_its_own_entry(journal, monkeypa
         return user.get()
 
     with ThreadPoolExecutor(2) as pool:
-        first = list(pool.map(lambda who: ask(name, journal, {user: who}), USERS[:2]))
+        first = list(pool.map(lambda who: ask(name, any_journal, {user: who}), USERS[:2]))
     identity.both.abort()
-    assert first + [ask(name, journal, {user: who}) for who in USERS[2:]] == EXPECTED
+    assert first + [ask(name, any_journal, {user: who}) for who in USERS[2:]] == EXPECTED
 
 
 @pytest.mark.parametrize("how", ["global", "closure", "module"])
-def test_thread_local_data_keeps_users_apart(how, journal):
+def test_thread_local_data_keeps_users_apart(how, any_journal):
     own = threading.local()
 
     async def by_global():
@@ -140,7 +140,7 @@ def test_thread_local_data_keeps_users_apart(how, journal):
 
     def asking(name):
         (own if how == "closure" else local).user = name
-        asked = Run(cached(), journal=journal)
+        asked = Run(cached(), journal=any_journal)
         asyncio.run(asked.aresult())
         return outcome(asked)
 
@@ -148,7 +148,7 @@ def test_thread_local_data_keeps_users_apart(how, journal):
         assert list(pool.map(asking, USERS)) == EXPECTED
 
 
-def test_spans_and_decimals_are_no_miss_but_baggage_is(journal):
+def test_spans_and_decimals_are_no_miss_but_baggage_is(any_journal):
     tracer = TracerProvider().get_tracer("test")
     cached = task(lambda: baggage.get_baggage("user"), cache=True)
 
@@ -156,14 +156,14 @@ def test_spans_and_decimals_are_no_miss_but_baggage_is(journal):
         context.attach(baggage.set_baggage("user", name))
         decimal.Decimal(1) / (number + 1)  # The third sets a flag in the decimal context.
         with tracer.start_as_current_span(f"request {number}"):
-            asked = Run(cached(), journal=journal)
+            asked = Run(cached(), journal=any_journal)
             asked.result()
         return outcome(asked)
 
     assert [contextvars.Context().run(asking, *each) for each in enumerate(USERS)] == EXPECTED
 
 
-def test_one_users_entry_serves_that_user_in_another_process(tmp_path):
+def test_one_users_entry_serves_that_user_in_another_process(journal):
     script = """if True:
         import sys, dagflow
         from tests.support.identity import user
@@ -174,6 +174,6 @@ def test_one_users_entry_serves_that_user_in_another_process(tmp_path):
         user.set(sys.argv[2])
         print(dagflow.run(name(), journal=sys.argv[1]))
     """
-    command = [sys.executable, "-c", script, tmp_path / "runs.db"]
+    command = [sys.executable, "-c", script, journal]
     outputs = [subprocess.check_output([*command, who], cwd=ROOT).split() for who in USERS[:3]]
     assert outputs == [[b"called", b"ann"], [b"called", b"bob"], [b"ann"]]

@@ -51,8 +51,8 @@ class Shop:
 
 
 @pytest.fixture
-def shop(tmp_path):
-    shop = Shop(tmp_path / "runs.db")
+def shop(journal):
+    shop = Shop(journal)
     with pytest.raises(Paused):
         shop.run().result()
     shop.models.clear()
@@ -121,16 +121,16 @@ def test_another_prompt_is_refused_since_the_replies_were_for_the_old_one(shop):
     assert shop.effects == ["refund 42"]
 
 
-def test_a_tool_that_did_not_exist_is_not_run_for_a_past_turn(tmp_path):
-    shop = Shop(tmp_path / "runs.db")
+def test_a_tool_that_did_not_exist_is_not_run_for_a_past_turn(journal):
+    shop = Shop(journal)
     with pytest.raises(Paused):
         shop.run(agent={"tools": [shop.mail]}).result()
     assert shop.finish(shop.run(on_change="continue")) == "small is done"
     assert shop.effects == ["mail sorry"]
 
 
-def test_a_finished_tool_flow_stands_when_its_body_changes(tmp_path):
-    shop = Shop(tmp_path / "runs.db")
+def test_a_finished_tool_flow_stands_when_its_body_changes(journal):
+    shop = Shop(journal)
     pay = task(shop.refund, name="pay")
 
     def tools(wire):
@@ -161,7 +161,7 @@ def test_reuse_asks_a_changed_agent_again_and_pays_no_refund_twice(change, shop)
     assert shop.effects == ["refund 42", "mail sorry"]
 
 
-def test_another_output_type_does_not_leave_a_stale_result(tmp_path):
+def test_another_output_type_does_not_leave_a_stale_result(journal):
     class Number(BaseModel):
         value: int
 
@@ -172,14 +172,14 @@ def test_another_output_type_does_not_leave_a_stale_result(tmp_path):
         agent = Agent("a", model=FakeModel([{"value": 1}]), output=output)
         return approval(task(repr)(agent("Count.")))
 
-    options = {"journal": tmp_path / "runs.db", "id": "r"}
+    options = {"journal": journal, "id": "r"}
     with pytest.raises(Paused):
         run(graph(Number), **options)
     with pytest.raises(JournalError, match="'repr' has finished"):
         run(graph(Ratio), on_change="continue", **options)
 
 
-def test_a_team_goes_on_with_a_changed_worker_and_a_longer_plan(tmp_path):
+def test_a_team_goes_on_with_a_changed_worker_and_a_longer_plan(journal):
     asked = []
 
     def graph(instructions, *ids):
@@ -191,7 +191,7 @@ def test_a_team_goes_on_with_a_changed_worker_and_a_longer_plan(tmp_path):
     def go(graph, **options):
         asked.clear()
         with pytest.raises(Paused):
-            run(graph, journal=tmp_path / "runs.db", id="r", **options)
+            run(graph, journal=journal, id="r", **options)
         return asked
 
     assert go(graph("Old.", "a", "b")) == ["do a.", "do b.", "goal."]
@@ -203,8 +203,8 @@ def test_a_team_goes_on_with_a_changed_worker_and_a_longer_plan(tmp_path):
 
 
 @pytest.mark.parametrize("name", sorted(PROGRAMS.keys() - {"paused", "half-streamed plan"}))
-def test_a_run_outlives_the_librarys_own_names_and_prompts(name, tmp_path):
-    options = {"journal": tmp_path / "runs.db", "id": "r"}
+def test_a_run_outlives_the_librarys_own_names_and_prompts(name, journal):
+    options = {"journal": journal, "id": "r"}
     look = task(str)
     with pytest.raises(Paused):
         run(approval(look(PROGRAMS[name](Stage()))), **options)

@@ -46,11 +46,11 @@ def work():
 
 
 @pytest.fixture
-def go(tmp_path):
+def go(journal):
     """Runs a graph as far as it goes, always under one id."""
 
     def go(graph, **options):
-        r = Run(graph, **{"journal": tmp_path / "runs.db", "id": "r"} | options)
+        r = Run(graph, **{"journal": journal, "id": "r"} | options)
         try:
             r.result()
         except (Paused, RunError):
@@ -117,11 +117,11 @@ def test_calls_that_only_look_equal_are_not_guessed_at(go):
         go(gated(pay(Order(0)), pay(Order(1)), pay(Order(2))), on_change="continue")
 
 
-def test_an_unfinished_node_is_replaced_and_a_finished_one_stays_in_the_record(work, go, tmp_path):
+def test_an_unfinished_node_is_replaced_and_a_finished_one_stays_in_the_record(work, go, journal):
     go([work("old"), work("send", approval("draft"), "by post")])
     r = go(work("send", approval("draft"), "by mail"), on_change="continue")
     assert finish(r) == "send(draft,by mail)"
-    for each in (r, Run.load(tmp_path / "runs.db", "r")):
+    for each in (r, Run.load(journal, "r")):
         assert (each.nodes["send"].status, each.nodes["send"].reason) == ("skipped", "removed")
         assert (each.nodes["old"].value, each.progress.done) == ("old()", each.progress.total)
         assert "old" in each.to_dot(depth=9) and each.critical_path()
@@ -158,13 +158,13 @@ def test_a_flow_that_returns_another_value_does_not_leave_a_stale_result(work, g
 
 
 @pytest.mark.parametrize("through_a_flow", [False, True])
-def test_an_approval_of_another_value_is_asked_again(through_a_flow, work, go, tmp_path):
+def test_an_approval_of_another_value_is_asked_again(through_a_flow, work, go, journal):
     def graph(amount):
         value = flow(lambda: amount, name="amount")() if through_a_flow else amount
         return work("pay", approval(value))
 
     go(graph(5))
-    Run.load(tmp_path / "runs.db", "r").approve("approval")
+    Run.load(journal, "r").approve("approval")
     r = go(graph(500), on_change="continue")
     assert ([record.value for record in r.waiting], work.take()) == ([500], [])
     with pytest.raises(GraphError, match="not waiting"):
@@ -172,9 +172,9 @@ def test_an_approval_of_another_value_is_asked_again(through_a_flow, work, go, t
     assert finish(r) == "pay(500)"
 
 
-def test_an_answer_to_an_unchanged_approval_still_applies(work, go, tmp_path):
+def test_an_answer_to_an_unchanged_approval_still_applies(work, go, journal):
     go([approval(5, "Refund?")])
-    Run.load(tmp_path / "runs.db", "r").approve("approval")
+    Run.load(journal, "r").approve("approval")
     r = go([approval(5, "Delete?"), approval(5, "Refund?")], on_change="continue")
     assert [record.metadata["question"] for record in r.waiting] == ["Delete?"]
 
@@ -244,13 +244,13 @@ def test_reuse_finds_work_wherever_it_now_stands(work, go):
     assert work.take() == ["post(read(d))", "read(d)"]
 
 
-def test_reuse_goes_on_after_a_pause(work, go, tmp_path):
+def test_reuse_goes_on_after_a_pause(work, go, journal):
     def graph(question):
         return flow(lambda _: work("pay"), name="then")(approval(1, question))
 
     finish(go(graph("Pay?")))
     go(graph("Really pay?"), id="second", reuse="r")
-    Run.load(tmp_path / "runs.db", "second").approve("approval")
+    Run.load(journal, "second").approve("approval")
     assert (go(graph("Really pay?"), id="second").result(), work.take()) == ("pay()", ["pay()"])
 
 

@@ -6,6 +6,7 @@ import sys
 import pytest
 
 from dagflow import Run
+from tests.support.postgres import end_leases
 
 # Ordinary tasks take longer than the killer, so each is running whenever that is possible.
 PROGRAM = """
@@ -30,9 +31,14 @@ asyncio.run(main())
 """
 
 
-def test_the_task_that_kills_its_process_fails_and_no_other_does(tmp_path):
-    journal, command = tmp_path / "runs.db", [sys.executable, "-c", PROGRAM]
-    codes = [subprocess.call([*command, journal]) for _ in range(6)]
+def call(program, journal, *words):
+    code = subprocess.call([sys.executable, "-c", program, journal, *words])
+    end_leases(journal)
+    return code
+
+
+def test_the_task_that_kills_its_process_fails_and_no_other_does(journal):
+    codes = [call(PROGRAM, journal) for _ in range(6)]
     assert codes == [137] * 5 + [0]
     bad = Run.load(journal, "bad")
     assert bad.result() == "spare"
@@ -59,8 +65,8 @@ print(dagflow.run(outer(), journal=sys.argv[1], id="outer", retry_failed=True))
 
 
 @pytest.mark.parametrize("deaths", [4, 5])
-def test_a_suspect_can_start_a_run_and_a_mended_one_can_be_tried_again(deaths, tmp_path):
-    command = [sys.executable, "-c", NESTED, tmp_path / "runs.db"]
-    assert [subprocess.call([*command, "die"]) for _ in range(deaths)] == [137] * deaths
-    runs = [subprocess.run([*command, "live"], capture_output=True) for _ in range(3)]
+def test_a_suspect_can_start_a_run_and_a_mended_one_can_be_tried_again(deaths, journal):
+    assert [call(NESTED, journal, "die") for _ in range(deaths)] == [137] * deaths
+    command = [sys.executable, "-c", NESTED, journal, "live"]
+    runs = [subprocess.run(command, capture_output=True) for _ in range(3)]
     assert (b"ProcessDied" in runs[0].stderr, runs[-1].stdout) == (deaths == 5, b"done\n")

@@ -9,6 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dagflow import JournalError, Paused, Run, approval, flow, settle, simulate, task
+from dagflow._journal.deleting import delete_run
+from dagflow._journal.store import Store
 
 KINDS = ["task"] * 4 + ["wrapped", "loop", "constant", "approval", "fallback", "settle"]
 
@@ -96,11 +98,19 @@ def calls_of(nodes):
     return advance(Run(build(nodes, calls))), calls
 
 
+def emptied(journal):
+    """Hypothesis gives all its examples the same fixture."""
+    with (store := Store.at(journal)).held(create=True):
+        for listing in store.runs():
+            delete_run(store, listing.id)
+    return journal
+
+
 @settings(max_examples=80)
 @given(seed=st.integers(0, 10**9))
-def test_no_node_gets_anothers_result_or_runs_twice_unasked(seed, tmp_path_factory):
+def test_no_node_gets_anothers_result_or_runs_twice_unasked(seed, journal):
     chance, nodes, calls = random.Random(seed), [], []
-    options = {"journal": tmp_path_factory.mktemp("edits") / "runs.db", "id": "r"}
+    options = {"journal": emptied(journal), "id": "r"}
     for _ in range(chance.randint(1, 7)):
         nodes.append(new_node(chance, nodes))
     advance(Run(build(nodes, calls), **options), chance)
@@ -135,9 +145,9 @@ def test_no_node_gets_anothers_result_or_runs_twice_unasked(seed, tmp_path_facto
 
 
 @given(seed=st.integers(0, 10**9))
-def test_reuse_gives_no_node_anothers_result(seed, tmp_path_factory):
+def test_reuse_gives_no_node_anothers_result(seed, journal):
     chance, nodes, calls = random.Random(seed), [], []
-    journal = tmp_path_factory.mktemp("edits") / "runs.db"
+    emptied(journal)
     for _ in range(chance.randint(1, 7)):
         nodes.append(new_node(chance, nodes))
     advance(Run(build(nodes, []), journal=journal, id="old"))

@@ -1,10 +1,8 @@
 import os
 import random
 import signal
-import sqlite3
 import subprocess
 import sys
-from contextlib import closing
 
 import anyio
 import pytest
@@ -23,35 +21,40 @@ from dagflow import (
     settle,
     task,
 )
+from dagflow._journal.database import insert
+from dagflow._journal.store import Store
 from dagflow._journal.writer import Writer
 from tests.support import programs, sagas
+from tests.support.postgres import end_leases
 from tests.support.tasks import echo, inc, job
 
-
-@pytest.fixture
-def journal(tmp_path):
-    return tmp_path / "runs.db"
+TABLES = ("runs", "events", "texts", "requests", "wakeups")
 
 
 @pytest.fixture
-def stops(monkeypatch, tmp_path):
-    """Call it around a run to get a copy of the journal as it was after each write."""
-    commit = Writer._commit
+def stops(monkeypatch, journal):
+    """Call it around a run. It gives its result, and the journal as it was after each write."""
+    commit, db = Writer._commit, Store.at(journal).db
 
     def during(action):
-        copies = []
+        states = []
 
         def copying(writer, work):
             commit(writer, work)
-            copies.append(tmp_path / f"stop-{len(copies)}.db")
-            with closing(sqlite3.connect(copies[-1])) as copy:
-                writer._db.backup(copy)
+            states.append(db.write([(f"SELECT * FROM {table}", ()) for table in TABLES]))
 
         with monkeypatch.context() as patch:
             patch.setattr(Writer, "_commit", copying)
-            return action(), copies
+            return action(), states
 
     return during
+
+
+def put_back(journal, state):
+    changes = [(f"DELETE FROM {table}", ()) for table in TABLES]
+    changes += [each for pair in zip(TABLES, state, strict=True) for each in insert(*pair)]
+    Store.at(journal).db.write(changes)
+    return journal
 
 
 def recorded(journal, id):
@@ -74,10 +77,11 @@ def test_a_run_stopped_after_any_write_resumes_to_the_same_result(seed, stops, j
         )
 
     expected = complete(None)
-    result, copies = stops(lambda: complete(journal))
+    result, states = stops(lambda: complete(journal))
     assert result == expected
-    assert len(copies) > 10
-    for copy in copies:
+    assert len(states) > 10
+    for state in states:
+        copy = put_back(journal, state)
         done = recorded(copy, "r")
         assert complete(copy) == expected
         assert not done.intersection(calls)
@@ -93,10 +97,11 @@ def test_a_run_stopped_after_any_write_still_undoes_each_effect_once(stops, jour
         return r
 
     effects = tmp_path / "effects"
-    r, copies = stops(lambda: complete(journal))
+    r, states = stops(lambda: complete(journal))
     lines = effects.read_text().splitlines(keepends=True)
     sagas.check(r, tmp_path)
-    for copy in copies[::3]:
+    for state in states[::3]:
+        copy = put_back(journal, state)
         nodes = Run.load(copy, "r").nodes.values()
         done = {("do", n.id) for n in nodes if n.status == "succeeded"}
         done |= {("undo", n.id) for n in nodes if n.reason == "undone"}
@@ -123,6 +128,7 @@ def test_a_process_killed_at_random_moments_resumes_to_the_same_result(tmp_path,
                 except subprocess.TimeoutExpired:
                     process.kill()
                 output = process.stdout.read()
+            end_leases(journal)
             assert not done.intersection(calls.read_text().split())
             if process.returncode != -signal.SIGKILL:
                 break
@@ -148,8 +154,8 @@ def test_a_crash_uses_no_retry_and_keeps_the_idempotency_key(stops, journal):
         r.result()
         return [event.kind for event in r.events() if event.kind in ("retrying", "failed")]
 
-    for copy in stops(lambda: failures(journal))[1]:
-        assert failures(copy) == ["retrying", "failed"]
+    for state in stops(lambda: failures(journal))[1]:
+        assert failures(put_back(journal, state)) == ["retrying", "failed"]
     assert len(keys) == 1
 
 

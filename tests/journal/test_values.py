@@ -65,10 +65,10 @@ def giving(value, hint, calls):
     ],
     ids=lambda case: type(case).__name__,
 )
-def test_values_come_back_exactly(value, hint, tmp_path):
+def test_values_come_back_exactly(value, hint, journal):
     calls = []
     for _ in range(2):
-        got = run(giving(value, hint, calls), journal=tmp_path / "runs.db", id="r")
+        got = run(giving(value, hint, calls), journal=journal, id="r")
         assert (got, type(got)) == (value, type(value))
     assert calls == [1]
 
@@ -89,17 +89,17 @@ def test_values_come_back_exactly(value, hint, tmp_path):
     ],
     ids=lambda case: type(case).__name__,
 )
-def test_a_value_that_would_change_fails_its_node_with_advice_and_no_retry(value, hint, tmp_path):
+def test_a_value_that_would_change_fails_its_node_with_advice_and_no_retry(value, hint, journal):
     calls = []
     with pytest.raises(RunError, match=r"from 'give' exactly.*Annotate the return type"):
-        run(giving(value, hint, calls), journal=tmp_path / "runs.db")
+        run(giving(value, hint, calls), journal=journal)
     assert calls == [1]
 
 
-def test_a_changed_annotation_is_reported(tmp_path):
-    run(giving(Cat(name="c"), Cat, []), journal=tmp_path / "runs.db", id="r")
+def test_a_changed_annotation_is_reported(journal):
+    run(giving(Cat(name="c"), Cat, []), journal=journal, id="r")
     with pytest.raises(JournalError, match="no longer fits"):
-        run(giving(None, Kitten, []), journal=tmp_path / "runs.db", id="r")
+        run(giving(None, Kitten, []), journal=journal, id="r")
 
 
 json_values = st.recursive(
@@ -110,10 +110,10 @@ json_values = st.recursive(
 
 
 @given(value=json_values, name=st.text(st.characters(), min_size=1))
-def test_any_json_value_and_any_name_survive(value, name, tmp_path):
-    r = Run(task(lambda: value, name=name)(), journal=tmp_path / "runs.db")
+def test_any_json_value_and_any_name_survive(value, name, journal):
+    r = Run(task(lambda: value, name=name)(), journal=journal)
     r.result()
-    (record,) = Run.load(tmp_path / "runs.db", r.id).nodes.values()
+    (record,) = Run.load(journal, r.id).nodes.values()
     assert (record.name, repr(record.value)) == (name, repr(value))
 
 
@@ -138,9 +138,9 @@ def test_the_journal_holds_each_value_once(tmp_path):
         assert (tmp_path / f"{count}.db").stat().st_size < 2 * count * 1000 + 2 * count * 1000
 
 
-def test_values_that_the_journal_holds_leave_memory(tmp_path):
+def test_values_that_the_journal_holds_leave_memory(journal):
     loop = flow(lambda text, left: loop(grow(text, 1_000_000), left - 1) if left else len(text))
-    r = Run(loop("", 40), journal=tmp_path / "runs.db")
+    r = Run(loop("", 40), journal=journal)
     tracemalloc.start()
     r.result()
     peak = tracemalloc.get_traced_memory()[1]
@@ -149,13 +149,13 @@ def test_values_that_the_journal_holds_leave_memory(tmp_path):
     assert len(r.nodes["lambda/grow"].value) == 1_000_000
 
 
-@pytest.fixture(params=["memory", "journal"])
-def journal(request, tmp_path):
+@pytest.fixture(params=["memory", "sqlite", "postgres"])
+def any_journal(request, new_journal):
     clear_cache()
-    return tmp_path / "runs.db" if request.param == "journal" else None
+    return new_journal(request.param)
 
 
-def test_a_cached_task_runs_once_for_each_argument_until_cleared(journal):
+def test_a_cached_task_runs_once_for_each_argument_until_cleared(any_journal):
     calls = []
 
     @task(cache=True)
@@ -164,12 +164,12 @@ def test_a_cached_task_runs_once_for_each_argument_until_cleared(journal):
         return Point(number**2)
 
     for _ in range(2):
-        r = Run([square(2), square(3), square(2.0)], journal=journal)
+        r = Run([square(2), square(3), square(2.0)], journal=any_journal)
         assert r.result() == [Point(4), Point(9), Point(4)]
     assert (len(calls), r.nodes["square"].reason) == (3, "cached")
-    assert clear_cache(grow, journal=journal) == 0
-    assert clear_cache(square, journal=journal) == 3
-    run(square(2), journal=journal)
+    assert clear_cache(grow, journal=any_journal) == 0
+    assert clear_cache(square, journal=any_journal) == 3
+    run(square(2), journal=any_journal)
     assert len(calls) == 4
 
 
@@ -188,7 +188,7 @@ class Speaker:
         return self._word
 
 
-def test_tasks_that_could_answer_differently_never_share_an_entry(journal, monkeypatch):
+def test_tasks_that_could_answer_differently_never_share_an_entry(any_journal, monkeypatch):
     def closure(word):
         return lambda: word
 
@@ -207,18 +207,18 @@ def test_tasks_that_could_answer_differently_never_share_an_entry(journal, monke
         opaque,
     ]
     for make in makers:
-        got = [run(task(make(word), cache=True)(), journal=journal) for word in "ab"]
+        got = [run(task(make(word), cache=True)(), journal=any_journal) for word in "ab"]
         assert got[0] != got[1]
     twins = [lambda: 1, lambda: 2]
-    assert [run(task(twin, cache=True)(), journal=journal) for twin in twins] == [1, 2]
+    assert [run(task(twin, cache=True)(), journal=any_journal) for twin in twins] == [1, 2]
 
     speak = task(lambda: tone(), cache=True)
-    assert run(speak(), journal=journal) == "dry"
+    assert run(speak(), journal=any_journal) == "dry"
     monkeypatch.setitem(SETTINGS, "tone", "warm")
-    assert run(speak(), journal=journal) == "warm"
+    assert run(speak(), journal=any_journal) == "warm"
 
 
-def test_the_cache_serves_another_process_until_the_source_changes(tmp_path):
+def test_the_cache_serves_another_process_until_the_source_changes(journal):
     script = """if True:
         import sys, dagflow
         @dagflow.task(cache=True)
@@ -228,7 +228,7 @@ def test_the_cache_serves_another_process_until_the_source_changes(tmp_path):
         print(dagflow.run(shout({{"a", "b"}}), journal=sys.argv[1]))
     """
     outputs = [
-        subprocess.check_output([sys.executable, "-c", script.format(joint), tmp_path / "runs.db"])
+        subprocess.check_output([sys.executable, "-c", script.format(joint), journal])
         for joint in "++-"
     ]
     assert [output.split() for output in outputs] == [

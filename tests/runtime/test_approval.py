@@ -24,9 +24,9 @@ def draft() -> Post:
     return Post(title="Tides")
 
 
-@pytest.fixture(params=["memory", "journal"])
-def journal(request, tmp_path):
-    return tmp_path / "runs.db" if request.param == "journal" else None
+@pytest.fixture(params=["memory", "sqlite", "postgres"])
+def any_journal(request, new_journal):
+    return new_journal(request.param)
 
 
 def paused(graph, **options):
@@ -40,9 +40,11 @@ def elsewhere(path, action):
     return subprocess.run([sys.executable, "-c", script, path], capture_output=True, text=True)
 
 
-def test_two_approvals_answered_in_reverse_each_get_their_own_answer(journal):
+def test_two_approvals_answered_in_reverse_each_get_their_own_answer(any_journal):
     r = paused(
-        [approval("a", "First?"), approval("b", "Second?"), inc(inc(1))], journal=journal, limit=1
+        [approval("a", "First?"), approval("b", "Second?"), inc(inc(1))],
+        journal=any_journal,
+        limit=1,
     )
     assert (r.status, r.nodes["inc#2"].value) == ("paused", 3)
     first, second = r.waiting
@@ -54,8 +56,8 @@ def test_two_approvals_answered_in_reverse_each_get_their_own_answer(journal):
     assert r.result() == ["a", "edited", 3]
 
 
-def test_a_bad_edit_is_refused_and_the_node_keeps_waiting(journal):
-    r = paused(echo(flow(lambda post: post.title)(approval(draft()))), journal=journal)
+def test_a_bad_edit_is_refused_and_the_node_keeps_waiting(any_journal):
+    r = paused(echo(flow(lambda post: post.title)(approval(draft()))), journal=any_journal)
     for bad in ({"titel": "x"}, {"title": ""}, 3):
         with pytest.raises(GraphError, match="still waiting"):
             r.approve("approval", value=bad)
@@ -65,13 +67,13 @@ def test_a_bad_edit_is_refused_and_the_node_keeps_waiting(journal):
     assert r.result() == "Moon"
 
 
-def test_a_rejection_passes_fallbacks_and_only_a_settle_absorbs_it(journal):
-    r = paused(flow(lambda: echo(approval(1)))().otherwise(job("spare")), journal=journal)
+def test_a_rejection_passes_fallbacks_and_only_a_settle_absorbs_it(any_journal):
+    r = paused(flow(lambda: echo(approval(1)))().otherwise(job("spare")), journal=any_journal)
     r.reject(r.waiting[0].id, "too soon")
     with pytest.raises(RunError, match="Rejected: too soon"):
         r.result()
     assert r.nodes["spare"].attempts == 0
-    r = paused(settle([approval(1)]), journal=journal)
+    r = paused(settle([approval(1)]), journal=any_journal)
     r.reject("approval")
     assert r.result()[0].error.type == "Rejected"
 
@@ -82,9 +84,11 @@ def test_nobody_is_asked_once_the_run_cannot_succeed():
     assert caught.value.run.waiting == []
 
 
-def test_a_started_run_goes_on_by_itself_after_each_answer(journal):
+def test_a_started_run_goes_on_by_itself_after_each_answer(any_journal):
     done = threading.Event()
-    r = Run(inc(approval(inc(approval(1)))), journal=journal, on_done=lambda _: done.set()).start()
+    r = Run(
+        inc(approval(inc(approval(1)))), journal=any_journal, on_done=lambda _: done.set()
+    ).start()
     for event in r.events():
         if event.kind == "waiting":
             r.approve(event.node)
@@ -93,23 +97,23 @@ def test_a_started_run_goes_on_by_itself_after_each_answer(journal):
 
 
 @pytest.mark.anyio
-async def test_an_approval_inside_async_with(journal):
-    async with Run(inc(approval(1)), journal=journal) as r:
+async def test_an_approval_inside_async_with(any_journal):
+    async with Run(inc(approval(1)), journal=any_journal) as r:
         assert [event.kind async for event in r.aevents()][-1] == "run_paused"
         r.approve("approval", value=5)
     assert (r.status, await r.aresult()) == ("succeeded", 6)
 
 
-def test_cancelling_a_paused_run_calls_on_done(journal):
+def test_cancelling_a_paused_run_calls_on_done(any_journal):
     done = threading.Event()
-    r = paused(approval(1), journal=journal, on_done=lambda _: done.set())
+    r = paused(approval(1), journal=any_journal, on_done=lambda _: done.set())
     r.cancel()
     assert done.wait(60)
     assert (r.status, r.waiting) == ("cancelled", [])
 
 
-def test_another_process_answers_while_the_owner_is_gone(tmp_path):
-    options = {"journal": tmp_path / "runs.db", "id": "r"}
+def test_another_process_answers_while_the_owner_is_gone(journal):
+    options = {"journal": journal, "id": "r"}
     paused(approval(draft()), **options)
     assert "required" in elsewhere(options["journal"], "approve('approval', value={})").stderr
     assert not elsewhere(options["journal"], "approve('approval', value={'title': 'Moon'})").stderr
@@ -118,40 +122,42 @@ def test_another_process_answers_while_the_owner_is_gone(tmp_path):
     assert run(approval(draft()), **options) == Post(title="Moon")
 
 
-def test_an_edit_that_only_the_users_code_can_refuse_leaves_the_node_waiting(tmp_path):
-    options = {"journal": tmp_path / "runs.db", "id": "r"}
+def test_an_edit_that_only_the_users_code_can_refuse_leaves_the_node_waiting(journal):
+    options = {"journal": journal, "id": "r"}
     paused(approval(draft()), **options)
     Run.load(options["journal"], options["id"]).approve("approval", value={"title": ""})
     r = paused(approval(draft()), **options)
     assert "a title is needed" in next(e for e in r.events() if e.kind == "refused").data["problem"]
 
 
-def test_another_process_answers_while_the_owner_is_busy(tmp_path):
-    path, answered = tmp_path / "runs.db", threading.Event()
+def test_another_process_answers_while_the_owner_is_busy(journal):
+    answered = threading.Event()
     tell = task(lambda post: answered.set() or post.title)
-    r = Run([task(answered.wait)(60), tell(approval(draft()))], journal=path, id="r").start()
+    r = Run([task(answered.wait)(60), tell(approval(draft()))], journal=journal, id="r").start()
     next(event for event in r.events() if event.kind == "waiting")
-    assert "a title is needed" in elsewhere(path, "approve('approval', value={'title': ''})").stderr
-    assert not elsewhere(path, "approve('approval')").stderr
+    assert (
+        "a title is needed" in elsewhere(journal, "approve('approval', value={'title': ''})").stderr
+    )
+    assert not elsewhere(journal, "approve('approval')").stderr
     assert r.result() == [True, "Tides"]
 
 
-def test_another_process_answers_while_the_owner_is_alive_and_paused(tmp_path):
+def test_another_process_answers_while_the_owner_is_alive_and_paused(journal):
     done = threading.Event()
-    r = Run(approval(1), journal=tmp_path / "runs.db", id="r", on_done=lambda _: done.set()).start()
+    r = Run(approval(1), journal=journal, id="r", on_done=lambda _: done.set()).start()
     assert list(r.events())[-1].kind == "run_paused"
-    assert not elsewhere(tmp_path / "runs.db", "approve('approval', value=2)").stderr
+    assert not elsewhere(journal, "approve('approval', value=2)").stderr
     assert done.wait(60)
     assert r.result() == 2
 
 
 @pytest.mark.parametrize("owner", ["busy", "gone"])
-def test_another_process_cancels(owner, tmp_path):
+def test_another_process_cancels(owner, journal):
     release = threading.Event()
     graph = task(release.wait)(60) if owner == "busy" else approval(1)
-    r = Run(graph, journal=tmp_path / "runs.db", id="r").start()
+    r = Run(graph, journal=journal, id="r").start()
     next(event for event in r.events() if event.kind in ("started", "run_paused"))
-    assert not elsewhere(tmp_path / "runs.db", "cancel()").stderr
+    assert not elsewhere(journal, "cancel()").stderr
     with pytest.raises(RunError, match="cancelled"):
         r.result()
     release.set()

@@ -72,8 +72,8 @@ def fresh():
 
 
 @pytest.fixture
-def kept(tmp_path):
-    return {"journal": tmp_path / "runs.db", "id": "r"}
+def kept(journal):
+    return {"journal": journal, "id": "r"}
 
 
 def failure(graph, **options):

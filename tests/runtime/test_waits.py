@@ -34,14 +34,9 @@ class Reply(BaseModel):
     day: date | None = None
 
 
-@pytest.fixture
-def journal(tmp_path):
-    return tmp_path / "runs.db"
-
-
-@pytest.fixture(params=["memory", "journal"])
-def place(request, journal):
-    return {"journal": journal} if request.param == "journal" else {}
+@pytest.fixture(params=["memory", "sqlite", "postgres"])
+def place(request, new_journal):
+    return {} if request.param == "memory" else {"journal": new_journal(request.param)}
 
 
 @pytest.fixture

@@ -26,11 +26,6 @@ from dagflow.patterns import handoffs, mesh, parallel
 from dagflow.workers import Facts, memory_tools
 
 
-@pytest.fixture
-def journal(tmp_path):
-    return tmp_path / "runs.db"
-
-
 def weather(day: str) -> str:
     """The forecast."""
     return f"rain on {day}"

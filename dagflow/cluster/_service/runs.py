@@ -99,14 +99,15 @@ class Runs:
                 return id, False
             if len(self._wanted) >= self._most:
                 raise Refused(429, f"{self._most:,} runs are active or queued; try again later")
-            self._store.create(id, asked.title, {"version": asked.version, "submission": data})
+            launch = {"version": asked.version, "submission": data}
+            self._store.create(id, asked.title, launch, asked.tags)
             from_thread.run_sync(self._queue, id)
         return id, True
 
     def threads(self) -> Threads:
         if self._cluster is not None:
             raise Refused(501, 'a cluster keeps no threads; keep the turns, and send "history"')
-        return Threads(self._store.path)
+        return Threads(self._store.journal)
 
     def listing(self, most: int) -> list[Listing]:
         return self._store.runs(most)
@@ -140,7 +141,7 @@ class Runs:
         return listing
 
     def _load(self, id: str, _number: int) -> Run[Any]:
-        return Run.load(self._cluster or self._store.path, id)
+        return Run.load(self._cluster or self._store.journal, id)
 
     def _prepare(self, listing: Listing) -> Run[Any]:
         asked = Submission.model_validate(listing.launch["submission"])

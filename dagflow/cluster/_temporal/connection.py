@@ -101,4 +101,4 @@ async def _listing(found: WorkflowExecution) -> Listing:
     stopped = found.close_time is not None and memo["status"] in ("running", "paused")
     times = found.start_time.timestamp(), (found.close_time or found.start_time).timestamp()
     status: RunStatus = "failed" if stopped else memo["status"]
-    return Listing(0, found.id, status, *times, memo["title"], memo.get("launch"))
+    return Listing(0, found.id, status, *times, memo["title"], lambda: memo.get("launch"))
