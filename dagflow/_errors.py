@@ -11,6 +11,9 @@ if TYPE_CHECKING:
 
     from dagflow._runs.run import Run
 
+_MOST_PROBLEMS = 20  # In a message.
+_LONGEST_PROBLEM = 1000
+
 
 class Severity(IntEnum):
     """How much of "retry, switch worker, fallback" a failure rules out."""
@@ -43,10 +46,19 @@ class PlanError(DagflowError):
         super().__init__(self.problems)
 
     def __str__(self) -> str:
-        if len(self.problems) == 1:
-            return self.problems[0]
-        lines = "".join(f"\n- {problem}" for problem in self.problems)
+        shown = [*map(_shortened, self.problems[:_MOST_PROBLEMS])]
+        if len(shown) == 1:
+            return shown[0]
+        if more := len(self.problems) - len(shown):
+            shown.append(f"and {more} more")
+        lines = "".join(f"\n- {problem}" for problem in shown)
         return f"the plan has {len(self.problems)} problems:{lines}"
+
+
+def _shortened(problem: str) -> str:
+    """Its cause is at the start, and its fix at the end."""
+    half = _LONGEST_PROBLEM // 2
+    return problem if len(problem) <= 2 * half else f"{problem[:half]} ... {problem[-half:]}"
 
 
 class JournalError(DagflowError):

@@ -29,6 +29,7 @@ from dagflow._local.attempt import LocalAttempt
 from dagflow._local.hedging import Hedging
 from dagflow._local.loops import Handle, Loop
 from dagflow._local.threads import Threads
+from dagflow._local.watchdog import watchdog
 
 logger = logging.getLogger("dagflow")
 _CROWD = 4
@@ -104,8 +105,9 @@ class Driver:
             self.recorder.on_commit = self.poke
             self.recorder.listen(lambda: self.loop.post(self._serve_requests))
         try:
-            self.advance()
-            await self._done.wait()
+            with watchdog.watching():
+                self.advance()
+                await self._done.wait()
         finally:
             if not self._done.is_set():
                 self.interrupt()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import difflib
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
@@ -14,13 +15,23 @@ if TYPE_CHECKING:
     import networkx as nx
 
 _HINTED = 20  # Looking for a near name is slow, so only the first few problems get one.
+_NEIGHBOURS = 25  # In a long list, only this many on each side in sorted order are compared.
 
 
 def suggestion(word: str, choices: Collection[str]) -> str:
     if len(word) > 80:
         return ""
-    near = difflib.get_close_matches(word, [c for c in choices if len(c) <= 80], n=1)
+    names = [choice for choice in choices if len(choice) <= 80]
+    if len(names) > 4 * _NEIGHBOURS:  # A slip leaves either the start or the end of a name whole.
+        endings = _neighbours(word[::-1], [name[::-1] for name in names])
+        names = _neighbours(word, names) + [name[::-1] for name in endings]
+    near = difflib.get_close_matches(word, names, n=1)
     return f"; did you mean {near[0]!r}?" if near else ""
+
+
+def _neighbours(word: str, names: list[str]) -> list[str]:
+    place = bisect.bisect(names := sorted(names), word)
+    return names[max(place - _NEIGHBOURS, 0) : place + _NEIGHBOURS]
 
 
 def structure_problems(

@@ -16,6 +16,7 @@ from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 from dagflow._engine.settings import MakeDeps
 from dagflow._errors import GraphError
 from dagflow._local.threads import Threads
+from dagflow._local.watchdog import watchdog
 from dagflow.cluster._temporal import parcels, protocol
 from dagflow.cluster._temporal.attempt import ClusterAttempt
 from dagflow.cluster._temporal.names import Catalog
@@ -122,4 +123,5 @@ async def work(
         for worker in workers:
             await running.enter_async_context(worker)
         ready(queues)
-        await until.wait()
+        with watchdog.watching():
+            await until.wait()
