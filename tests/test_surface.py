@@ -9,7 +9,6 @@ import inspect
 import re
 import subprocess
 import sys
-import typing
 
 import pytest
 import typer
@@ -99,7 +98,7 @@ def command_lines():
 
 
 def route_lines():
-    api = routes.make_app(typing.cast(routes.Runs, None)).openapi()
+    api = routes.make_api().openapi()
     for path, methods in api["paths"].items():
         for method, route in methods.items():
             names = [each["name"] for each in route.get("parameters", ()) if each["in"] != "path"]

@@ -12,7 +12,7 @@ from dagflow._agents.text import to_text
 from dagflow._errors import GraphError
 from dagflow._history.records import Event, Failure, event_of
 from dagflow._journal.store import Listing
-from dagflow._runs.run import Run, folded, session_of
+from dagflow._runs.run import Run, session_of
 from dagflow._values.codec import showable
 from dagflow.models import Message
 
@@ -35,8 +35,9 @@ _FIRST_MESSAGE_FIELDS = frozenset(
 
 def status_of(run: Run[Any]) -> dict[str, Any]:
     """Everything but the result, which may be large."""
-    status, progress, usage = run.status, run.progress, run.usage
-    with folded(run) as fold:
+    status, session = run.status, session_of(run)
+    with session.log.folded() as fold:
+        progress, usage, waiting = fold.progress, fold.usage, bool(fold.waiting)
         title, error, ending = fold.title, fold.error, fold.ending
         signals = [record.name for record in fold.waiting.values() if record.kind == "signal"]
         undone = [record.id for record in fold.nodes.values() if record.reason == "undone"]
@@ -50,7 +51,7 @@ def status_of(run: Run[Any]) -> dict[str, Any]:
         "usage": {**showable(usage), "tokens": usage.tokens},
         "waiting": [
             {"node": r.id, "question": r.metadata["question"], "value": showable(r.value)}
-            for r in run.waiting
+            for r in (run.waiting if waiting else ())
         ],
         "signals": signals,
         "wakes_at": wakes_at,

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json as jsonlib
 import time
 from contextlib import nullcontext, suppress
 from pathlib import Path
@@ -21,6 +20,7 @@ from dagflow._journal.deleting import delete_ended, delete_run
 from dagflow._journal.store import Filter, Store
 from dagflow._runs.run import Run, session_of
 from dagflow._values.codec import showable
+from dagflow._values.strict_json import read_json
 from dagflow._views.text import count
 from dagflow._views.wiring import short_id
 
@@ -86,7 +86,7 @@ def approve(
     elif value is not None:
         is_text = any(r.id == node and isinstance(r.value, str) for r in run.waiting)
         try:
-            edit["value"] = value if is_text else jsonlib.loads(value)
+            edit["value"] = value if is_text else read_json(value)
         except (ValueError, RecursionError) as error:
             raise GraphError(f"{node!r} holds data, so --value must be JSON: {error}") from None
     run.approve(node, **edit)
@@ -124,8 +124,8 @@ def send(
     is_text = wanted.get("prefixItems") == [{"type": "string"}]
     data: Any = value
     if value is not None and not is_text:
-        with suppress(ValueError, RecursionError):
-            data = jsonlib.loads(value)
+        with suppress(ValueError):
+            data = read_json(value)
     run.send(name, data, key=key)
     _confirm("Sent", run, place)
 

@@ -14,6 +14,7 @@ from typer import Argument, Option
 from dagflow._engine import settings
 from dagflow._engine.budget import Budget
 from dagflow._errors import GraphError
+from dagflow._values.strict_json import read_json
 
 if TYPE_CHECKING:
     from dagflow._app.crew import Crew
@@ -202,8 +203,8 @@ def settings_of(
 
 def _fields(text: str) -> Any:
     try:
-        fields = json.loads(text, parse_constant=int)
-    except (ValueError, RecursionError):
+        fields = read_json(text)
+    except ValueError:
         fields = None
     if not isinstance(fields, dict):
         raise GraphError("""--extra-body takes a JSON object, such as '{"seed": 7}'""")

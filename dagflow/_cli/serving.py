@@ -57,6 +57,12 @@ def serve(
     callback_host: Annotated[
         list[str] | None, Option(metavar="HOST[:PORT]", help="Allow callbacks to it. Repeatable.")
     ] = None,
+    grace: Annotated[
+        float, Option(min=0, metavar="SECONDS", help="How long tasks may run on after SIGTERM.")
+    ] = 5.0,
+    keep_days: Annotated[
+        float | None, Option(min=0, metavar="DAYS", help="Delete runs that ended this long ago.")
+    ] = None,
 ) -> None:
     """Serve runs over HTTP. The limit and the budget are for each run."""
     from dagflow import cluster as service
@@ -81,6 +87,8 @@ def serve(
         max_queued=max_queued,
         max_body=max_body,
         callback_hosts=callback_host or (),
+        grace=grace,
+        keep_days=keep_days,
     )
 
 

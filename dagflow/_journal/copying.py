@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, cast
 
 from dagflow._errors import JournalError
+from dagflow._journal import schemas
 from dagflow._journal.batch import is_indexable
 from dagflow._journal.database import Statement, insert
 from dagflow._journal.facts import without_accents
@@ -20,7 +21,8 @@ if TYPE_CHECKING:
     from dagflow._journal.postgres import Postgres
 
 _NUMBERED = ("runs", "requests", "turns", "queue", "facts")
-_TABLES = (*_NUMBERED, "events", "texts", "tags", "wakeups", "summaries", "cache", "timings")
+_OF_RUNS = ("events", "texts", "tags", "wakeups", "callbacks")
+_TABLES = (*_NUMBERED, *_OF_RUNS, "summaries", "cache", "timings")
 _FACTS = "SELECT number, facts.scope, text, terms FROM facts JOIN fact_terms f ON f.rowid = number"
 _MOST_ROWS, _MOST_BYTES = 2000, 4_000_000  # In one message.
 
@@ -50,6 +52,8 @@ def copy_journal(source: Store, target: Store) -> int:
                 file.execute(_FACTS if table == "facts" else f"SELECT * FROM {table}")
             ):
                 execute(_inserts(table, rows))
+        if "callbacks" not in present:
+            execute(insert("callbacks (run)", file.execute(schemas.OWED_IN_VERSION_1).fetchall()))
         # A number that a deleted row had is not given out again.
         last = dict(file.execute("SELECT name, seq FROM sqlite_sequence"))
         for table in _NUMBERED:

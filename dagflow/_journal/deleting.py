@@ -8,7 +8,7 @@ from dagflow._journal.database import Claim, Database, chunks, marks
 from dagflow._journal.store import Store
 
 _AT_ONCE = 100  # Few enough that other writers hardly wait.
-_PARTS = ("texts", "events", "requests", "queue", "wakeups", "tags")
+_PARTS = ("texts", "events", "requests", "queue", "wakeups", "tags", "callbacks")
 _OLD = "status IN ('succeeded', 'failed', 'cancelled') AND updated <= ?"
 
 

@@ -10,7 +10,7 @@ from typing import Any
 from dagflow._errors import JournalError
 from dagflow._history.log import Log
 from dagflow._journal.batch import Batch
-from dagflow._journal.store import Store
+from dagflow._journal.store import Claim, Store
 from dagflow._journal.writer import Writer
 
 # An owner that died may have shown tokens which were never stored, and its readers may come back
@@ -25,7 +25,8 @@ class Recorder:
     The caller serialises its calls, and makes them only between whole steps of the run.
     """
 
-    def __init__(self, store: Store, id: str, log: Log) -> None:
+    def __init__(self, store: Store, id: str, log: Log, claim: Claim | None = None) -> None:
+        """A caller that already owns the run lends its `claim`."""
         self.error: JournalError | None = None
         self.on_commit: Callable[[], None] | None = None
         self.store, self._id, self._log = store, id, log
@@ -33,7 +34,7 @@ class Recorder:
         self._idle.set()
         with ExitStack() as resources:
             self._writer = resources.enter_context(Writer.shared(store))
-            self.claim = resources.enter_context(store.own(id))
+            self.claim = claim or resources.enter_context(store.own(id))
             self.claim.on_lost = self._fail
             listing = store.find(id)
             self.run = listing.number if listing else 0

@@ -10,6 +10,12 @@ CREATE INDEX tags_by_time ON tags (tag, created, run);
 CREATE INDEX tags_by_status ON tags (tag, status, created, run)
 """
 
+# The runs that may still owe a callback. The service drops any that only look so.
+OWED_IN_VERSION_1 = """
+SELECT number FROM runs WHERE CAST(launch AS TEXT) GLOB '*"submission":*"callback":*'
+AND CAST(launch AS TEXT) NOT GLOB '*,"called_back":true}'
+"""
+
 # What takes a file from each version to the next. A new file goes through them all.
 SQLITE = (
     f"""
@@ -93,6 +99,14 @@ CREATE TABLE tags (
     created REAL NOT NULL,
     PRIMARY KEY (run, tag)
 ) WITHOUT ROWID;
+CREATE TABLE callbacks (
+    run INTEGER PRIMARY KEY,
+    stop REAL NOT NULL DEFAULT 0,
+    tries INTEGER NOT NULL DEFAULT 0,
+    due REAL,
+    announced INTEGER NOT NULL DEFAULT 0
+);
+INSERT INTO callbacks (run) {OWED_IN_VERSION_1};
 {_LISTING_INDEXES}
 """,
 )
@@ -164,6 +178,13 @@ CREATE TABLE tags (
     status text NOT NULL,
     created float8 NOT NULL,
     PRIMARY KEY (run, tag)
+);
+CREATE TABLE callbacks (
+    run bigint PRIMARY KEY,
+    stop float8 NOT NULL DEFAULT 0,
+    tries bigint NOT NULL DEFAULT 0,
+    due float8,
+    announced bigint NOT NULL DEFAULT 0
 );
 {_LISTING_INDEXES};
 

@@ -6,7 +6,7 @@ import os
 import threading
 import time
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
@@ -108,6 +108,10 @@ class Store:
         """Raises, with no waiting for a server to come back, unless the journal can be read."""
         self.db.query("SELECT 1 FROM runs LIMIT 1", patient=False)
 
+    def try_a_write(self) -> None:
+        """Raises unless the journal takes a commit. No run has the number 0."""
+        self.db.write([*wakeups.replace(0, 0.0), *wakeups.replace(0, None)])
+
     # Runs
 
     def runs(self, most: int | None = None, wanted: Filter | None = None) -> list[Listing]:
@@ -122,11 +126,14 @@ class Store:
                 return [id for (id,) in self.db.query(_DUE.format(""))]
             return [id for (id,) in self.db.query(_DUE.format(_OR_WOKEN), now)]
 
-    def unowned(self, now: float) -> list[str]:
+    def is_due(self, run: int, now: float) -> bool:
+        return bool(self.db.query(_IS_DUE, run, run, now))
+
+    def unowned(self, now: float, but: Container[str] = ()) -> list[str]:
         """The runs that wait for an owner: those that are due, then the pending, oldest first."""
         with self.held():
             ids = [*dict.fromkeys([*self.due(now), *(id for (id,) in self.db.query(_UNDER_WAY))])]
-            owned = self.db.owned(ids)
+            owned = self.db.owned(ids := [id for id in ids if id not in but])
         return [id for id in ids if id not in owned]
 
     def find(self, id: str) -> Listing | None:
@@ -143,7 +150,13 @@ class Store:
         raise JournalError(f"there is no run {id!r} in {self.name}; the latest are: {latest}")
 
     def create(
-        self, id: str, title: str, launch: Any, tags: Mapping[str, str], *claims: Claim
+        self,
+        id: str,
+        title: str,
+        launch: Any,
+        tags: Mapping[str, str],
+        *claims: Claim,
+        calls_back: bool = False,
     ) -> int:
         """Gives the run's number, or 0 if another caller has already created that id."""
         if not isinstance(title, str):  # It could not be read back.
@@ -152,6 +165,7 @@ class Store:
         statements: list[Statement] = [
             (_CREATE, (id, now, now, codec.dumps(title), codec.dumps(launch))),
             *((_TAG, (listing.tag_of(*pair), id, now)) for pair in tags.items()),
+            *([(_CALLBACK, (id, now))] if calls_back else []),
             ("SELECT number FROM runs WHERE id = ? AND created = ?", (id, now)),
         ]
         created, *_, found = self.db.write(statements, *claims)
@@ -163,10 +177,16 @@ class Store:
         self.db.write([change], *claims, migrate=False)
 
     def mark(
-        self, run: int, status: RunStatus, wakes_at: float | None = None, *claims: Claim
+        self,
+        run: int,
+        status: RunStatus,
+        wakes_at: float | None = None,
+        *claims: Claim,
+        served: Sequence[int] = (),
     ) -> None:
         """For a run that is only listed here, and runs on a cluster."""
         changes = listing.set_status(run, status, time.time()) + wakeups.replace(run, wakes_at)
+        changes += [("DELETE FROM requests WHERE number = ?", (number,)) for number in served]
         self.db.write(changes, *claims)
 
     def events(
@@ -272,6 +292,9 @@ _DUE = """
     AND status NOT IN ('succeeded', 'failed', 'cancelled') ORDER BY number
 """
 _OR_WOKEN = "UNION ALL SELECT run FROM wakeups WHERE time <= ?"
+_IS_DUE = """
+    SELECT 1 FROM requests WHERE run = ? UNION SELECT 1 FROM wakeups WHERE run = ? AND time <= ?
+"""
 _UNDER_WAY = "SELECT id FROM runs WHERE status IN ('pending', 'running') ORDER BY created"
 _LATEST = "SELECT id FROM runs ORDER BY number DESC LIMIT 5"
 _CREATE = """
@@ -280,6 +303,10 @@ _CREATE = """
 """
 _TAG = """
     INSERT INTO tags SELECT number, ?, status, created FROM runs WHERE id = ? AND created = ?
+    ON CONFLICT DO NOTHING
+"""
+_CALLBACK = """
+    INSERT INTO callbacks (run) SELECT number FROM runs WHERE id = ? AND created = ?
     ON CONFLICT DO NOTHING
 """
 _REQUEST = """

@@ -42,6 +42,7 @@ class Owner(Protocol):
     lock: threading.RLock
     recorder: Recorder | None
     skipped: float  # Seconds by which the run's clock is ahead.
+    is_winding_down: bool  # Then no more tasks start, and the run stops when none is running.
 
     def serve_requests(self) -> None: ...
 
@@ -170,7 +171,9 @@ class Driver:
         if self.error is not None:
             return self._end_when_clear()
         if not self._stopping:
-            self._carry_out()
+            self._carry_out(launch=not self._owner.is_winding_down)
+            if self._owner.is_winding_down:
+                self._stop_when_idle()
         if recorder is None:
             execution.log.publish(len(execution.log.entries))
         else:
@@ -184,11 +187,18 @@ class Driver:
         if self._stopping and not (recorder and recorder.behind):
             self._end_when_clear()
 
-    def _carry_out(self) -> None:
+    def _stop_when_idle(self) -> None:
+        if not self.execution.scheduler.busy:
+            self._carry_out(launch=True)  # It may have nothing left to do but end or pause.
+        if not (self._attempts or self._taken) and self.execution.status == "running":
+            self._stop_attempts()
+            self.execution.interrupt()
+
+    def _carry_out(self, *, launch: bool) -> None:
         execution, again = self.execution, True
         while again:
             again = False
-            for order in execution.advance():
+            for order in execution.advance(launch=launch):
                 if type(order) is Start:
                     self._taken.append((len(execution.log.entries), order.task))
                 elif isinstance(order, Stop):

@@ -31,6 +31,7 @@ _jitter = random.Random().random  # Its own generator leaves a user's seeded one
 
 class LocalSession(StoredSession):
     can_drive = True
+    is_winding_down = False
 
     def __init__(self, graph: Node[Any], settings: Settings) -> None:
         super().__init__(
@@ -86,7 +87,7 @@ class LocalSession(StoredSession):
 
     def _take_over(self, *, to_run: bool = False) -> None:
         if self.store is not None:
-            self.recorder = Recorder(self.store, self.id, self.log)
+            self.recorder = Recorder(self.store, self.id, self.log, self.claim)
         try:
             began = next((e.data for e in self.log.entries if e.kind == "run_started"), None)
             if began is not None:
@@ -145,6 +146,11 @@ class LocalSession(StoredSession):
         self._interrupt = True
         if (driver := self._driver) is not None:
             driver.loop.post(driver.interrupt)
+
+    def wind_down(self) -> None:
+        self.is_winding_down = True
+        if (driver := self._driver) is not None:
+            driver.poke()
 
     @property
     def can_go_on(self) -> bool:

@@ -53,6 +53,10 @@ class Session:
     def interrupt(self) -> None:
         """Make `drive` return soon, leaving the run resumable."""
 
+    def wind_down(self) -> None:
+        """As `interrupt`, but let the attempts that run in this process finish first."""
+        self.interrupt()
+
     @property
     def can_go_on(self) -> bool:
         """Whether an answer has come that `drive` has not acted on."""

@@ -15,7 +15,7 @@ from dagflow._errors import GraphError
 from dagflow._history.events import Data
 from dagflow._history.records import ENDED, RunStatus
 from dagflow._journal.recorder import Recorder
-from dagflow._journal.store import Owned, Store
+from dagflow._journal.store import Claim, Owned, Store
 from dagflow._runs.session import Session
 
 _PATIENCE = 5.0  # Seconds to wait for a live owner to act on a request.
@@ -27,6 +27,7 @@ class StoredSession(Session):
     def __init__(self, id: str, store: Store | None) -> None:
         super().__init__(id)
         self.store = store
+        self.claim: Claim | None = None  # Lent by a service, while that owns the run.
         self._number = 0
         self._abandoned = False  # Recorded as running, but its owner has died.
         self._answered: set[str] = set()
@@ -98,12 +99,12 @@ class StoredSession(Session):
 
     def cancel(self) -> None:
         assert self.store is not None
-        if self.status() == "running":
+        if self.status() == "running" and self.claim is None:
             self._ask_to_cancel()
             if self.status() in (*ENDED, "running"):
                 return
         try:
-            recorder = Recorder(self.store, self.id, self.log)
+            recorder = Recorder(self.store, self.id, self.log, self.claim)
         except Owned:
             return self._ask_to_cancel()
         with closing(recorder):

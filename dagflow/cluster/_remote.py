@@ -69,7 +69,7 @@ def remote(
             base_url=url,
             headers={"Authorization": f"Bearer {token}"},
             timeout=httpx2.Timeout(_WAIT + 10, connect=5),
-            verify=_tls(),
+            verify=shared_tls(),
         ) as client:
             ended = await _run(client, body)
         if ended["status"] == "succeeded":
@@ -93,7 +93,7 @@ def remote(
 
 
 @functools.cache
-def _tls() -> ssl.SSLContext:
+def shared_tls() -> ssl.SSLContext:
     return httpx2.create_ssl_context()  # Slow to make, so calls share one.
 
 

@@ -1,5 +1,6 @@
 """`dagflow serve` as a real process, with a client."""
 
+import signal
 import subprocess
 from contextlib import contextmanager
 
@@ -40,5 +41,5 @@ def serving(folder, *flags, token=TOKEN, env=None):
                 client.process = process
                 yield client
         finally:
-            process.terminate()
+            process.send_signal(signal.SIGINT)  # SIGTERM would wait for running tasks.
         assert "Traceback" not in (complaints := process.stderr.read()), complaints

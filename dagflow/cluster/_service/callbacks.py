@@ -5,7 +5,6 @@ from __future__ import annotations
 import base64
 import hmac
 import json
-import logging
 import time
 from collections.abc import Iterable
 from contextlib import suppress
@@ -15,9 +14,8 @@ import anyio
 import httpx2
 
 from dagflow._errors import GraphError
+from dagflow.cluster._remote import shared_tls
 
-logger = logging.getLogger("dagflow")
-_WAITS = (0, 1, 5, 30, 120)  # Seconds before each try.
 _TIMEOUT = 10
 
 
@@ -46,18 +44,8 @@ class Callbacks:
         return target
 
     async def send(self, url: str, id: str, data: dict[str, Any]) -> bool:
+        """One try. Gives whether the receiver took it."""
         target, body = self.check(url), json.dumps(data).encode()
-        async with httpx2.AsyncClient(follow_redirects=False) as client:
-            for wait in _WAITS:
-                await anyio.sleep(wait)
-                if await self._post(client, target, id, body):
-                    return True
-        logger.warning("run %s: the callback to %s failed; a restart tries again", id, target.host)
-        return False
-
-    async def _post(
-        self, client: httpx2.AsyncClient, url: httpx2.URL, id: str, body: bytes
-    ) -> bool:
         now = str(int(time.time()))
         signature = hmac.digest(self._key, f"{id}.{now}.".encode() + body, "sha256")
         headers = {
@@ -68,7 +56,10 @@ class Callbacks:
         }
         try:
             with anyio.fail_after(_TIMEOUT):
-                async with client.stream("POST", url, content=body, headers=headers) as reply:
+                async with (
+                    httpx2.AsyncClient(follow_redirects=False, verify=shared_tls()) as client,
+                    client.stream("POST", target, content=body, headers=headers) as reply,
+                ):
                     return reply.is_success
         except (httpx2.HTTPError, TimeoutError):
             return False

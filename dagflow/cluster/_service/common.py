@@ -12,7 +12,7 @@ from dagflow.cluster._service.runs import Runs
 
 
 async def _runs(request: Request) -> Runs:
-    runs: Runs = request.app.state.runs
+    runs: Runs = await request.app.state.started()
     return runs
 
 

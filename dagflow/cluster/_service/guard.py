@@ -1,40 +1,62 @@
-"""What every request passes first: the token, and the limit on its size."""
+"""What every request passes first: the token or the login, and the limits on its body."""
 
 from __future__ import annotations
 
 import base64
+import inspect
 import secrets
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
 
+from anyio import to_thread
 from starlette.datastructures import Headers
-from starlette.responses import JSONResponse
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from dagflow._errors import GraphError
+from dagflow._values.strict_json import read_json
+
+_OPEN = ("/health", "/ready")
+_LONGEST_REFUSAL = 25_000  # Characters. One may quote what it refuses.
 
 
 def refusal(status: int, message: str, headers: dict[str, str] | None = None) -> JSONResponse:
-    text = message.encode(errors="replace").decode()
-    return JSONResponse({"error": text}, status, headers)
+    if len(message) > _LONGEST_REFUSAL:
+        message = f"{message[:1000]} ... {message[-1000:]}"
+    return JSONResponse({"error": message.encode(errors="replace").decode()}, status, headers)
+
+
+@dataclass(frozen=True)
+class Access:
+    token: str = field(repr=False)  # Empty if only the login lets requests in.
+    login: Callable[[Request], Any] | None
+    max_body: int
 
 
 class Guard:
     """Outside the router, so that no route can forget it."""
 
-    def __init__(self, app: ASGIApp, token: str, max_body: int) -> None:
+    def __init__(self, app: ASGIApp, access: Access) -> None:
         self._app = app
-        self._token = token.encode()
-        self._max_body = max_body
+        self._token, self._login = access.token.encode(), access.login
+        self._max_body = access.max_body
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] == "lifespan":
+        if scope["type"] != "http":  # There is no route for a WebSocket.
             return await self._app(scope, receive, send)
         headers = Headers(scope=scope)
-        if scope["path"] != "/health" and not self._admits(scope["method"], headers):
-            challenge = {"WWW-Authenticate": 'Basic realm="dagflow"'}
-            message = "send the service's token, as the header `Authorization: Bearer TOKEN`"
-            return await refusal(401, message, challenge)(scope, receive, send)
+        is_open = scope["path"].removeprefix(scope.get("root_path", "")) in _OPEN
+        if not is_open and (reply := await self._turn_away(scope, headers)) is not None:
+            return await reply(scope, receive, send)
         body = await self._read(headers, receive)
         if body is None:
             message = f"the body is over the limit of {self._max_body:,} bytes"
             return await refusal(413, message)(scope, receive, send)
+        if body and not is_open and (problem := _problem_with(body)):
+            return await refusal(422, problem)(scope, receive, send)
         unread: list[Message] = [{"type": "http.request", "body": body}]
 
         async def replay() -> Message:
@@ -42,7 +64,29 @@ class Guard:
 
         await self._app(scope, replay, send)
 
-    def _admits(self, method: str, headers: Headers) -> bool:
+    async def _turn_away(self, scope: Scope, headers: Headers) -> Response | None:
+        if self._token and self._has_token(scope["method"], headers):
+            return None
+        if self._login is None:
+            message = "send the service's token, as the header `Authorization: Bearer TOKEN`"
+            return refusal(401, message, {"WWW-Authenticate": 'Basic realm="dagflow"'})
+        if scope["method"] == "POST" and _may_be_forged(headers):
+            return refusal(403, "a request from another site must have the type application/json")
+        try:
+            if inspect.iscoroutinefunction(self._login):
+                verdict = self._login(Request(scope))
+            else:
+                verdict = await to_thread.run_sync(self._login, Request(scope))
+            verdict = await verdict if inspect.isawaitable(verdict) else verdict
+        except HTTPException as error:
+            return refusal(error.status_code, str(error.detail), {**(error.headers or {})})
+        if verdict is True or isinstance(verdict, Response):
+            return None if verdict is True else verdict
+        if verdict:  # An anonymous user's object is true as well.
+            return refusal(500, "the service's login= must return True, False or a Response")
+        return refusal(401, "log in first")
+
+    def _has_token(self, method: str, headers: Headers) -> bool:
         scheme, _, credentials = headers.get("authorization", "").partition(" ")
         if scheme.lower() == "bearer":
             return secrets.compare_digest(credentials.strip().encode(), self._token)
@@ -67,3 +111,20 @@ class Guard:
                 return None
             if not message.get("more_body"):
                 return bytes(body)
+
+
+def _may_be_forged(headers: Headers) -> bool:
+    """A browser sends its cookies with another site's form too, but a form cannot send JSON."""
+    is_foreign = "origin" in headers and headers.get("sec-fetch-site") != "same-origin"
+    kind = headers.get("content-type", "").partition(";")[0].strip().lower()
+    return is_foreign and kind != "application/json"
+
+
+def _problem_with(body: bytes) -> str | None:
+    try:
+        read_json(body)
+    except GraphError as error:
+        return str(error)
+    except ValueError as error:
+        return f"the body is not JSON: {error}"
+    return None

@@ -3,30 +3,31 @@
 from __future__ import annotations
 
 import importlib.metadata
-import json
-from collections.abc import AsyncIterator
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
 from typing import Annotated, Any
+from urllib.parse import quote
 
-import anyio
-from anyio import to_thread
 from fastapi import APIRouter, Body, Depends, FastAPI, Header, Query, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.security import HTTPBearer
+from prometheus_client.exposition import choose_encoder
 from pydantic import BaseModel, ConfigDict, JsonValue
 from sse_starlette import EventSourceResponse
 from starlette.exceptions import HTTPException
 
-from dagflow._app.report import event_data, listing_data, only_waiting, result_of, status_of
+from dagflow._app.report import listing_data, only_waiting, result_of
 from dagflow._engine.inbox import InboxFull, RunEnded
 from dagflow._engine.resume import GraphChanged
 from dagflow._errors import DagflowError, JournalError
-from dagflow._history.records import ENDED, Event
-from dagflow._runs.run import Run, runner_of, session_of
+from dagflow._history.records import ENDED
 from dagflow._views.files import run_dot
 from dagflow.cluster._service import page, threads
 from dagflow.cluster._service.common import Depth, Json, Service
+from dagflow.cluster._service.filters import Wanted
+from dagflow.cluster._service.following import event_stream, status_when_stopped
 from dagflow.cluster._service.guard import refusal
-from dagflow.cluster._service.runs import Refused, Runs
+from dagflow.cluster._service.runs import Refused
 from dagflow.cluster._service.submission import Submission
 
 # `Guard` checks the token. This only tells OpenAPI of it.
@@ -48,40 +49,39 @@ class Rejection(BaseModel):
 
 
 @router.post("", status_code=202)
-def submit(
+async def submit(
+    request: Request,
     runs: Service,
     asked: Submission,
     idempotency_key: Annotated[str | None, Header(max_length=255)] = None,
 ) -> Json:
     """Start a run. The same Idempotency-Key and body again give the same id, with status 200."""
-    id, is_new = runs.submit(asked, idempotency_key)
-    return Json({"id": id}, 202 if is_new else 200, {"Location": f"/runs/{id}"})
+    id, is_new = await runs.submit(asked, idempotency_key)
+    location = f"{quote(request.scope.get('root_path', ''))}/runs/{id}"
+    return Json({"id": id}, 202 if is_new else 200, {"Location": location})
 
 
 @router.get("")
-def list_runs(runs: Service, limit: Annotated[int, Query(ge=1, le=10_000)] = 100) -> Json:
-    """The newest runs."""
-    return Json([listing_data(run) | {"status": runs.status(run)} for run in runs.listing(limit)])
+def list_runs(
+    runs: Service, wanted: Wanted, limit: Annotated[int, Query(ge=1, le=10_000)] = 100
+) -> Json:
+    """A page of runs, newest first."""
+    return Json([listing_data(run) for run in runs.store.runs(limit, wanted)])
 
 
 @router.get("/{id}")
 async def status(runs: Service, id: str, wait: Annotated[float, Query(ge=0, le=60)] = 0) -> Json:
     """Status, progress, usage and approvals. With `wait`, answers early only if the run stops."""
-    run = await to_thread.run_sync(runs.get, id)
-    if wait:
-        with anyio.move_on_after(wait):
-            async for _ in _follow(runs, id, session_of(run).log.seq):
-                pass
-    return Json(await to_thread.run_sync(lambda: status_of(runs.get(id))))
+    return Json(await status_when_stopped(runs, id, wait))
 
 
 @router.get("/{id}/result")
 def result(runs: Service, id: str) -> Json:
     """The status, with the answer as text and as data. 409 until the run has ended."""
-    run = runs.get(id)
-    if (now := run.status) not in ENDED:
-        raise Refused(409, f"the run is {now}; ask again once it has ended")
-    return Json(status_of(run) | result_of(run))
+    data = runs.status(listing := runs.find(id))
+    if data["status"] not in ENDED:
+        raise Refused(409, f"the run is {data['status']}; ask again once it has ended")
+    return Json(data | result_of(runs.load(listing)))
 
 
 @router.get("/{id}/events")
@@ -89,30 +89,9 @@ async def events(
     runs: Service, id: str, after: int = 0, last_event_id: Annotated[int | None, Header()] = None
 ) -> EventSourceResponse:
     """Server-sent events, until the run ends or pauses. Each one's id is its `seq`."""
-    await to_thread.run_sync(runs.get, id)
-    followed = _follow(runs, id, after if last_event_id is None else last_event_id)
-    return EventSourceResponse(
-        {"id": str(event.seq), "data": json.dumps(event_data(event))} async for event in followed
-    )
-
-
-async def _follow(runs: Runs, id: str, after: int) -> AsyncIterator[Event]:
-    while True:
-        run = await to_thread.run_sync(runs.get, id)
-        stopped = await to_thread.run_sync(_has_stopped, run)
-        async for event in run.aevents(after=after):
-            after = event.seq
-            yield event
-        if stopped:
-            return
-        if not await to_thread.run_sync(_has_stopped, run):
-            await anyio.sleep(0.25)  # It is waiting for its turn.
-
-
-def _has_stopped(run: Run[Any]) -> bool:
-    if (status := run.status) != "paused":
-        return status in ENDED
-    return session_of(run).seconds_to_wake() > 0 or (bool(run.waiting) and run.wakes_at is None)
+    await runs.in_thread(runs.find, id)
+    after = after if last_event_id is None else last_event_id
+    return EventSourceResponse(event_stream(runs, id, min(max(after, 0), 2**62)))
 
 
 @router.get("/{id}/dot")
@@ -135,24 +114,24 @@ def svg(runs: Service, id: str, depth: Depth = None) -> Response:
 
 
 @router.post("/{id}/approve")
-def approve(runs: Service, id: str, answer: Approval | None = None) -> Json:
+async def approve(runs: Service, id: str, answer: Approval | None = None) -> Json:
     """Let a waiting approval through, perhaps with another value."""
     answer = answer or Approval()
     edit = {"value": answer.value} if "value" in answer.model_fields_set else {}
-    runs.act(id, lambda run: run.approve(answer.node or only_waiting(run), **edit))
+    await runs.act(id, lambda run: run.approve(answer.node or only_waiting(run), **edit))
     return Json({"id": id})
 
 
 @router.post("/{id}/reject")
-def reject(runs: Service, id: str, answer: Rejection | None = None) -> Json:
+async def reject(runs: Service, id: str, answer: Rejection | None = None) -> Json:
     """Fail a waiting approval."""
     answer = answer or Rejection()
-    runs.act(id, lambda run: run.reject(answer.node or only_waiting(run), answer.reason))
+    await runs.act(id, lambda run: run.reject(answer.node or only_waiting(run), answer.reason))
     return Json({"id": id})
 
 
 @router.post("/{id}/signals/{name:path}")
-def send(
+async def send(
     runs: Service,
     id: str,
     name: str,
@@ -160,21 +139,36 @@ def send(
     idempotency_key: Annotated[str | None, Header(max_length=255)] = None,
 ) -> Json:
     """Send a signal, whose value is the JSON body. The same Idempotency-Key again does nothing."""
-    runs.act(id, lambda run: run.send(name, value, key=idempotency_key or None))
+    await runs.act(id, lambda run: run.send(name, value, key=idempotency_key or None))
     return Json({"id": id})
 
 
 @router.post("/{id}/cancel")
-def cancel(runs: Service, id: str) -> Json:
+async def cancel(runs: Service, id: str) -> Json:
     """Cancel the run, unless it has ended."""
-    # Not `Run.cancel`, which would run the undos here and now, and not in the run's turn.
-    runs.act(id, lambda run: runner_of(run).act(session_of(run).cancel))
+    await runs.cancel(id)
     return Json({"id": id})
 
 
 async def health() -> Json:
     """Needs no token."""
     return Json({"status": "ok"})
+
+
+async def ready(request: Request) -> Json:
+    """503 while the journal cannot be written, or the service is stopping. Needs no token."""
+    try:
+        runs = await request.app.state.started()
+    except DagflowError:
+        raise Refused(503, "the service cannot start; see its log") from None
+    await runs.check_ready()
+    return Json({"status": "ok"})
+
+
+async def metrics(request: Request) -> Response:
+    """This process's figures, for Prometheus."""
+    encode, kind = choose_encoder(request.headers.get("accept", ""))
+    return Response(encode(request.app.state.metrics.registry), headers={"Content-Type": kind})
 
 
 async def _explain(_: Request, error: Exception) -> Response:
@@ -185,7 +179,7 @@ async def _explain(_: Request, error: Exception) -> Response:
         return refusal(error.status_code, error.detail)
     if isinstance(error, Refused):
         return refusal(
-            error.status, str(error), {"Retry-After": "5"} if error.status == 429 else {}
+            error.status, str(error), {"Retry-After": "5"} if error.status in (429, 503) else {}
         )
     if isinstance(error, InboxFull):
         return refusal(429, str(error), {"Retry-After": "5"})
@@ -194,13 +188,12 @@ async def _explain(_: Request, error: Exception) -> Response:
     return refusal(503 if isinstance(error, JournalError) else 422, str(error))
 
 
-def make_app(runs: Runs) -> FastAPI:
+def make_api(lifespan: Callable[[Any], AbstractAsyncContextManager[None]] | None = None) -> FastAPI:
     version = importlib.metadata.version("dagflow")
-    app = FastAPI(
-        title="dagflow", version=version, redoc_url=None, lifespan=lambda _: runs.working()
-    )
-    app.state.runs = runs
+    app = FastAPI(title="dagflow", version=version, redoc_url=None, lifespan=lifespan)
     app.get("/health")(health)
+    app.get("/ready")(ready)
+    app.get("/metrics", dependencies=router.dependencies)(metrics)
     app.include_router(router)
     app.include_router(threads.router)
     app.include_router(page.router)

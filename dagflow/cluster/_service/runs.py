@@ -1,34 +1,42 @@
-"""The service's runs. One is accepted once it is in the journal, so a restart finds them all."""
+"""The service's runs. One is accepted once it is in the journal, so any replica answers for it."""
 
 from __future__ import annotations
 
+import asyncio
 import functools
 import hashlib
 import logging
-import os
-import threading
 import time
 from collections.abc import AsyncIterator, Callable
-from contextlib import AbstractContextManager, asynccontextmanager
-from typing import Any
+from contextlib import ExitStack, asynccontextmanager, suppress
+from typing import Any, Self, TypeVar
 
 import anyio
-from anyio import from_thread, to_thread
+from anyio import to_thread
 
 from dagflow._agents.threads import Threads
-from dagflow._app.report import result_of, status_of
+from dagflow._app.report import status_of
+from dagflow._engine.inbox import new_signal
 from dagflow._engine.settings import make_deps, new_id
-from dagflow._errors import DagflowError
+from dagflow._errors import DagflowError, JournalError
 from dagflow._history.records import ENDED
-from dagflow._journal.store import Listing, Owned, Store
+from dagflow._journal import callbacks, wakeups
+from dagflow._journal.deleting import delete_ended
+from dagflow._journal.store import Filter, Listing, Owned, Store
 from dagflow._journal.writer import Writer
-from dagflow._runs.run import Run, RunOptions, folded, run_of, session_of
+from dagflow._runs.run import Run, run_of, runner_of, session_of
 from dagflow._runs.stored_session import StoredSession
-from dagflow.cluster._service.callbacks import Callbacks
-from dagflow.cluster._service.submission import Menu, Submission
+from dagflow.cluster._service.dispatcher import Dispatcher
+from dagflow.cluster._service.metrics import Metrics
+from dagflow.cluster._service.outbox import Outbox
+from dagflow.cluster._service.setup import Setup
+from dagflow.cluster._service.submission import Submission, is_submitted
+from dagflow.cluster._temporal import connection_of
 
+T = TypeVar("T")
 logger = logging.getLogger("dagflow")
-_LOOK_SECONDS = 0.25  # Between looks for runs that are due.
+_PATIENCE = 5.0  # Seconds to wait for a run's owner to cancel it.
+_PROBE_SECONDS = 2.0
 
 
 class Refused(DagflowError):
@@ -40,224 +48,239 @@ class Refused(DagflowError):
 class Runs:
     """Plain methods block, and are for worker threads."""
 
-    def __init__(
-        self,
-        menu: Menu,
-        callbacks: Callbacks,
-        journal: str | os.PathLike[str],
-        options: RunOptions,
-        *,
-        max_active: int,
-        max_queued: int,
-    ) -> None:
-        self._menu, self._callbacks = menu, callbacks
-        self._store = Store.at(journal)
-        self._cluster = options.get("cluster")
-        self._options: RunOptions = options if self._cluster else options | {"journal": journal}
-        self._max_active, self._most = max_active, max_active + max_queued
-        self._wanted: dict[str, bool] = {}  # Queued or active, and whether to go round again.
-        self._left_alone: set[str] = set()  # Due, but not ours, or unable to go on.
-        self._live: dict[str, Run[Any]] = {}
-        self._submitting = threading.Lock()
+    def __init__(self, setup: Setup, metrics: Metrics) -> None:
+        self._setup, self._metrics, self.cluster = setup, metrics, setup.cluster
+        self.store = Store.at(setup.journal)
+        self.has_drained = False
+        self._arriving = 0  # Submissions that have a place, and are being recorded.
         self._loaded = functools.lru_cache(maxsize=64)(self._load)
+        self._probe: asyncio.Task[bool] | None = None
+        # A request may wait for a run, so it must not take the threads that runs need.
+        self._threads = anyio.CapacityLimiter(40)
 
-    def holding_journal(self) -> AbstractContextManager[object]:
-        return Writer.shared(self._store)
+    async def in_thread(self, call: Callable[..., T], *args: Any) -> T:
+        return await to_thread.run_sync(call, *args, limiter=self._threads)
+
+    # Starting and stopping
 
     @asynccontextmanager
-    async def working(self) -> AsyncIterator[None]:
-        """Leaving interrupts the runs, and the next start resumes them."""
-        self._turns = anyio.Semaphore(self._max_active)
-        async with anyio.create_task_group() as self._group:
-            for listing in reversed(await to_thread.run_sync(self._store.runs)):
-                # A cluster's run may have been answered with no word to this journal.
-                unfinished = ("pending", "paused") if self._cluster else ("pending",)
-                if _is_ours(listing) and (
-                    listing.status in unfinished or _may_owe_callback(listing)
-                ):
-                    self._queue(listing.id)
-            self._group.start_soon(self._wake_due_runs)
-            yield
-            self._group.cancel_scope.cancel()
+    async def working(self) -> AsyncIterator[Self]:
+        """Leaving interrupts the runs, and whichever replica looks next resumes them."""
+        setup, store, metrics = self._setup, self.store, self._metrics
+        with ExitStack() as resources:
+            await to_thread.run_sync(self._open, resources)
+            async with anyio.create_task_group() as group:
+                self._outbox = Outbox(setup.callbacks, store, metrics, group, self.load)
+                self.dispatcher = Dispatcher(setup, store, metrics, group, self._outbox.want)
+                group.start_soon(self.dispatcher.keep_looking)
+                group.start_soon(self._outbox.keep_looking)
+                if setup.keep_days is not None:
+                    group.start_soon(self._keep_deleting, setup.keep_days * 86_400)
+                yield self
+                group.cancel_scope.cancel()
 
-    # Requests
+    def _open(self, resources: ExitStack) -> None:
+        store = self.store
+        resources.enter_context(Writer.shared(store))
+        callbacks.try_failed_again(store.db)
+        if self.cluster is not None:  # They may have been answered with no word to this journal.
+            paused = filter(is_submitted, store.runs(None, Filter(["paused"])))
+            store.db.write([change for run in paused for change in wakeups.replace(run.number, 0)])
 
-    def submit(self, asked: Submission, key: str | None) -> tuple[str, bool]:
-        """The run's id, and whether it is new."""
-        id = hashlib.sha256(key.encode()).hexdigest()[:24] if key else new_id()
-        data = asked.model_dump(mode="json", exclude_defaults=True)
-        if asked.callback is not None:
-            self._callbacks.check(asked.callback)
-        if asked.thread is not None:
-            self.threads()
-        self._menu.build(asked)
-        make_deps(self._menu.deps, id, asked.tags)
-        with self._submitting:
-            if (earlier := self._store.find(id)) is not None:
-                if not _is_ours(earlier) or earlier.launch["submission"] != data:
-                    raise Refused(409, "this Idempotency-Key was used with another body")
-                return id, False
-            if len(self._wanted) >= self._most:
-                raise Refused(429, f"{self._most:,} runs are active or queued; try again later")
-            launch = {"version": asked.version, "submission": data}
-            self._store.create(id, asked.title, launch, asked.tags)
-            from_thread.run_sync(self._queue, id)
-        return id, True
+    async def _keep_deleting(self, seconds: float) -> None:
+        while True:
+            try:
+                before = time.time() - seconds
+                await to_thread.run_sync(delete_ended, self.store, before, abandon_on_cancel=True)
+            except JournalError as error:
+                logger.error("old runs cannot be deleted: %s", error)
+            await anyio.sleep(min(max(seconds, 1), 3600))
+
+    async def drain(self, grace: float) -> None:
+        deadline = anyio.current_time() + grace
+        await self.dispatcher.drain(grace)
+        with anyio.CancelScope(deadline=deadline):
+            await self._outbox.drain()
+        self.has_drained = True
+
+    async def check_ready(self) -> None:
+        """Anyone may ask, so one probe serves all who wait, and the answer names no address."""
+        if self.dispatcher.is_draining:
+            raise Refused(503, "the service is stopping")
+        if self._probe is None or self._probe.done():
+            self._probe = asyncio.create_task(self._journal_works())
+        done, _ = await asyncio.wait([self._probe], timeout=_PROBE_SECONDS)
+        if not (done and done.pop().result()):
+            raise Refused(503, "the journal cannot be written; see the service's log")
+
+    async def _journal_works(self) -> bool:
+        try:
+            for step in (self.store.ping, self.store.try_a_write):
+                own = anyio.CapacityLimiter(1)
+                await to_thread.run_sync(step, abandon_on_cancel=True, limiter=own)
+        except JournalError as error:
+            logger.error("%s", error)
+            return False
+        return True
+
+    # Reading
 
     def threads(self) -> Threads:
-        if self._cluster is not None:
+        if self.cluster is not None:
             raise Refused(501, 'a cluster keeps no threads; keep the turns, and send "history"')
-        return Threads(self._store.journal)
+        return Threads(self.store.journal)
 
-    def listing(self, most: int) -> list[Listing]:
-        return self._store.runs(most)
-
-    def status(self, listing: Listing) -> str:
-        live = self._live.get(listing.id)
-        return listing.status if live is None else live.status
-
-    def get(self, id: str) -> Run[Any]:
-        """On a cluster, a live `Run` lags by its last look, so a loaded one asks afresh."""
-        live = self._live.get(id)
-        if live is not None and self._cluster is None:
-            return live
-        listing = self._find(id)
-        if self._cluster is not None and live is None and listing.status == "pending":
-            return run_of(StoredSession(id, self._store))  # Perhaps it is not there yet.
-        return self._loaded(id, listing.number)
-
-    def act(self, id: str, action: Callable[[Run[Any]], None]) -> None:
-        """Answer, send or cancel, with the graph at hand so that a value is fully checked."""
-        listing = self._find(id)
-        ours = _is_ours(listing) and listing.status not in ENDED
-        live = None if self._cluster else self._live.get(id)  # It may lag, as `get` says.
-        action(live or (self._prepare(listing) if ours else self.get(id)))
-        if ours:
-            from_thread.run_sync(self._queue, id)
-
-    def _find(self, id: str) -> Listing:
-        if not id.isprintable() or (listing := self._store.find(id)) is None:
+    def find(self, id: str) -> Listing:
+        if (listing := self.store.find(id)) is None:
             raise Refused(404, f"there is no run {id!r}")
         return listing
 
+    def get(self, id: str) -> Run[Any]:
+        return self._live(id) or self.load(self.find(id))
+
+    def _live(self, id: str) -> Run[Any] | None:
+        """On a cluster, a live `Run` lags by its last look, so a loaded one asks afresh."""
+        return None if self.cluster else self.dispatcher.live(id)
+
+    def load(self, listing: Listing) -> Run[Any]:
+        try:
+            return self._loaded(listing.id, listing.number)
+        except JournalError:
+            # It has not reached the cluster yet, or was cancelled before it did.
+            is_new = listing.status in ("pending", "running")
+            if self.cluster and (is_new or self.store.events(listing.number, most=1)):
+                return run_of(StoredSession(listing.id, self.store))
+            raise
+
     def _load(self, id: str, _number: int) -> Run[Any]:
-        return Run.load(self._cluster or self._store.journal, id)
+        return Run.load(self.cluster, id) if self.cluster else run_of(StoredSession(id, self.store))
 
-    def _prepare(self, listing: Listing) -> Run[Any]:
-        asked = Submission.model_validate(listing.launch["submission"])
-        own: RunOptions = {"id": listing.id, "title": listing.title, "tags": asked.tags}
-        own["deps"] = make_deps(self._menu.deps, listing.id, asked.tags)
-        return Run(self._menu.build(asked), **(self._options | own))
+    def status(self, listing: Listing) -> dict[str, Any]:
+        data = status_of(self._live(listing.id) or self.load(listing))
+        data |= {"title": listing.title, "tags": listing.tags}
+        trouble = self.dispatcher.troubles.get(listing.id)
+        is_stuck = trouble and not self.dispatcher.live(listing.id) and data["status"] not in ENDED
+        if trouble and is_stuck and (self.cluster or listing.updated <= trouble.time):
+            data["error"] = data["error"] or trouble.error
+        return data
 
-    # Working
+    # Submitting
 
-    def _queue(self, id: str) -> None:
-        if id not in self._wanted:
-            self._group.start_soon(self._work_on, id)
-        self._wanted[id] = True
-
-    async def _wake_due_runs(self) -> None:
-        """A paused run is only in the journal, which says when a deadline or an answer has come."""
-        while True:
-            await anyio.sleep(_LOOK_SECONDS)
-            try:
-                for id in await to_thread.run_sync(self._due):
-                    if id not in self._wanted:
-                        self._queue(id)
-            except DagflowError as error:
-                logger.error("%s", error)
-
-    def _due(self) -> list[str]:
-        ids = []
-        for id in self._store.due(time.time()):
-            if id in self._wanted or id in self._left_alone:
-                continue
-            if (listing := self._store.find(id)) is None or listing.status == "running":
-                continue
-            if _is_ours(listing):
-                ids.append(id)
-            else:
-                self._left_alone.add(id)
-        return ids
-
-    async def _work_on(self, id: str) -> None:
+    async def submit(self, asked: Submission, key: str | None) -> tuple[str, bool]:
+        """The run's id, and whether it is new."""
+        id = hashlib.sha256(key.encode()).hexdigest()[:24] if key else new_id()
+        most, refusal = self._setup.max_active + self._setup.max_queued, None
+        if self.dispatcher.is_draining:
+            refusal = Refused(503, "the service is stopping; try again")
+        elif len(self.dispatcher) + self._arriving >= most:
+            refusal = Refused(429, f"{most:,} runs are active or queued; try again later")
+        self._arriving += refusal is None
         try:
-            try:
-                while self._wanted[id]:
-                    async with self._turns:
-                        self._wanted[id] = False
-                        listing = await to_thread.run_sync(self._find, id)
-                        run = await self._drive(listing)
-            finally:
-                del self._wanted[id]
-            self._left_alone.discard(id)
-            if "callback" in listing.launch["submission"]:
-                await self._call_back(run)
-        except Owned:  # Another process has it. If it stops while the run is due, that shows.
-            logger.info("run %s is being run by another process", id)
-        except DagflowError as error:
-            self._left_alone.add(id)
-            logger.error("run %s cannot go on until the service restarts: %s", id, error)
-        except Exception:  # One run must not stop the service.
-            self._left_alone.add(id)
-            logger.exception("run %s cannot go on until the service restarts", id)
-
-    async def _drive(self, listing: Listing) -> Run[Any]:
-        if listing.status in ENDED:
-            return await to_thread.run_sync(self.get, listing.id)
-        run = await to_thread.run_sync(self._prepare, listing)
-        try:
-            async with run:
-                self._live[listing.id] = run
-            if self._cluster is not None:
-                await to_thread.run_sync(self._mark, listing, run)
+            is_new = await self.in_thread(self._record, id, asked, refusal)
         finally:
-            self._live.pop(listing.id, None)
-        # A cluster's run may have ended under an earlier graph, and only a loaded one says how.
-        if self._cluster is not None:
-            return await to_thread.run_sync(self._load, listing.id, listing.number)
-        return run
+            self._arriving -= refusal is None
+        if is_new:
+            self._metrics.accepted.inc()
+            self.dispatcher.want(id)
+        return id, is_new
 
-    def _mark(self, listing: Listing, run: Run[Any]) -> None:
-        """A cluster wakes its own runs. The service only follows them again from then on."""
-        status, wakes_at = run.status, run.wakes_at
-        self._store.mark(listing.number, status, wakes_at.timestamp() if wakes_at else None)
+    def _record(self, id: str, asked: Submission, refusal: Refused | None) -> bool:
+        setup, store, calls_back = self._setup, self.store, asked.callback is not None
+        data = asked.stored()
+        if asked.callback is not None:
+            setup.callbacks.check(asked.callback)
+        if asked.thread is not None:
+            self.threads()
+        setup.menu.build(asked)
+        make_deps(setup.menu.deps, id, asked.tags)
+        launch = {"version": asked.version, "submission": data}
+        if refusal is None and store.create(
+            id, asked.listed_as, launch, asked.tags, calls_back=calls_back
+        ):
+            return True
+        if (earlier := store.find(id)) is None:
+            raise refusal or Refused(503, "the run with this key is being deleted; try again")
+        if not is_submitted(earlier) or earlier.launch["submission"] != data:
+            raise Refused(409, "this Idempotency-Key was used with another body")
+        return False
 
-    async def _call_back(self, run: Run[Any]) -> None:
-        listing = await to_thread.run_sync(self._find, run.id)
-        if not _may_owe_callback(listing):
-            return
-        data, asked = await to_thread.run_sync(
-            lambda: (status_of(run) | result_of(run), _last_question(run))
-        )
-        url, notes = listing.launch["submission"]["callback"], dict[str, Any]()
-        if data["status"] != listing.status:  # It has moved on, and its next stop is told.
-            return
-        if listing.status in ENDED:
-            told, notes["called_back"] = await self._callbacks.send(url, run.id, data), True
+    # Answering
+
+    async def act(self, id: str, action: Callable[[Run[Any]], None]) -> None:
+        """Answer or send."""
+        await self.dispatcher.opened(id)
+        await self.in_thread(self._act, id, action)
+        self.dispatcher.want(id)
+
+    def _act(self, id: str, action: Callable[[Run[Any]], None]) -> None:
+        """With the graph at hand, or through the run's owner, so that a value is fully checked."""
+        if live := self._live(id):
+            return action(live)
+        listing = self.find(id)
+        if listing.status in ENDED or not is_submitted(listing):
+            return action(self.load(listing))
+        if self.cluster is None and listing.status == "running":
+            return action(run_of(StoredSession(id, self.store)))
+        try:
+            action(self._setup.prepare(self.store, listing))
+        finally:
+            self._have_followed(listing)
+
+    def _have_followed(self, listing: Listing) -> None:
+        """A cluster's run has moved. This keeps it due until a replica has caught up with it."""
+        if self.cluster is not None:
+            note = new_signal("follow", None, None, time.time())
+            self.store.request(listing.number, f"#follow\n{note['key']}", {**note})
+
+    async def cancel(self, id: str) -> None:
+        await self.dispatcher.opened(id)
+        if await self.in_thread(self._cancel, id):
+            self.dispatcher.forget(id)
+            self._outbox.want(id)
         else:
-            notes["announced"] = {"seq": asked, "updated": listing.updated}
-            is_new = asked > listing.launch.get("announced", {}).get("seq", 0)
-            told = not is_new or await self._callbacks.send(url, f"{run.id}-{asked}", data)
-        if told:
-            launch = (await to_thread.run_sync(self._find, run.id)).launch
-            await to_thread.run_sync(self._store.relaunch, listing.number, launch | notes)
+            self.dispatcher.want(id)
 
+    def _cancel(self, id: str) -> bool:
+        """True if this call has ended a run that nothing was working on."""
+        listing = self.find(id)
+        if listing.status in ENDED:
+            return False
+        if (run := self._live(id)) is None and self.cluster is None:
+            return self._cancel_in_journal(listing)
+        if self.cluster is not None:
+            if connection_of(self.cluster).has(id):
+                run = self.load(listing)
+            elif self._cancel_as_owner(listing):
+                return True
+            else:  # It is being started. This starts it cancelled, if it is first.
+                run = self._setup.prepare(self.store, listing)
+        assert run is not None
+        # Not `Run.cancel`, which would run the undos here and now, and not in the run's turn.
+        runner_of(run).act(session_of(run).cancel)
+        self._have_followed(listing)
+        return False
 
-def _is_ours(listing: Listing) -> bool:
-    return isinstance(listing.launch, dict) and "submission" in listing.launch
+    def _cancel_in_journal(self, listing: Listing) -> bool:
+        """The request is on disk first, so it holds whoever has the run, or takes it next."""
+        self.store.ask_to_cancel(listing.number)
+        deadline = time.monotonic() + _PATIENCE
+        while (ended := self._cancel_as_owner(listing)) is None:
+            asked = (request.node for request in self.store.requests(listing.number))
+            if None not in asked or time.monotonic() > deadline:
+                break
+            time.sleep(0.02)
+        return bool(ended)
 
-
-def _may_owe_callback(listing: Listing) -> bool:
-    launch, asked = listing.launch, listing.launch["submission"]
-    if listing.status == "paused" and asked.get("callback_on_pause"):
-        return bool(launch.get("announced", {}).get("updated") != listing.updated)
-    return listing.status in ENDED and "callback" in asked and "called_back" not in launch
-
-
-def _last_question(run: Run[Any]) -> int:
-    """The seq at which the newest approval or signal that still waits began to, or 0."""
-    with folded(run) as fold:
-        asking = {id for id, record in fold.waiting.items() if record.kind != "delay"}
-    entries = session_of(run).log.entries
-    return max((e.seq for e in entries if e.kind == "waiting" and e.node in asking), default=0)
+    def _cancel_as_owner(self, listing: Listing) -> bool | None:
+        """None if another has the run. False if it had ended, or has undos to run first."""
+        session = StoredSession(listing.id, self.store)
+        with suppress(Owned), self.store.own(listing.id, patience=0) as session.claim:
+            if self.cluster is not None and connection_of(self.cluster).has(listing.id):
+                return None
+            run, before = run_of(session), session.status()
+            session.cancel()
+            if before in ENDED or session.status() not in ENDED:
+                return False
+            self._metrics.count_if_ended(run, listing)
+            return True
+        return None

@@ -15,8 +15,14 @@ from dagflow._app.job import Job
 from dagflow._engine.settings import MakeDeps, check_tags
 from dagflow._errors import GraphError
 from dagflow._graph import Node, Task
+from dagflow._journal.store import Listing
 from dagflow._plans import Plan
 from dagflow.models import Message
+
+
+def is_submitted(listing: Listing) -> bool:
+    """A journal may also hold the runs of programs and of the command line."""
+    return isinstance(listing.launch, dict) and "submission" in listing.launch
 
 
 class Submission(BaseModel):
@@ -33,22 +39,29 @@ class Submission(BaseModel):
         [], description="The conversation so far. OpenAI's chat messages are read too."
     )
     thread: str | None = Field(None, description="A conversation that the service keeps.")
-    tags: dict[str, str] = Field({}, description="Texts from which the run's deps are made.")
+    tags: dict[str, str] = Field(
+        {}, description="Texts to find the run by, and make its deps from."
+    )
     approve_plan: bool = Field(False, description="Pause until the plan is approved.")
     callback: str | None = Field(None, description="A URL to tell when the run ends.")
     callback_on_pause: bool = Field(
         False, description="Also tell it when the run pauses for an approval or a signal."
     )
+    title: str | None = Field(None, max_length=1000, description="What listings call the run.")
 
     @property
     def version(self) -> int:
         """The oldest one that can hold it."""
-        return 2 if self.tags or self.thread is not None or self.callback_on_pause else 1
+        is_new = self.tags or self.callback_on_pause or {self.thread, self.title} != {None}
+        return 2 if is_new else 1
+
+    def stored(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", exclude_defaults=True)
 
     @property
-    def title(self) -> str:
+    def listed_as(self) -> str:
         planned = self.plan.get("goal") if isinstance(self.plan, dict) else None
-        return (self.goal or self.graph or str(planned or ""))[:1000]
+        return (self.title or self.goal or self.graph or str(planned or ""))[:1000]
 
 
 @dataclass(frozen=True)

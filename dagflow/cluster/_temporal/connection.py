@@ -37,6 +37,9 @@ class Connection:
 
         return self.call(get())
 
+    def has(self, id: str) -> bool:
+        return self.call(self.describe(id)) is not None
+
     def runs(self, most: int = 1000) -> list[Listing]:
         return self._list("ExecutionStatus != 'ContinuedAsNew'", most)
 

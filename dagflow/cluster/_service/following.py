@@ -1,0 +1,111 @@
+"""Follows a run until it stops, whichever process is running it."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import AsyncIterator
+from typing import Any
+
+import anyio
+from sse_starlette import ServerSentEvent
+
+from dagflow._app.report import event_data
+from dagflow._history.events import Entry
+from dagflow._history.log import Log
+from dagflow._history.records import ENDED, event_of
+from dagflow._journal.store import Listing
+from dagflow._runs.run import Run, session_of
+from dagflow.cluster._service.runs import Runs
+
+_PAGE = 500  # Events that are read and encoded at once, off the loop.
+_QUICKEST, _SLOWEST = 0.05, 0.25  # Seconds between looks at a run that is elsewhere.
+
+
+async def status_when_stopped(runs: Runs, id: str, seconds: float) -> dict[str, Any]:
+    """Or as it is after that many seconds."""
+
+    def look(always: bool) -> dict[str, Any] | None:
+        listing = runs.find(id)
+        return runs.status(listing) if always or _has_stopped(runs, listing) else None
+
+    deadline, pause = anyio.current_time() + seconds, _QUICKEST
+    while True:
+        with anyio.CancelScope(deadline=deadline):
+            while id in runs.dispatcher:
+                await runs.dispatcher.news(id)
+        is_time = anyio.current_time() >= deadline or runs.has_drained
+        if (status := await runs.in_thread(look, is_time)) is not None:
+            return status
+        await anyio.sleep(pause)
+        pause = min(2 * pause, _SLOWEST)
+
+
+async def event_stream(runs: Runs, id: str, after: int) -> AsyncIterator[bytes]:
+    """Server-sent events, a page at a time."""
+    pause, was_under_way = _QUICKEST, False
+    while True:
+        # Only a live log has the tokens of a run on SQLite.
+        if runs.cluster is None and (run := runs.dispatcher.live(id)) is not None:
+            async for entries in _live_pages(runs, run, after):
+                after = entries[-1].seq
+                yield await runs.in_thread(_encoded, entries)
+            was_under_way = True
+        stopped, entries = await runs.in_thread(_stored_page, runs, id, after, was_under_way)
+        was_under_way |= not stopped
+        if entries:
+            after, pause = entries[-1].seq, _QUICKEST
+            yield await runs.in_thread(_encoded, entries)
+        if len(entries) == _PAGE:
+            continue
+        if stopped or runs.has_drained:
+            return
+        if runs.cluster is not None or id not in runs.dispatcher:
+            await anyio.sleep(pause)
+            pause = min(2 * pause, _SLOWEST)
+        elif runs.dispatcher.live(id) is None:
+            await runs.dispatcher.news(id)
+
+
+async def _live_pages(runs: Runs, run: Run[Any], after: int) -> AsyncIterator[list[Entry]]:
+    log = session_of(run).log
+
+    def has_news() -> bool:
+        return log.position_after(after) < log.visible or runs.dispatcher.live(run.id) is not run
+
+    while True:
+        await log.changed.await_(has_news)
+        if not (entries := _page_of(log, after)):
+            return
+        after = entries[-1].seq
+        yield entries
+
+
+def _page_of(log: Log, after: int) -> list[Entry]:
+    position = log.position_after(after)
+    return log.entries[position : min(position + _PAGE, log.visible)]
+
+
+def _stored_page(runs: Runs, id: str, after: int, tokens: bool) -> tuple[bool, list[Entry]]:
+    """Also gives whether the run had stopped before the page was read."""
+    stopped = _has_stopped(runs, listing := runs.find(id))
+    if runs.cluster is not None:
+        return stopped, _page_of(session_of(runs.load(listing)).log, after)
+    if runs.dispatcher.live(id) is not None:  # It has just been opened.
+        return False, []
+    return stopped, runs.store.events(listing.number, after, _PAGE, tokens=tokens or not stopped)
+
+
+def _has_stopped(runs: Runs, listing: Listing) -> bool:
+    if runs.cluster is None and listing.status != "paused":
+        return listing.status in ENDED
+    run = runs.load(listing)
+    if (status := run.status) != "paused":
+        return status in ENDED
+    return session_of(run).seconds_to_wake() > 0 or (bool(run.waiting) and run.wakes_at is None)
+
+
+def _encoded(entries: list[Entry]) -> bytes:
+    return b"".join(
+        ServerSentEvent(json.dumps(event_data(event_of(entry))), id=str(entry.seq)).encode()
+        for entry in entries
+    )

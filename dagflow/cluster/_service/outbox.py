@@ -1,0 +1,150 @@
+"""Sends the callbacks that the journal says are owed. One that waits for a retry is only a row."""
+
+from __future__ import annotations
+
+import logging
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import anyio
+from anyio import to_thread
+from anyio.abc import TaskGroup
+
+from dagflow._app.report import result_of, status_of
+from dagflow._errors import DagflowError, GraphError
+from dagflow._history.records import ENDED
+from dagflow._journal import callbacks
+from dagflow._journal.callbacks import Delivery
+from dagflow._journal.store import Claim, Listing, Store
+from dagflow._runs.run import Run, folded, session_of
+from dagflow.cluster._service.callbacks import Callbacks
+from dagflow.cluster._service.metrics import Metrics
+from dagflow.cluster._service.submission import is_submitted
+
+logger = logging.getLogger("dagflow")
+_WAITS = (1, 5, 30, 120)  # Seconds after each failed try.
+_LOOK_SECONDS = 1
+_MOST_AT_ONCE = 100
+_REST = 30  # Seconds, after a run could not even be read.
+
+
+class Outbox:
+    def __init__(
+        self,
+        sender: Callbacks,
+        store: Store,
+        metrics: Metrics,
+        group: TaskGroup,
+        load: Callable[[Listing], Run[Any]],
+    ) -> None:
+        self._sender, self._store, self._metrics = sender, store, metrics
+        self._group, self._load = group, load
+        self._waiting: dict[str, None] = {}
+        self._sending: set[str] = set()
+        self._resting: dict[str, float] = {}
+        self._is_draining = False
+        # Not the threads that runs need, since to read a run may take long.
+        self._threads = anyio.CapacityLimiter(4)
+
+    async def keep_looking(self) -> None:
+        while not self._is_draining:
+            now = time.time()
+            self._resting = {id: until for id, until in self._resting.items() if until > now}
+            try:
+                owed = await to_thread.run_sync(callbacks.owed, self._store.db, now)
+            except DagflowError:  # The dispatcher reports it.
+                owed = []
+            for id in owed:
+                if id not in self._resting and id not in self._sending:
+                    self.want(id)
+            await anyio.sleep(_LOOK_SECONDS)
+
+    def want(self, id: str) -> None:
+        """The run may owe a callback."""
+        self._waiting[id] = None
+        self._start_more()
+
+    async def drain(self) -> None:
+        """A callback that is cut off on its way may come twice, so wait for those."""
+        self._is_draining = True
+        while self._sending:
+            await anyio.sleep(0.02)
+
+    def _start_more(self) -> None:
+        while self._waiting and len(self._sending) < _MOST_AT_ONCE and not self._is_draining:
+            del self._waiting[id := next(iter(self._waiting))]
+            if id not in self._sending:
+                self._sending.add(id)
+                self._group.start_soon(self._work, id)
+
+    async def _work(self, id: str) -> None:
+        db, claims = self._store.db, list[Claim]()
+        try:
+            # Not the run's own claim, as the receiver may answer the run before it replies.
+            claims = await to_thread.run_sync(db.claim, [f"\ncallback {id}"], limiter=self._threads)
+            if claims:
+                await self._deliver(id, claims[0])
+        except Exception as error:  # One callback must not stop the service.
+            self._resting[id] = time.time() + _REST
+            trace = not isinstance(error, DagflowError)
+            logger.error("run %s: its callback must wait: %s", id, error, exc_info=trace)
+        finally:
+            with anyio.CancelScope(shield=True):
+                await to_thread.run_sync(lambda: db.release(claims, deleted=True))
+            self._sending.remove(id)
+        self._start_more()
+
+    async def _deliver(self, id: str, claim: Claim) -> None:
+        letter = await to_thread.run_sync(self._write, id, claim, limiter=self._threads)
+        if letter is None:
+            return
+        listing, delivery, data, question = letter
+        url, has_ended = listing.launch["submission"]["callback"], listing.status in ENDED
+        try:
+            told = await self._sender.send(url, id if has_ended else f"{id}-{question}", data)
+        except GraphError:  # Its host is not allowed here. Another replica may differ.
+            told = False
+        self._metrics.callbacks.labels("delivered" if told else "failed").inc()
+        after: Delivery | None
+        if told:
+            after = None if has_ended else Delivery(listing.updated, 0, None, question)
+        elif (tries := delivery.tries) < len(_WAITS):
+            after = replace(delivery, tries=tries + 1, due=time.time() + _WAITS[tries])
+        else:
+            after = replace(delivery, tries=tries + 1, due=None)
+            logger.warning("run %s: its callback has failed; a restart tries again", id)
+        with anyio.CancelScope(shield=True):
+            await to_thread.run_sync(callbacks.record, self._store.db, listing.number, after, claim)
+
+    def _write(self, id: str, claim: Claim) -> tuple[Listing, Delivery, dict[str, Any], int] | None:
+        """What there is to tell, if anything."""
+        db, listing = self._store.db, self._store.find(id)
+        if listing is None or listing.status in ("pending", "running"):
+            return None
+        if (delivery := callbacks.delivery_owed(db, listing.number, time.time())) is None:
+            return None
+        if delivery.stop != listing.updated:
+            delivery = Delivery(listing.updated, 0, None, delivery.announced)
+        asked = listing.launch["submission"] if is_submitted(listing) else {}
+        if "callback" not in asked:
+            callbacks.record(db, listing.number, None, claim)
+            return None
+        if listing.status in ENDED or asked.get("callback_on_pause"):
+            run = self._load(listing)
+            data, question = status_of(run) | result_of(run), _last_question(run)
+            if data["status"] != listing.status:  # It has moved on, and its next stop is told.
+                return None
+            if listing.status in ENDED or question > delivery.announced:
+                return listing, delivery, data, question
+        callbacks.record(db, listing.number, replace(delivery, tries=0, due=None), claim)
+        return None
+
+
+def _last_question(run: Run[Any]) -> int:
+    """The seq at which the newest approval or signal that still waits began to, or 0."""
+    with folded(run) as fold:
+        asking = {id for id, record in fold.waiting.items() if record.kind != "delay"}
+    entries = session_of(run).log.entries
+    return max((e.seq for e in entries if e.kind == "waiting" and e.node in asking), default=0)

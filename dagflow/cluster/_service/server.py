@@ -1,0 +1,63 @@
+"""Runs the app under uvicorn, in a process of its own."""
+
+from __future__ import annotations
+
+import asyncio
+import signal
+import socket
+import sys
+from types import FrameType
+
+import uvicorn
+
+from dagflow._errors import DagflowError
+from dagflow._journal.store import Store
+from dagflow.cluster._service.asgi import App
+
+
+class _Server(uvicorn.Server):
+    """It answers requests while it drains. Ctrl-C or a second SIGTERM ends the grace."""
+
+    def __init__(self, app: App) -> None:
+        super().__init__(
+            uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=3, ws="none")
+        )
+        self._app = app
+        self._is_terminated = False
+        self._draining: asyncio.Task[None] | None = None
+
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        if sig == signal.SIGTERM and not self._is_terminated:
+            self._is_terminated = True
+        else:
+            super().handle_exit(sig, frame)
+
+    async def on_tick(self, counter: int) -> bool:
+        if self._is_terminated and self._draining is None:
+            self._draining = asyncio.create_task(self._app.drain())
+            self._draining.add_done_callback(lambda _: self.handle_exit(signal.SIGTERM, None))
+        return await super().on_tick(counter)
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        await self._app.drain(at_once=True)
+        await super().shutdown(sockets)
+
+
+def run_server(app: App, host: str, port: int, new_token: str | None) -> None:
+    with Store.at(app.setup.journal).held(create=True), _listen(host, port) as listener:
+        address = f"[{host}]" if ":" in host else host
+        print(f"Serving on http://{address}:{listener.getsockname()[1]}", file=sys.stderr)
+        if new_token is not None:
+            print(f"Token: {new_token}", file=sys.stderr)
+        _Server(app).run([listener])
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        listener = socket.create_server((host, port), family=family, backlog=2048)
+    except (OSError, OverflowError) as error:
+        raise DagflowError(f"cannot listen on {host}:{port} ({error}); try another port") from None
+    # Its connections inherit this. Without it, each reply on a kept connection waits 40 ms.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
