@@ -87,7 +87,7 @@ def approve(
         is_text = any(r.id == node and isinstance(r.value, str) for r in run.waiting)
         try:
             edit["value"] = value if is_text else read_json(value)
-        except (ValueError, RecursionError) as error:
+        except ValueError as error:
             raise GraphError(f"{node!r} holds data, so --value must be JSON: {error}") from None
     run.approve(node, **edit)
     _confirm("Approved", run, place)

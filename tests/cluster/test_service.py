@@ -187,11 +187,11 @@ def test_malformed_and_oversized_bodies_and_unknown_runs_are_refused(service):
     assert service.get("/runs/nope").status_code == 404
 
 
-def test_every_route_but_health_refuses_a_missing_or_wrong_token(service):
+def test_every_route_but_the_probes_refuses_a_missing_or_wrong_token(service):
     paths = service.get("/openapi.json").json()["paths"]
     routes = [(method.upper(), path) for path in paths for method in paths[path]]
     routes += [("GET", p) for p in ("/", "/docs", "/openapi.json", "/view/state", "/view/details")]
-    routes.remove(("GET", "/health"))
+    routes = [route for route in routes if route[1] not in ("/health", "/ready")]
     assert len(routes) > 14
     with httpx2.Client(base_url=service.base_url) as stranger:
         assert stranger.get("/health").json() == {"status": "ok"}

@@ -76,7 +76,7 @@ class Dispatcher:
     def live(self, id: str) -> Run[Any] | None:
         """This one may be called from any thread."""
         turn = self._active.get(id)
-        return turn and turn.live
+        return turn.live if turn else None
 
     def want(self, id: str) -> None:
         if id not in self._active and not self.is_draining:

@@ -39,9 +39,7 @@ class Submission(BaseModel):
         [], description="The conversation so far. OpenAI's chat messages are read too."
     )
     thread: str | None = Field(None, description="A conversation that the service keeps.")
-    tags: dict[str, str] = Field(
-        {}, description="Texts to find the run by, and make its deps from."
-    )
+    tags: dict[str, str] = Field({}, description="To find the run by, and make its deps from.")
     approve_plan: bool = Field(False, description="Pause until the plan is approved.")
     callback: str | None = Field(None, description="A URL to tell when the run ends.")
     callback_on_pause: bool = Field(

@@ -48,6 +48,8 @@ class Turn:
             async with run:
                 self.live, self.is_opening = run, False
                 opened()
+                if self._setup.cluster is not None:
+                    await to_thread.run_sync(self._mark_running, listing)
             if self._setup.cluster is not None:
                 await to_thread.run_sync(self._mark, listing, run)
             self._metrics.count_if_ended(run, listing)
@@ -84,8 +86,10 @@ class Turn:
             else:
                 self._claims[0].on_lost = lambda _: session.interrupt()
                 self._requests = [request.number for request in store.requests(listing.number)]
-                store.mark(listing.number, "running", None, *self._claims)
             return listing
+
+    def _mark_running(self, listing: Listing) -> None:
+        self._store.mark(listing.number, "running", None, *self._claims)
 
     def _mark(self, listing: Listing, run: Run[Any]) -> None:
         """A cluster wakes its own runs. The service only follows them again from then on."""
