@@ -1,6 +1,6 @@
 """Short runs through `dagflow serve`: `python -m benchmarks.service [OTHER_PYTHON]`. Linux only.
 
-Each of 50 clients submits a chain of three tasks, waits for it, and reads its result, over and over.
+Each of 50 clients submits a chain of three tasks, waits for it, and reads its result, in a loop.
 `OTHER_PYTHON` is that of another version's environment, whose service then takes turns with ours.
 """
 
