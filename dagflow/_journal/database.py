@@ -12,7 +12,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 from dagflow._errors import JournalError
 
@@ -53,6 +53,10 @@ class Database(ABC):
 
     name: str  # For messages. It holds no password.
     is_server: bool
+
+    def __reduce__(self) -> NoReturn:
+        """The cache key of a task that captures a journal must not look into its connections."""
+        raise TypeError("a journal's connections cannot be copied")
 
     @abstractmethod
     def exists(self) -> bool: ...

@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import math
 import secrets
 import threading
 import time
@@ -115,7 +116,7 @@ class Postgres(Database):
 
     def query(self, sql: str, *parameters: object, patient: bool = True) -> Rows:
         self._prepare()
-        return self._send([(sql, parameters)], _PATIENCE if patient else 0)[0]
+        return self._send([(sql, parameters)], math.inf if patient else 0)[0]
 
     def write(
         self, statements: Sequence[Statement], *claims: Claim, migrate: bool = True
@@ -144,7 +145,7 @@ class Postgres(Database):
         return self._send([(sql, ())])[0]
 
     def _send(
-        self, statements: Sequence[Statement], patience: float = _PATIENCE, *, urgent: bool = False
+        self, statements: Sequence[Statement], patience: float = math.inf, *, urgent: bool = False
     ) -> list[Rows]:
         failed_at = 0.0
         for tries in itertools.count():
@@ -157,7 +158,7 @@ class Postgres(Database):
                 break
             self._pool.close_idle()  # They have most likely broken too.
             failed_at = failed_at or time.monotonic()
-            if tries and time.monotonic() - failed_at >= patience:
+            if tries and time.monotonic() - failed_at >= min(patience, _PATIENCE):
                 break
             time.sleep(min(0.05 * tries, 0.5))
         raise failure

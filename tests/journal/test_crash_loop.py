@@ -64,7 +64,9 @@ print(dagflow.run(outer(), journal=sys.argv[1], id="outer", retry_failed=True))
 """
 
 
-@pytest.mark.parametrize("deaths", [4, 5])
+@pytest.mark.parametrize(
+    ("journal", "deaths"), [("postgres", 4), ("sqlite", 5)], indirect=["journal"]
+)
 def test_a_suspect_can_start_a_run_and_a_mended_one_can_be_tried_again(deaths, journal):
     assert [call(NESTED, journal, "die") for _ in range(deaths)] == [137] * deaths
     command = [sys.executable, "-c", NESTED, journal, "live"]

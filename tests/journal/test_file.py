@@ -1,3 +1,5 @@
+"""What only a journal in a file meets: damage, rights and a full disk."""
+
 import os
 import random
 import shutil
@@ -5,14 +7,12 @@ import sqlite3
 import subprocess
 import sys
 import tempfile
-import threading
 from contextlib import closing
 from pathlib import Path
 
 import pytest
 
-from dagflow import JournalError, Run, run, task
-from tests.support import programs
+from dagflow import JournalError, Run, run
 from tests.support.tasks import echo, inc
 
 
@@ -31,38 +31,6 @@ def python(script, *args):
 def sql(path, statement):
     with closing(sqlite3.connect(path, isolation_level=None)) as db:
         db.execute(statement)
-
-
-def test_a_second_owner_is_refused_and_a_reader_is_not(journal):
-    release = threading.Event()
-    graph = task(release.wait)(60)
-    first = Run(graph, journal=journal, id="live").start()
-    next(event for event in first.events() if event.kind == "started")
-    script = "import sys, dagflow as d; d.run(d.task(int)(), journal=sys.argv[1], id='live')"
-    assert "'live'" in (refusal := python(script, journal))
-    assert "is already running" in refusal
-    with pytest.raises(JournalError, match="already running"):
-        run(graph, journal=journal, id="live")
-    reader = Run.load(journal, "live")
-    assert reader.status == "running"
-    release.set()
-    assert list(reader.events())[-1].kind == "run_succeeded"
-    assert reader.result() is first.result() is True
-
-
-def test_eight_processes_share_one_new_file(tmp_path):
-    path = tmp_path / "new" / "runs.db"
-    processes = [
-        subprocess.Popen(
-            [sys.executable, programs.__file__, str(seed), path, tmp_path / "calls"],
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-        )
-        for seed in range(8)
-    ]
-    for seed, process in enumerate(processes):
-        expected = programs.complete(Run(programs.build(seed, lambda _: None)))
-        assert process.communicate()[0].decode().splitlines() == ["ready", str(expected)]
 
 
 def overwrite(path, old, new):

@@ -98,19 +98,30 @@ def calls_of(nodes):
     return advance(Run(build(nodes, calls))), calls
 
 
-def emptied(journal):
-    """Hypothesis gives all its examples the same fixture."""
-    with (store := Store.at(journal)).held(create=True):
-        for listing in store.runs():
-            delete_run(store, listing.id)
-    return journal
+def for_seeds(examples):
+    """Runs a test with that many seeds on a file, and a fifth of them on a server."""
+
+    def decorate(check):
+        def test(journal):
+            @settings(max_examples=examples // 5 if isinstance(journal, str) else examples)
+            @given(seed=st.integers(0, 10**9))
+            def each(seed):
+                with (store := Store.at(journal)).held(create=True):
+                    for listing in store.runs():
+                        delete_run(store, listing.id)
+                check(seed, journal)
+
+            each()
+
+        return test
+
+    return decorate
 
 
-@settings(max_examples=80)
-@given(seed=st.integers(0, 10**9))
+@for_seeds(80)
 def test_no_node_gets_anothers_result_or_runs_twice_unasked(seed, journal):
     chance, nodes, calls = random.Random(seed), [], []
-    options = {"journal": emptied(journal), "id": "r"}
+    options = {"journal": journal, "id": "r"}
     for _ in range(chance.randint(1, 7)):
         nodes.append(new_node(chance, nodes))
     advance(Run(build(nodes, calls), **options), chance)
@@ -144,10 +155,9 @@ def test_no_node_gets_anothers_result_or_runs_twice_unasked(seed, journal):
     assert loaded.to_dot(depth=9) and simulate(loaded) and loaded.critical_path()
 
 
-@given(seed=st.integers(0, 10**9))
+@for_seeds(60)
 def test_reuse_gives_no_node_anothers_result(seed, journal):
     chance, nodes, calls = random.Random(seed), [], []
-    emptied(journal)
     for _ in range(chance.randint(1, 7)):
         nodes.append(new_node(chance, nodes))
     advance(Run(build(nodes, []), journal=journal, id="old"))

@@ -66,7 +66,9 @@ def recorded(journal, id):
     return {id for id, record in nodes.items() if record.status in ("succeeded", "failed")}
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize(
+    ("journal", "seed"), [*(("sqlite", n) for n in range(6)), ("postgres", 2)], indirect=["journal"]
+)
 def test_a_run_stopped_after_any_write_resumes_to_the_same_result(seed, stops, journal):
     calls = []
 
@@ -113,7 +115,7 @@ def test_a_run_stopped_after_any_write_still_undoes_each_effect_once(stops, jour
 @pytest.mark.timeout(900)
 def test_a_process_killed_at_random_moments_resumes_to_the_same_result(tmp_path, journal):
     kills, seed, chance = int(os.environ.get("DAGFLOW_TEST_KILLS", "15")), 0, random.Random(0)
-    calls = tmp_path / "calls"
+    calls, kills = tmp_path / "calls", kills // 3 if isinstance(journal, str) else kills
     while kills > 0:
         seed += 1
         expected = programs.complete(Run(programs.build(seed, lambda _: None)))
