@@ -1,6 +1,6 @@
 """A journal on PostgreSQL beside its peers, and journals that hold many runs.
 
-    python -m benchmarks.stores [steps] [stored]
+    python -m benchmarks.stores [stored] [steps]
 
 It starts a server of its own, which syncs every commit. The sides take turns in one process.
 """
@@ -23,7 +23,7 @@ from dagflow import Run, RunError, run, task
 from dagflow._journal.store import Store
 from tests.support.postgres import Postgres
 
-SIZE, ROUNDS = 1000, 5
+SIZE, ROUNDS = 1000, 7
 FEW, MANY, PAGE = 100, 100_000, 10
 loop = asyncio.Runner()
 
@@ -199,6 +199,7 @@ def stored(server: Postgres) -> None:
         ),
         "A page by a common and a rare tag": page(tags={"region": "north", "customer": "42"}),
         "The oldest page": page(before=f"r{PAGE}"),
+        "The runs that need an owner": lambda journal: Store.at(journal).unowned(time.time()),
         "A run of three steps": lambda journal: run(step(step(step(1))), journal=journal),
     }
     print(f"| Load | Journal | ms with {FEW} | ms with {MANY:,} | Ratio |\n|---|---|---|---|---|")
@@ -224,5 +225,5 @@ def stored(server: Postgres) -> None:
 if __name__ == "__main__":
     with Postgres(durable=True) as postgres, loop:
         print(postgres.sql("SELECT version()")[0][0], end="\n\n")
-        for part in sys.argv[1:] or ("steps", "stored"):
+        for part in sys.argv[1:] or ("stored", "steps"):
             {"steps": steps, "stored": stored}[part](postgres)

@@ -82,6 +82,10 @@ class Database(ABC):
         A write may be sent twice, so the second time must do no harm, or raise `Duplicate`.
         """
 
+    def commit(self, statements: Sequence[Statement], *claims: Claim) -> None:
+        """`write` for a background thread that wants no rows. Every step of a run waits for it."""
+        self.write(statements, *claims)
+
     def one_at_a_time(self, name: str) -> list[Statement]:
         """Writes that begin with these, for the same name, do not overlap."""
         return []

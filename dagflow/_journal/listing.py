@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import heapq
 import math
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -81,7 +82,8 @@ def search(db: Database, wanted: Filter, most: int | None) -> list[Listing]:
     size = min(most or _PAGE, _PAGE)
     streams = [_stream(db, status, tags, wanted.since, end, size) for status in stored or [""]]
     merged = heapq.merge(*streams, key=lambda run: (run.created, run.number), reverse=True)
-    return [*islice((r for r in merged if not stored or r.status in wanted.statuses), most)]
+    matches = (run for run in merged if not stored or run.status in wanted.statuses)
+    return [*islice(matches, most and min(most, sys.maxsize))]
 
 
 def _stream(

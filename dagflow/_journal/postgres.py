@@ -9,7 +9,6 @@ Only the server's clock says whether a lease has run out.
 
 from __future__ import annotations
 
-import functools
 import itertools
 import math
 import secrets
@@ -20,6 +19,8 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext, supp
 
 import psycopg
 from psycopg.adapt import Transformer
+from psycopg.errors import error_from_result
+from psycopg.pq import ExecStatus
 
 from dagflow._errors import JournalError
 from dagflow._journal import schemas
@@ -56,6 +57,27 @@ _TAKE_OVER = f"""
     (id) DO UPDATE SET token = excluded.token, seconds = excluded.seconds, renewed = DEFAULT
     WHERE leases.token = excluded.token OR NOT {_IS_LIVE} RETURNING id
 """
+
+
+_Execute = Callable[[Connection, bytes], list[Rows]]
+
+
+def _rows_of(connection: Connection, message: bytes) -> list[Rows]:
+    cursor, results = connection.execute(message), []
+    cursor.nextset()  # Past the preamble.
+    while cursor.nextset():
+        results.append([] if cursor.rownumber is None else cursor.fetchall())
+    return results
+
+
+def _no_rows(connection: Connection, message: bytes) -> list[Rows]:
+    """One call into libpq, which saves much of a small commit's time, but ignores Ctrl-C."""
+    result = connection.pgconn.exec_(message)
+    if result.status != ExecStatus.FATAL_ERROR:
+        return []
+    if connection.broken:
+        raise psycopg.OperationalError(result.get_error_message())
+    raise error_from_result(result)
 
 
 class Postgres(Database):
@@ -122,9 +144,17 @@ class Postgres(Database):
         self, statements: Sequence[Statement], *claims: Claim, migrate: bool = True
     ) -> list[Rows]:
         self._prepare()
+        return self._fenced(statements, claims, _rows_of)[len(claims) :]
+
+    def commit(self, statements: Sequence[Statement], *claims: Claim) -> None:
+        self._fenced(statements, claims, _no_rows)
+
+    def _fenced(
+        self, statements: Sequence[Statement], claims: Sequence[Claim], execute: _Execute
+    ) -> list[Rows]:
         fences: list[Statement] = [("SELECT fence(?)", (claim.token,)) for claim in claims]
         try:
-            return self._send([*fences, *statements])[len(fences) :]
+            return self._send([*fences, *statements], execute=execute)
         except Lost:
             raise self._lost(claims[0]) from None
 
@@ -133,7 +163,7 @@ class Postgres(Database):
         """For a write that is too large for one message. It is never sent again."""
         try:
             with self._pool.connection() as connection, connection.transaction():
-                yield functools.partial(self._execute, connection)
+                yield lambda statements: _rows_of(connection, self._message(connection, statements))
         except psycopg.Error as error:
             raise self._explained(error) from None
 
@@ -145,13 +175,18 @@ class Postgres(Database):
         return self._send([(sql, ())])[0]
 
     def _send(
-        self, statements: Sequence[Statement], patience: float = math.inf, *, urgent: bool = False
+        self,
+        statements: Sequence[Statement],
+        patience: float = math.inf,
+        *,
+        urgent: bool = False,
+        execute: _Execute = _rows_of,
     ) -> list[Rows]:
         failed_at = 0.0
         for tries in itertools.count():
             try:
                 with self._pool.connection(urgent=urgent) as connection:
-                    return self._execute(connection, statements)
+                    return execute(connection, self._message(connection, statements))
             except psycopg.Error as error:
                 failure = self._explained(error)
             if not (isinstance(failure, Unreachable) and self._pool.has_connected):
@@ -163,7 +198,7 @@ class Postgres(Database):
             time.sleep(min(0.05 * tries, 0.5))
         raise failure
 
-    def _execute(self, connection: Connection, statements: Sequence[Statement]) -> list[Rows]:
+    def _message(self, connection: Connection, statements: Sequence[Statement]) -> bytes:
         # The server binds parameters only for a lone statement, so psycopg quotes them here.
         quoted, parts = Transformer(connection).as_literal, [self._preamble]
         for sql, parameters in statements:
@@ -176,11 +211,7 @@ class Postgres(Database):
                 f"the journal {self.name} cannot take over 500 MB at once; write a large value to "
                 "a file, and return the path"
             )
-        cursor, results = connection.execute(b"".join(parts)), []
-        cursor.nextset()  # Past the preamble.
-        while cursor.nextset():
-            results.append([] if cursor.rownumber is None else cursor.fetchall())
-        return results
+        return b"".join(parts)
 
     def _explained(self, error: psycopg.Error) -> JournalError:
         state = error.sqlstate or ""

@@ -84,7 +84,7 @@ class Writer:
         try:
             statements, values = statements_of([batch for batch, _ in work])
             try:
-                self._store.db.write(statements, *{batch.claim for batch, _ in work})
+                self._store.db.commit(statements, *{batch.claim for batch, _ in work})
             except Duplicate:
                 # Nobody else writes a run's events while its claim holds. So this batch was
                 # committed before, and the reply was lost.

@@ -205,7 +205,7 @@ def test_a_copy_holds_everything_and_its_runs_go_on(postgres, tmp_path):
     Run.load(file, "r").approve("approval")
     Run.load(file, "r").send("go", 7)
 
-    assert "Copied 4 runs" in dagflow("copy", file, "--journal", url, cwd=tmp_path).stderr
+    assert "Copied 4 runs" in dagflow("copy", file, url, cwd=tmp_path).stderr
     assert Run.list(url) == Run.list(file)
     assert Threads(url).read("t") == Threads(file).read("t")
     resumed = Run(graph, journal=url, id="r")
