@@ -60,9 +60,7 @@ goal word for word, and any inputs by name. So never copy from those. Say what t
 - Write the prompts in the language of the goal.
 Reply with JSON alone, shaped like the examples."""
 TOOL_PLANNER = """\
-You plan the tool calls that a goal needs. The answer is written later, from their results.
-First sketch the calls as code, and then list them as steps, inner calls first. Make no call that \
-the goal does not need. Reply with JSON alone, shaped like the examples."""
+You write the tool calls that a goal needs, as JSON: either "steps", or nested "calls"."""
 TOOL_STEPS = """\
 A step may call one tool, with "tool" and "arguments".
 - Never guess what a tool can tell. For an argument that an earlier step finds, write \
@@ -74,7 +72,7 @@ works as an id does.
 OUTLINE = "{start}…{headings}\n(This is an outline. The input has {length} characters in all.)"
 PLAN_REQUEST = "Workers:\n{workers}\n\nUse at most {max_steps} steps.\nGoal: {goal}"
 AND_TOOLS = "\n\nTools:\n{tools}"
-TOOL_PLAN_REQUEST = "Tools:\n{tools}\n\nUse at most {max_steps} calls.\nGoal: {goal}"
+TOOL_PLAN_REQUEST = "Tools, for at most {max_steps} calls:\n{tools}\n\nGoal: {goal}"
 SKILLS = " (skills: {skills})"
 TEAM = "A team of {members}."
 # Small models copy the examples' shape. These leave workers unused, so that theirs do too.
@@ -104,32 +102,27 @@ why.", "inputs": ["goal"], "needs": ["train", "plane"], "skills": ["analyze"], \
 "needs": [], "skills": ["analyze"], "worker": null, "size": "medium"}]}""",
 }
 EXAMPLE_TOOLS = """\
-- books(shelf: string) -> list of string: The books on a shelf.
-- pages(book: string) -> integer: How long a book is.
-- author(book: string) -> string: Who wrote a book.
-- agent(writer: string) -> string: Who a writer's agent is.
-- phone(name: string) -> string: Someone's phone number."""
+- books(shelf: str) -> list[str]: The books on a shelf.
+- pages(book: str) -> int: How long a book is.
+- author(book: str) -> str: Who wrote a book.
+- agent(writer: str) -> str: Who a writer's agent is.
+- phone(name: str) -> str: Someone's phone number."""
 EXAMPLE_TOOL_PLANS = {
-    "Name the authors of Emma and Ulysses.": """\
-{"sketch": "author('Emma'), author('Ulysses')", "count": 2, "steps": [\
-{"id": "step1", "tool": "author", "arguments": {"book": "Emma"}}, \
-{"id": "step2", "tool": "author", "arguments": {"book": "Ulysses"}}]}""",
-    "What is the phone number of the agent of Kim's author?": """\
-{"sketch": "phone(agent(author('Kim')))", "count": 3, "steps": [\
-{"id": "step1", "tool": "author", "arguments": {"book": "Kim"}}, \
-{"id": "step2", "tool": "agent", "arguments": {"writer": {"$from": "step1"}}}, \
-{"id": "step3", "tool": "phone", "arguments": {"name": {"$from": "step2"}}}]}""",
-    "How long is every book on the shelf Travel?": """\
-{"sketch": "pages(each of books('Travel'))", "count": 2, "steps": [\
-{"id": "step1", "tool": "books", "arguments": {"shelf": "Travel"}}, \
-{"id": "step2", "each": "step1", "tool": "pages", "arguments": {"book": {"$from": "step1"}}}]}""",
-    "Find the agents of the authors of Heidi and Nana, and the length of Rudin.": """\
-{"sketch": "agent(author('Heidi')), agent(author('Nana')), pages('Rudin')", "count": 5, "steps": [\
-{"id": "step1", "tool": "author", "arguments": {"book": "Heidi"}}, \
-{"id": "step2", "tool": "agent", "arguments": {"writer": {"$from": "step1"}}}, \
-{"id": "step3", "tool": "author", "arguments": {"book": "Nana"}}, \
-{"id": "step4", "tool": "agent", "arguments": {"writer": {"$from": "step3"}}}, \
-{"id": "step5", "tool": "pages", "arguments": {"book": "Rudin"}}]}""",
+    "Who wrote each book on the shelf Poems?": """\
+{"count": 2, "steps": [\
+{"id": "step1", "tool": "books", "arguments": {"shelf": "Poems"}}, \
+{"id": "step2", "each": "step1", "tool": "author", "arguments": {"book": {"$from": "step1"}}}]}""",
+}
+EXAMPLE_AGAIN = "(The same library.) Goal: {goal}"
+EXAMPLE_CALLS = {
+    "Name the authors of Emma and Ulysses.": "author(book='Emma'), author(book='Ulysses')",
+    "What is the phone number of the agent of Kim's author?": (
+        "phone(name=agent(writer=author(book='Kim')))"
+    ),
+    "How long is every book on the shelf Travel?": "pages(book=books(shelf='Travel'))",
+    "Find the agents of the authors of Heidi and Nana, and the length of Rudin.": (
+        "agent(writer=author(book='Heidi')), agent(writer=author(book='Nana')), pages(book='Rudin')"
+    ),
 }
 REPLAN = """\
 {request}

@@ -141,7 +141,7 @@ def _unwrap(data: Any, problems: list[str], goal: str = "") -> tuple[str, list[A
             goal = value or ""
         elif key in STEP_LISTS and not isinstance(value, str):
             lists.append(value)
-        elif key not in (*_REMARKS, *STEP_LISTS, "description", "count", "sketch", "$schema"):
+        elif key not in (*_REMARKS, *STEP_LISTS, "description", "count", "$schema"):
             problems.append(
                 f"the plan has the unknown key {written[:80]!r}; it takes goal and steps"
             )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -20,6 +21,7 @@ from dagflow._plans.reader import read
 from dagflow._plans.references import sources_of, text_of
 from dagflow._plans.step import GOAL, Step
 from dagflow._plans.validation import input_problems, structure_problems
+from dagflow._teams.nested_calls import as_steps
 from dagflow._teams.plan_schema import plan_grammar, plan_schema
 from dagflow._teams.routing import Roster
 from dagflow.models import Message, Request
@@ -93,6 +95,7 @@ class Planner:
         A `streamed` reply is the one that the kept steps came from.
         """
         kept = brief.kept
+        text = as_steps(text, self.roster.toolset, [*kept, *brief.names])
         reading = read(text, () if streamed else kept, brief.goal)
         known = dict(kept) | {step.id: step for step in reading.steps if step.id not in kept}
         steps, problems = [], reading.problems
@@ -168,6 +171,9 @@ class Planner:
         for goal, plan in examples.items():
             offered = tools if goal in prompts.EXAMPLE_TOOL_PLANS else ""
             turns += [user(_asked(workers, offered, 20, goal)), Message(content=plan)]
+        for goal, calls in () if workers else prompts.EXAMPLE_CALLS.items():
+            asked = prompts.EXAMPLE_AGAIN.format(goal=goal)
+            turns += [user(asked), Message(content=json.dumps({"calls": calls}))]
         return turns
 
 

@@ -25,7 +25,8 @@ from dagflow._teams.results import arguments_for
 from dagflow.models import ToolCall
 
 Schema = dict[str, Any]
-SCALARS = ("string", "integer", "number", "boolean")
+_TYPE_NAMES = {"string": "str", "integer": "int", "number": "float", "boolean": "bool"}
+SCALARS = tuple(_TYPE_NAMES)
 
 
 class Toolset:
@@ -138,7 +139,7 @@ def _kind(schema: Any) -> Any:
 
 
 def _signature(tool: Tool, result: Schema) -> str:
-    """As in `towns(region: string) -> list of string`, which a small model reads best."""
+    """As in `towns(region: str) -> list[str]`, which a small model reads best."""
     required = tool.parameters.get("required", ())
     parameters = [
         f"{name}{'' if name in required else '?'}: {_shown(schema)}"
@@ -151,7 +152,7 @@ def _signature(tool: Tool, result: Schema) -> str:
 
 def _shown(schema: Any) -> str:
     if _kind(schema) == "array" and schema.keys() == {"type", "items"}:
-        return f"list of {_shown(schema['items'])}"
+        return f"list[{_shown(schema['items'])}]"
     if _kind(schema) in SCALARS and len(schema) == 1:
-        return str(schema["type"])
+        return _TYPE_NAMES[schema["type"]]
     return json.dumps(schema, ensure_ascii=False)

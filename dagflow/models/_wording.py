@@ -113,7 +113,9 @@ class Comparison:
         self._changed = [
             self._versions([name]) for name in {*old, *new} if old.get(name) != new.get(name)
         ]
-        self._examples = self._versions(["agents.EXAMPLE_WORKERS", "agents.EXAMPLE_TOOLS"])
+        self._examples = self._versions(
+            f"agents.EXAMPLE_{n}" for n in ("WORKERS", "TOOLS", "AGAIN")
+        )
         self._with_own_schema = self._versions(_WITH_OWN_SCHEMA)
         self._tools = self._versions(_TOOLS)
         self._derived = [(t, f) for name, f in _DERIVED.items() for t in self._versions([name])]

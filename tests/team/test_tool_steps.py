@@ -1,6 +1,5 @@
 """Steps that call a tool directly, and steps that run for each item of a list."""
 
-import json
 import threading
 from dataclasses import dataclass
 
@@ -323,8 +322,8 @@ def test_the_schema_and_the_grammar_take_these_steps_and_no_wrong_one():
     planner = FakeModel([written(towns, each)])
     assert run(crew(planner=planner).plan("Go.")).version == 2
     [request] = planner.requests
-    assert "- list_towns(region: string, most?: " in request.prompt
-    assert "-> list of string: The towns of a region." in request.prompt
+    assert "- list_towns(region: str, most?: " in request.prompt
+    assert "-> list[str]: The towns of a region." in request.prompt
     grammar, schema = (Draft202012Validator(s).is_valid for s in (request.grammar, request.output))
     assert grammar(written(towns, each))
     assert schema(written(towns, each | {"needs": []}))
@@ -332,8 +331,31 @@ def test_the_schema_and_the_grammar_take_these_steps_and_no_wrong_one():
         assert allows(written(towns, first))
         assert not allows(written(towns, first | {"arguments": {"city": "Arn"}}))
     assert not grammar(written(towns, first | {"arguments": {"town": ref("step2")}}))
-    for example in (m.content for m in request.messages if m.role == "assistant"):
-        assert len(Plan.parse(example).steps) == json.loads(example)["count"]
+    assert grammar({"calls": "population(town=list_towns(region='North', most=2))"})
+    assert not grammar({"calls": "population(city='Arn')"})
+
+
+def test_a_planner_may_write_nested_calls_and_a_list_then_means_each():
+    calls = "total(numbers=population(town=list_towns(region='North', most=2))), "
+    calls += "echo(value=[1, mayor(town='Arn')])"
+    made = run(crew(plans=[{"calls": calls}]).plan("Go."))
+    assert [(s.tool, s.each) for s in made.steps[:3]] == [
+        ("list_towns", None),
+        ("population", "step1"),
+        ("total", None),
+    ]
+    assert made.steps[4].arguments == {"value": [1, ref("step4")]}
+    assert "total(numbers=[400, 70]) = 470" in run(crew().execute(made)).content
+
+
+@pytest.mark.parametrize(
+    "calls",
+    ["echo(value=1", "echo(1)", "os.system(value='ls')", "echo(value=a + 1)", "(" * 500, "'x'"],
+)
+def test_nested_calls_that_are_not_plain_calls_go_back_to_the_planner(calls):
+    planner = FakeModel([{"calls": calls}, {"calls": "echo(value=1)"}])
+    assert "echo(value=1) = 1" in run(crew(planner=planner)("Go.")).content
+    assert len(planner.requests) == 2
 
 
 def test_a_plan_draws_and_simulates_by_its_references():
