@@ -39,14 +39,14 @@ def lookups(model, options):
     world = World(2 if options.tuning else 1)
     instructions = "Answer the question from what the tools return."
     variants = {
-        "agent": Agent("agent", instructions, model=model, tools=world.tools, max_turns=8),
+        "agent": Agent("agent", instructions, model=model, tools=world.tools, max_turns=7),
         "team": Team(model=model, tools=world.tools),
     }
     return variants, world.cases(TUNING if options.tuning else REPORTED, options.cases), holds_all
 
 
 def holds_all(answer, expected):
-    return set(map(str.casefold, expected)) <= set(re.findall(r"\w+", answer.casefold()))
+    return set(expected.casefold().split()) <= set(re.findall(r"\w+", answer.casefold()))
 
 
 class Paced(Model):
@@ -129,7 +129,7 @@ def main():
     parser.add_argument("suite", choices=["words", "lookups", "streaming"])
     parser.add_argument("--model", default="local:HuggingFaceTB/SmolLM2-1.7B-Instruct")
     parser.add_argument("--base-url")
-    parser.add_argument("--max-tokens", type=int, default=400)
+    parser.add_argument("--max-tokens", type=int, help="default: 400 for words, 200 for lookups")
     parser.add_argument("--data", type=Path, help="word problems, as JSON Lines")
     parser.add_argument("--cases", type=int, default=CASES)
     parser.add_argument("--tuning", action="store_true", help="use the cases that are not reported")
@@ -144,7 +144,8 @@ def main():
         return streaming()
     if options.suite == "words" and options.data is None:
         return print("Skipped: give --data, GSM8K's problems with an input and an expected number.")
-    settings = {"temperature": 0, "max_tokens": options.max_tokens, "timeout": 1800}
+    longest = options.max_tokens or {"words": 400, "lookups": 200}[options.suite]
+    settings = {"temperature": 0, "max_tokens": longest, "timeout": 1800}
     model = from_spec(options.model, options.base_url, **settings)
     model = Recorded(options.record, model) if options.record else model
     variants, cases, score = {"words": words, "lookups": lookups}[options.suite](model, options)

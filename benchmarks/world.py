@@ -6,6 +6,7 @@ No model can know an answer, and each answer is a name or number that only the r
 import random
 
 SYLLABLES = "ba dor el fen gal hu is jor ka lum mor nes or pel ra sul tam ur vel zan".split()  # noqa: SIM905
+GIVEN_NAMES = ["Anna", "Ben", "Clara", "David", "Eva", "Felix", "Grace", "Hugo", "Ida", "Jonas"]
 
 # A question, then the chains of lookups that answer it. A chain starts from the question's nth
 # name: a town, a person or a region, whichever its first tool takes.
@@ -52,9 +53,10 @@ TUNING = [
 class World:
     def __init__(self, seed):
         self._random = rng = random.Random(seed)
-        names = [(a + b + c).title() for a in SYLLABLES for b in SYLLABLES for c in SYLLABLES]
-        names = rng.sample(names, 140)
-        regions, towns, people = names[:20], names[20:80], names[80:]
+        names = rng.sample([(a + b).title() for a in SYLLABLES for b in SYLLABLES], 140)
+        regions = [f"{name}land" for name in names[:20]]
+        towns = [name + rng.choice(["ton", "ford", "ville"]) for name in names[20:80]]
+        people = [f"{rng.choice(GIVEN_NAMES)} {name}" for name in names[80:]]
 
         def paired(keys, values):
             return dict(zip(keys, rng.sample(values, len(keys)), strict=True))
@@ -115,4 +117,4 @@ class World:
                     met += values
                 expected += values
             if len({*starts, *met}) == len(starts + met):
-                return {"input": question.format(*starts), "expected": [*map(str, expected)]}
+                return {"input": question.format(*starts), "expected": " ".join(map(str, expected))}

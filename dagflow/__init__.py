@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from dagflow._agents import Agent
     from dagflow._agents.declared import tool
     from dagflow._agents.threads import Threads
+    from dagflow._dot import from_dot
     from dagflow._evaluation.running import evaluate
     from dagflow._history.envelope import Envelope
     from dagflow._plans import Plan, Step
@@ -55,6 +56,7 @@ __all__ = [
     "delay",
     "evaluate",
     "flow",
+    "from_dot",
     "from_networkx",
     "run",
     "settle",
@@ -75,6 +77,7 @@ _LAZY = {
     "Team": "_teams",
     "Threads": "_agents.threads",
     "evaluate": "_evaluation.running",
+    "from_dot": "_dot",
     "tool": "_agents.declared",
 }
 

@@ -12,7 +12,8 @@ from tests.support.cli import ROOT, dagflow
 EXIT_CODES = {"sources": 4, "invoices": 3, "polish": 3, "support_desk": 3, "support_chat": 3}
 FLAGS = {"support_chat": ["--deps", ROOT / "graphs/support_chat.py", "--tag", "user=ada"]}
 # Times differ from run to run, and with them the critical path.
-_TIMED = r'[\d.]+ m?s\b|, penwidth=2| \[color="#\w+", penwidth=2\]|, color="#\w+", penwidth=2(?=\])'
+_TIMED = r"(began|ended|seconds)=[\d.]+|[\d.]+ m?s\b|"
+_TIMED += r', penwidth=2| \[color="#\w+", penwidth=2\]|, color="#\w+", penwidth=2(?=\])'
 
 
 def shape(path):

@@ -11,6 +11,7 @@ from typer import Argument, Option
 
 from dagflow._cli import options as flag
 from dagflow._cli.output import Exit, print_json, print_text
+from dagflow._dot.syntax import SUFFIXES, read_file
 from dagflow._drawable import Drawable
 from dagflow._engine.simulation import simulate
 from dagflow._errors import GraphError
@@ -94,7 +95,8 @@ def _predict(file: str, limit: int | None, team: Path | None, json: bool) -> Non
 
 def draw(
     subject: Annotated[
-        str, Argument(metavar="FILE_OR_RUN", help="A plan file, FILE.py[:NAME], or a run's id.")
+        str,
+        Argument(metavar="FILE_OR_RUN", help="A plan, a DOT file, FILE.py[:NAME] or a run's id."),
     ],
     output: Annotated[
         Path | None,
@@ -120,7 +122,7 @@ def draw(
 
 
 COMMANDS = (check, draw)
-_FILES = (".py", ".json", ".yaml", ".yml")
+_FILES = (".py", ".json", ".yaml", ".yml", ".dot", ".gv")
 
 
 def read(reference: str) -> Drawable:
@@ -130,6 +132,14 @@ def read(reference: str) -> Drawable:
 
     if split(reference)[0].suffix.lower() == ".py":
         return Job(graph=reference).build(offline=True)
+    if split(reference)[0].suffix.lower() in SUFFIXES:
+        from dagflow._dot.reader import Dot
+        from dagflow._plans.dot_text import is_only_a_picture
+        from dagflow._views.dot_run import DrawnRun
+
+        text = read_file(reference)
+        if "digraph dagflow" in text and is_only_a_picture(dot := Dot(text)):
+            return DrawnRun(dot)
     return Plan.load(reference)
 
 

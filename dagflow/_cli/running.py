@@ -106,7 +106,7 @@ def run(
 def plan(
     goal: Annotated[str, Argument(help="What you want done, in any language.")],
     output: Annotated[
-        Path | None, Option("--output", "-o", metavar="FILE", help="Save it, as JSON or YAML.")
+        Path | None, Option("--output", "-o", metavar="FILE", help="Save it, as JSON, YAML or DOT.")
     ] = None,
     model: flag.Models = None,
     base_url: flag.BaseUrl = None,

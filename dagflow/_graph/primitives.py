@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import warnings
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from dagflow._errors import GraphError, Severity
 from dagflow._graph.node import Node
-from dagflow._graph.spec import Spec, check_count
-from dagflow._graph.tasks import Task
+from dagflow._graph.spec import Options, Spec, check_count
+from dagflow._graph.tasks import Task, with_options
 from dagflow._history.records import Failure, NodeStatus
 
 if TYPE_CHECKING:
@@ -66,7 +67,8 @@ def settle_node(
 def from_networkx(graph: nx.DiGraph[Any], task: Task[T] | None = None) -> Node[dict[Any, T]]:
     """Call `task(node_id, {parent_id: value})` for each node; the value is `{sink_id: value}`.
 
-    A node's own `task` attribute is used in place of `task`.
+    A node's own `task` attribute is used in place of `task`. Attributes that are a task's options,
+    such as `retry` and `timeout`, apply to that node, but for `name` and `after`.
     """
     import networkx as nx
 
@@ -84,6 +86,18 @@ def from_networkx(graph: nx.DiGraph[Any], task: Task[T] | None = None) -> Node[d
         if not isinstance(work, Task):
             raise GraphError(f"node {name!r} needs a function decorated with @task, not {work!r}")
         inputs = {parent: nodes[parent] for parent in graph.predecessors(name)}
-        nodes[name] = work._wire(work._spec._replace(name=str(name) or "''"), (name, inputs), {})
+        spec = _with_attributes(work._spec._replace(name=str(name) or "''"), graph.nodes[name])
+        nodes[name] = work._wire(spec, (name, inputs), {})
     sinks = {name: nodes[name] for name in graph if not graph.out_degree(name)}
     return Node(Spec("gather", "gather"), (sinks,))
+
+
+def _with_attributes(spec: Spec, attributes: Mapping[str, Any]) -> Spec:
+    for option in sorted(Options.__optional_keys__ - {"name", "after"}):
+        if attributes.get(option) is not None:
+            given: Any = {option: attributes[option]}
+            try:
+                spec = with_options(spec, given)
+            except GraphError as error:  # A graph may have its own use for such a word.
+                warnings.warn(f"node {spec.name!r}: {error}, so it is ignored", stacklevel=3)
+    return spec

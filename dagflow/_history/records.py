@@ -157,6 +157,8 @@ class NodeRecord:
     _limit: tuple[str, int] | None = field(default=None, repr=False)  # Whose it is, and its size.
     deadline: float | None = None
     _undoes: str | None = field(default=None, repr=False)
+    _label: tuple[tuple[str, str], ...] = field(default=(), repr=False)
+    _fields: Mapping[str, str] | None = field(default=None, repr=False)
 
     @property
     def value(self) -> Any:
@@ -182,6 +184,16 @@ def built_by(record: NodeRecord) -> str | None:
 def undone_by(record: NodeRecord) -> str | None:
     """For an undo: the id of the task that it takes back."""
     return record._undoes
+
+
+def label_of(record: NodeRecord) -> tuple[tuple[str, str], ...]:
+    """For a node that was read from a picture: each line of its box, after its style."""
+    return record._label
+
+
+def fields_of(record: NodeRecord) -> Mapping[str, str]:
+    """For a plan's node: the attributes from which its picture can be read as that plan."""
+    return record._fields or {}
 
 
 def held_by(record: NodeRecord) -> Any:

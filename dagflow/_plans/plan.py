@@ -10,9 +10,11 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, model_validator
 
+from dagflow._dot.syntax import SUFFIXES
 from dagflow._drawable import Drawable
 from dagflow._errors import PlanError
 from dagflow._history.records import NodeRecord, Snapshot
+from dagflow._plans import dot_text
 from dagflow._plans.reader import read
 from dagflow._plans.references import needs_of, text_of
 from dagflow._plans.step import MAX_SIZE, Step
@@ -35,7 +37,7 @@ class Plan(BaseModel, Drawable):
 
     @classmethod
     def parse(cls, text: str) -> Plan:
-        """Read JSON or YAML, also from inside a model's reply. `PlanError` names each problem."""
+        """Read JSON, YAML or DOT, or a plan inside a model's reply. Raises `PlanError`."""
         return _checked(text)
 
     @classmethod
@@ -48,15 +50,18 @@ class Plan(BaseModel, Drawable):
             raise PlanError(f"cannot read the plan {path}: {error.strerror}") from None
         except UnicodeError:
             raise PlanError(f"the plan {path} is not UTF-8 text; save it as UTF-8") from None
-        return _checked(text)
+        is_dot = Path(path).suffix.lower() in SUFFIXES
+        return _checked(json.dumps(dot_text.plan_data(text)) if is_dot else text)
 
     def save(self, path: str | PathLike[str]) -> None:
-        """Write the plan as JSON or, to a .yaml or .yml file, as YAML."""
+        """Write the plan as JSON or, by the file's suffix, as YAML or DOT."""
         data = as_data(self)
         if Path(path).suffix.lower() in (".yaml", ".yml"):
             import yaml
 
             text = yaml.safe_dump(data, allow_unicode=True, sort_keys=False)
+        elif Path(path).suffix.lower() in SUFFIXES:
+            text = dot_text.to_text(self.goal, self.steps)
         else:
             text = json.dumps(data, ensure_ascii=False, indent=2) + "\n"
         Path(path).write_bytes(text.encode())
@@ -70,7 +75,8 @@ class Plan(BaseModel, Drawable):
         sink = "aggregate"
         while sink in ids:
             sink += "_"
-        closing = NodeRecord(sink, "aggregate", "flow", last, metadata={"role": "aggregate"})
+        role, marked = {"role": "aggregate"}, {"aggregate": "true"}
+        closing = NodeRecord(sink, "aggregate", "flow", last, metadata=role, _fields=marked)
         return Snapshot.of([*map(_record, ordered(self.steps)), closing], self.goal)
 
 
@@ -104,6 +110,7 @@ def _record(step: Step) -> NodeRecord:
         metadata,
         step.estimate,
         worker=step.worker or step.tool,
+        _fields=dot_text.attributes_of(step),
     )
 
 

@@ -1,4 +1,4 @@
-"""Gets from text to the data of a plan: JSON, YAML, or either inside a model's reply."""
+"""Gets from text to the data of a plan: DOT, JSON or YAML, the last two also in a reply."""
 
 from __future__ import annotations
 
@@ -6,7 +6,9 @@ import json
 import re
 from typing import Any
 
+from dagflow._dot.syntax import START
 from dagflow._errors import PlanError
+from dagflow._plans.dot_text import plan_data
 from dagflow._plans.step import MAX_SIZE
 from dagflow._plans.yaml_text import from_yaml, typed
 from dagflow.models._json_text import loads, spans, without_thinking
@@ -34,6 +36,8 @@ def _extract(text: str) -> Any:
     text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
     if "\0" in text:
         raise PlanError("the plan is not UTF-8 text; save it as UTF-8")
+    if START.match(text):
+        return plan_data(text)
     text = without_thinking(text)
     if fences := _YAML_FENCE.findall(text):
         if not fences[-1][1]:

@@ -6,14 +6,14 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from dagflow._history.records import NO_USAGE, WAITS, NodeRecord, Snapshot, undone_by
+from dagflow._history.records import NO_USAGE, WAITS, NodeRecord, Snapshot, label_of, undone_by
 from dagflow._views.critical import seconds_in
 from dagflow._views.text import count, duration, one_line, wrap
 from dagflow._views.theme import LOOKS
 from dagflow._views.wiring import FLOWS, role_of
 
 _COLUMNS = 30
-_URGENCY = ("waiting", "running", "failed", "pending", "cancelled", "succeeded", "skipped")
+URGENCY = ("waiting", "running", "failed", "pending", "cancelled", "succeeded", "skipped")
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,17 +49,20 @@ def describe(
 ) -> Box:
     head = groups[0][0]
     statuses = Counter(status_of(group) for group in groups)
-    status = min(statuses, key=_URGENCY.index) if snapshot.status else None
+    status = min(statuses, key=URGENCY.index) if snapshot.status else None
     title = wrap(head.name, _COLUMNS - 6, 2) or ("(unnamed)",)
     if len(groups) > 1:
         title = (*title[:-1], f"{title[-1]} × {len(groups):,}")
-        counts = [f"{statuses[s]:,} {s}" for s in _URGENCY if status and statuses[s]]
+        counts = [f"{statuses[s]:,} {s}" for s in URGENCY if status and statuses[s]]
         note = _join(counts)
     else:
         note = wrap(_note(head), _COLUMNS, 2 if status else 4)
     culprit = next((group[0] for group in groups if group[0].status == "failed"), head)
     facts = _facts(groups, snapshot)
     cause = wrap(cause_of(culprit, snapshot), _COLUMNS + 4, 2)
+    if len(groups) == 1 and (drawn := label_of(head)):
+        styles = ("title", "note", "facts")
+        title, note, facts = (tuple(text for own, text in drawn if own == s) for s in styles)
     shape = "fan" if len(groups) > 1 else _shape(head)
     return Box(head.id, groups, status, shape, title, note, facts, cause, cluster, critical)
 

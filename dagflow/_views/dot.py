@@ -7,7 +7,8 @@ import html
 import re
 from collections.abc import Iterator
 
-from dagflow._history.records import Snapshot
+from dagflow._dot.syntax import quoted
+from dagflow._history.records import FINISHED, Snapshot, fields_of
 from dagflow._views.boxes import Box
 from dagflow._views.picture import Cluster, Edge, Picture, draw
 from dagflow._views.text import escape_code, width
@@ -20,10 +21,10 @@ _SHAPES = {"fan": "box3d", "approval": "octagon"}
 
 
 def to_dot(snapshot: Snapshot, *, depth: int | None = None) -> str:
-    return dot_of(draw(snapshot, depth))
+    return dot_of(draw(snapshot, depth), snapshot)
 
 
-def dot_of(picture: Picture) -> str:
+def dot_of(picture: Picture, snapshot: Snapshot) -> str:
     lines = [
         "digraph dagflow {",
         f'  graph [rankdir={picture.direction}, fontname="{FONT}", fontcolor="{INK}", pad=0.25,'
@@ -31,8 +32,9 @@ def dot_of(picture: Picture) -> str:
         f'  node [shape=box, fontname="{FONT}", fontsize=12, fontcolor="{INK}",'
         ' margin="0.16,0.09", height=0.4]',
         f'  edge [color="{EDGE}", arrowsize=0.7, penwidth=1.1]',
-        *_contents(picture.contents(), None, "  "),
+        *_contents(picture.contents(), None, "  ", snapshot),
         *map(_edge, picture.edges),
+        *_facts(snapshot),
         *_heading(picture),  # Last, so that clusters do not inherit it.
         "}",
     ]
@@ -59,22 +61,46 @@ def _table(cells: list[str], align: str = "left") -> str:
 
 
 def _contents(
-    inside: dict[str | None, list[Box | Cluster]], cluster: str | None, indent: str
+    inside: dict[str | None, list[Box | Cluster]],
+    cluster: str | None,
+    indent: str,
+    snapshot: Snapshot,
 ) -> Iterator[str]:
     for item in inside[cluster]:
         if isinstance(item, Box):
-            yield indent + _box(item)
+            yield indent + _box(item, snapshot)
             continue
         yield f"{indent}subgraph {_name('cluster_' + item.id)} {{"
         yield (
             f'{indent}  graph [style="rounded,filled", fillcolor="{CLUSTER_FILL}",'
             f' color="{CLUSTER_LINE}", margin=14, label=<{styled(item.label, 11, MUTED, True)}>]'
         )
-        yield from _contents(inside, item.id, indent + "  ")
+        yield from _contents(inside, item.id, indent + "  ", snapshot)
         yield indent + "}"
 
 
-def _box(box: Box) -> str:
+def _facts(snapshot: Snapshot) -> Iterator[str]:
+    """Graphviz ignores these, and `_data`. They are for reading the file back."""
+    if snapshot.started is not None and snapshot.time is not None:
+        yield f"  seconds={snapshot.time - snapshot.started:.3f}"
+    if any(map(fields_of, snapshot.nodes.values())):
+        yield f"  goal={quoted(snapshot.title)}"
+
+
+def _data(box: Box, snapshot: Snapshot) -> Iterator[str]:
+    yield from (f"{name}={quoted(text)}" for name, text in fields_of(box.groups[0][0]).items())
+    if box.status is None:
+        return
+    yield f"status={box.status}"
+    records = [record for group in box.groups for record in group]
+    starts = [record.started for record in records if record.started is not None]
+    if starts and snapshot.started is not None:
+        yield f"began={min(starts) - snapshot.started:.3f}"
+        if box.status in FINISHED:
+            yield f"ended={max(r.ended or min(starts) for r in records) - snapshot.started:.3f}"
+
+
+def _box(box: Box, snapshot: Snapshot) -> str:
     look = LOOKS[box.status]
     styles = {
         "title": (13, MUTED if box.status == "skipped" else INK, True),
@@ -96,6 +122,7 @@ def _box(box: Box) -> str:
         attributes.append("peripheries=2")
     if box.critical:
         attributes.append("penwidth=2")
+    attributes += _data(box, snapshot)
     label = _table(cells, "center" if box.shape == "approval" else "left")
     return f"{_name(box.id)} [{', '.join(attributes)}, label=<{label}>]"
 

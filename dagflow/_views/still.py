@@ -40,7 +40,7 @@ def mimebundle(snapshot: Snapshot) -> dict[str, str]:
     picture = draw(snapshot)
     size = count(len(snapshot.nodes), "node") if snapshot.nodes else ""
     facts = [*picture.title[:1], size, picture.subtitle]
-    return {"image/svg+xml": _svg(picture), "text/plain": " · ".join(filter(None, facts))}
+    return {"image/svg+xml": _svg(picture, snapshot), "text/plain": " · ".join(filter(None, facts))}
 
 
 def svg_text(x: float, y: float, text: str, size: float, colour: str, more: str = "") -> str:
@@ -57,10 +57,10 @@ def svg_document(right: float, bottom: float, parts: list[str]) -> str:
     )
 
 
-def _svg(picture: Picture) -> str:
+def _svg(picture: Picture, snapshot: Snapshot) -> str:
     if 0 < len(picture.boxes) + len(picture.edges) <= _DOT_LIMIT:
         with suppress(DagflowError):
-            svg = run_dot(dot_of(picture), "svg").decode()
+            svg = run_dot(dot_of(picture, snapshot), "svg").decode()
             return svg[svg.index("<svg") :]
     return _in_columns(picture)
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from dagflow._history.records import NodeRecord, Snapshot
 from dagflow._views.critical import critical_path, seconds_in
+from dagflow._views.text import printable
 from dagflow._views.wiring import maker_of, role_of
 
 if TYPE_CHECKING:
@@ -51,14 +52,15 @@ def to_networkx(snapshot: Snapshot) -> nx.DiGraph[str]:
     A flow follows its result. The first nodes that it built follow its arguments, by `built`
     edges, so that paths in the graph are those that the run had to take.
     """
-    import networkx as nx
+    from dagflow._views.attributes import Attributes, Graph
 
-    graph: nx.DiGraph[str] = nx.DiGraph(
-        title=snapshot.title, sink=snapshot.sink, status=snapshot.status
-    )
+    graph: nx.DiGraph[str] = Graph()
+    facts = {"title": snapshot.title, "sink": snapshot.sink, "status": snapshot.status}
+    graph.graph.update(Attributes(facts))
     for row in rows(snapshot):
-        node = row.pop("id")
-        graph.add_node(node, **row, metadata=dict(snapshot.nodes[node].metadata))
+        graph.add_node(node := row.pop("id"))
+        more = {"label": printable(row["name"]), "metadata": dict(snapshot.nodes[node].metadata)}
+        graph.nodes[node].update(Attributes(row | more))
     gates: dict[str | None, tuple[str, ...]] = {}  # What had to finish before a flow could build.
     for record in snapshot.nodes.values():
         maker = maker_of(record)
