@@ -23,6 +23,9 @@ from dagflow.models._names import SUGGESTED
 Models = Model | Sequence[Model]
 Prepare = Callable[[Request], Request | Awaitable[Request]]
 
+_EXCERPT = 250  # Characters.
+_WHOLE_PROMPT = 4000
+
 
 class Overflow(Data):
     """In place of a reply: the prompt was too long. `context` is the limit, if known."""
@@ -80,7 +83,7 @@ class Caller:
 
         `number` tells apart the calls that one flow makes.
         """
-        metadata = {"prompt": clip(request.prompt)}
+        metadata = {"prompt": _excerpt(request), "earlier": len(request.messages) - 1}
 
         def wire() -> Node[Any]:
             tasks = (task.options(metadata=metadata) for task in self._tasks)
@@ -88,6 +91,22 @@ class Caller:
             return reduce(lambda rest, node: node.otherwise(rest), reversed(nodes))
 
         return as_call(f"model{number or ''}", wire, Message | Overflow, optional=False)
+
+
+def _excerpt(request: Request) -> str:
+    """What the run keeps of the last message. Inputs and results are in the run already."""
+    last = request.messages[-1]
+    if last.role != "user":
+        return _shortened(last.content, _EXCERPT)
+    inputs, end, prompt = last.content.rpartition("</input>\n\n")
+    return _shortened(inputs + end, _EXCERPT) + _shortened(prompt, _WHOLE_PROMPT)
+
+
+def _shortened(text: str, most: int) -> str:
+    if len(text) <= most:
+        return text
+    half = most // 2
+    return f"{text[:half]}\n[… {len(text) - 2 * half:,} characters are left out …]\n{text[-half:]}"
 
 
 async def call_hook(hook: Callable[[Any], Any], value: Any) -> Any:

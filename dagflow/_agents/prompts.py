@@ -149,6 +149,10 @@ that form. Otherwise give the key conclusions first, merge what is repeated, and
 conclusion name the step it came from in square brackets. Answer every part of the goal. State \
 where results conflict, and which steps are missing or incomplete. Keep any code or text that the \
 goal asks for whole, and the sources that results cite. Add no facts of your own."""
+TOOL_AGGREGATOR = """\
+You answer a question from the results of tool calls, briefly and in the question's language. Keep \
+to any form that it asks for. Answer every part, and say so if a result is missing. Add no facts."""
+TOOL_RESULTS = "Results:\n{results}\n\nQuestion: {goal}"
 FOR_ITEM = "For {item}: {text}"
 AGGREGATE_REQUEST = "Write the final answer. Goal: {goal}"
 NO_GOAL = "bring the results together."

@@ -6,7 +6,7 @@ import dataclasses
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 from dagflow._agents.text import to_text
 from dagflow._errors import GraphError
@@ -14,23 +14,10 @@ from dagflow._history.records import Event, Failure, event_of
 from dagflow._journal.store import Listing
 from dagflow._runs.run import Run, session_of
 from dagflow._values.codec import showable
+from dagflow._views.values import restored
 from dagflow.models import Message
 
 EXPORT_VERSION = 1
-# Every stored message has these. It may lack any field that was added after them.
-_FIRST_MESSAGE_FIELDS = frozenset(
-    {
-        "content",
-        "role",
-        "name",
-        "tool_calls",
-        "tool_call_id",
-        "partial",
-        "missing",
-        "details",
-        "extra",
-    }
-)
 
 
 def status_of(run: Run[Any]) -> dict[str, Any]:
@@ -65,8 +52,9 @@ def result_of(run: Run[Any]) -> dict[str, Any]:
     if run.status != "succeeded":
         return {"answer": None, "value": None, "partial": False, "missing": []}
     value = session_of(run).value()
-    message = _as_message(value)
-    cut_off = isinstance(value, BaseModel) and getattr(value, "partial", None) is True
+    typed = restored(value)
+    message = typed if isinstance(typed, Message) else None
+    cut_off = isinstance(typed, BaseModel) and getattr(typed, "partial", None) is True
     return {
         "answer": answer_of(value),
         "value": showable(value),
@@ -76,18 +64,8 @@ def result_of(run: Run[Any]) -> dict[str, Any]:
 
 
 def answer_of(value: Any) -> str:
-    message = _as_message(value)
-    return to_text(value) if message is None else message.content
-
-
-def _as_message(value: Any) -> Message | None:
-    """A loaded run has its message as plain data."""
-    if isinstance(value, dict) and value.keys() >= _FIRST_MESSAGE_FIELDS:
-        try:
-            return Message.model_validate(value)
-        except ValidationError:
-            return None
-    return value if isinstance(value, Message) else None
+    value = restored(value)
+    return value.content if isinstance(value, Message) else to_text(value)
 
 
 def _error(error: Failure | None) -> dict[str, Any] | None:

@@ -80,7 +80,8 @@ class Fold:
 
     def snapshot(self, status: RunStatus) -> Snapshot:
         nodes = {id: self.record(id) for id in self.nodes}
-        return Snapshot(nodes, self.sink, self.title, status, self.started, self.time, self.usage)
+        times = (self.started, self.time)
+        return Snapshot(nodes, self.sink, self.title, status, *times, self.usage, self.error)
 
     def apply(self, entry: Entry) -> None:
         if entry.kind == "expanded":

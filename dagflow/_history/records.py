@@ -231,6 +231,7 @@ class Snapshot:
     started: float | None = None
     time: float | None = None  # Of the last event.
     usage: RunUsage = field(default_factory=RunUsage)
+    error: Failure | None = None
 
     @classmethod
     def of(cls, records: Iterable[NodeRecord], title: str = "") -> Snapshot:

@@ -22,6 +22,9 @@ from dagflow._teams.results import FAILED, arguments_for, edit_in, has_failed, i
 from dagflow._teams.wiring import Work, objection, why_not
 from dagflow.models import Message
 
+_MOST_INLINE = 2000  # Characters. Only inputs can be condensed, and not a prompt.
+_Request = tuple[str, dict[str, Any], dict[str, str]]
+
 
 def sort_out(
     work: Work, outcomes: list[Outcome[Any]], may_block: bool
@@ -47,8 +50,11 @@ class Aggregator:
         retry: int | Retry,
         may_block: bool,
         output: Any,
+        has_workers: bool,
     ) -> None:
         self._team = team
+        self._has_workers = has_workers
+        instructions = prompts.AGGREGATOR if has_workers else prompts.TOOL_AGGREGATOR
         self._is_typed = output is not None
         self._may_block = may_block
         self._is_custom = isinstance(writer, Task)
@@ -56,7 +62,7 @@ class Aggregator:
             writer
             if isinstance(writer, Task)
             else BuiltInAgent(
-                f"{team} aggregator", prompts.AGGREGATOR, model=writer, retry=retry, output=output
+                f"{team} aggregator", instructions, model=writer, retry=retry, output=output
             )
         )
         self._merge: Flow[Message] = Flow(
@@ -87,9 +93,17 @@ class Aggregator:
         notes = {id: prompts.FAILED.format(id=id, reason=why) for id, why in reasons.items()}
         goal = work.goal
         if not self._is_custom:
-            goal = prompts.AGGREGATE_REQUEST.format(goal=goal or prompts.NO_GOAL)
             results = {id: _explained(work, work.steps[id], results) for id in results}
+            goal, results, notes = self._request(goal or prompts.NO_GOAL, results, notes)
         return self._sign(aggregated(self.writer, goal, results, notes), partial, missing)
+
+    def _request(self, goal: str, results: dict[str, Any], notes: dict[str, str]) -> _Request:
+        """A small model copies the tags around inputs, so a few tools' results are plain lines."""
+        texts = [*results.values(), *notes.values()]
+        is_brief = all(isinstance(t, str) for t in texts) and sum(map(len, texts)) <= _MOST_INLINE
+        if is_brief and not self._has_workers:
+            return prompts.TOOL_RESULTS.format(results="\n".join(texts), goal=goal), {}, {}
+        return prompts.AGGREGATE_REQUEST.format(goal=goal), results, notes
 
     def _signed(self, answer: Any, partial: bool, missing: list[str]) -> Any:
         if self._is_typed:

@@ -121,7 +121,12 @@ class Team(Flow[T_co]):
         )
         self._wirer = Wirer(name, roster, memory, timeout, may_block=replans > 0)
         self._aggregator = Aggregator(
-            name, writer, retry, replans > 0, None if output is Message else output
+            name,
+            writer,
+            retry,
+            replans > 0,
+            None if output is Message else output,
+            bool(roster.workers),
         )
         self._instructions = instructions
         self._threader = Threader(

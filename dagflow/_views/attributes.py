@@ -36,7 +36,7 @@ class Attributes(dict[str, Any]):
     def get(self, name: str, default: Any = None, /) -> Any:
         return super().get(name, self._unlisted.get(name, default))
 
-    def update(self, other: Any = (), /, **more: Any) -> None:  # type: ignore[override]
+    def update(self, other: Any = (), /, **more: Any) -> None:
         super().update(other, **more)
         self._unlisted |= getattr(other, "_unlisted", {})
 

@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from itertools import islice
 from math import inf
-from pprint import pformat
 from typing import Any, NamedTuple
 
 from dagflow._errors import DagflowError
-from dagflow._history.files import captioned, file_fields, parts_of, previews
+from dagflow._history.files import previews
 from dagflow._history.records import NO_USAGE, WAITS, NodeRecord, Snapshot, Usage
-from dagflow._views.boxes import cause_of
+from dagflow._views.boxes import cause_of, elapsed
 from dagflow._views.text import count, deadline_text, duration, one_line, printable, spent
 from dagflow._views.theme import PHASES
+from dagflow._views.values import text_of
 from dagflow._views.wiring import FLOWS, Wiring, role_of
 
-MOST_LINKS = 200
+MOST_LINKS = 5000
+_MOST_INSIDE = 1000
 _LONGEST_TEXT = 20_000  # Characters of one prompt, value or traceback.
 
 
@@ -61,13 +61,15 @@ def _details(
     sections = {
         "Question": record.metadata.get("question"),
         "Prompt": record.metadata.get("prompt"),
+        "Not shown": _left_out(record),
         "Waits": deadline_text(record) if record.status == "waiting" else None,
         "To approve" if _asks(record) else "Output": value_text(record),
         "Error": cause_of(record, snapshot),
         "Cause": record.error if record.status == "skipped" else None,
         "Traceback": record.error.traceback if record.error and record.status == "failed" else "",
     }
-    working = (r for r in _inside(record, wiring) if r.kind in ("task", "step", *WAITS))
+    working = [r for r in _inside(record, wiring) if r.kind in ("task", "step", *WAITS)]
+    working.sort(key=lambda inner: inner.status != "failed")
     return {
         "id": record.id,
         "name": one_line(record.name, 200),
@@ -76,8 +78,9 @@ def _details(
         "facts": " · ".join(one_line(fact) for fact in facts if fact),
         "sections": [[name, _clip(str(text))] for name, text in sections.items() if text],
         "files": _files(record),
-        "attempts": _attempts(record, snapshot),
-        "inside": [link(inner, snapshot) for inner in islice(working, MOST_LINKS)],
+        "attempts": _tries(record, snapshot, wiring) or _attempts(record, snapshot),
+        "inside": [link(inner, snapshot) for inner in working[:_MOST_INSIDE]],
+        "insideCount": len(working),
     }
 
 
@@ -89,13 +92,19 @@ def value_text(record: NodeRecord) -> str:
     """The node's value for a person to read."""
     if record.status not in ("succeeded", "waiting") or (value := record.value) is None:
         return ""
-    if hasattr(value, "model_dump") and type(value).__name__ != "Message":
-        value = value.model_dump()
-    if any(map(file_fields, parts_of(value))):
-        value = captioned(value)
-    if isinstance(value, dict | list | tuple | set):
-        return pformat(value, width=72, sort_dicts=False)
-    return str(value) or repr(value)
+    return text_of(value)
+
+
+def _left_out(record: NodeRecord) -> str:
+    """A run keeps no model call's whole request, which would store a conversation at every turn."""
+    if role_of(record) != "model" or "prompt" not in record.metadata:
+        return ""
+    prompt, earlier = str(record.metadata["prompt"]), record.metadata.get("earlier")
+    if earlier is None:
+        cut = " Only its first 300 characters were kept." * prompt.endswith("…")
+        return f"The prompt is the last message that was sent.{cut}"
+    before = f"{count(earlier, 'earlier message')}, counting any instructions"
+    return f"{before}. run.transcript() has the conversation." if earlier else ""
 
 
 def _files(record: NodeRecord) -> list[list[str]]:
@@ -113,6 +122,18 @@ def _inside(record: NodeRecord, wiring: Wiring) -> Iterator[NodeRecord]:
         yield inner
         if whole or not wiring.is_later_round(inner):
             found += wiring.built.get(inner.id, ())
+
+
+def _tries(record: NodeRecord, snapshot: Snapshot, wiring: Wiring) -> list[str]:
+    """For a step that went to one worker after another: how each of them did."""
+    built = wiring.built.get(record.id, ()) if record.kind == "step" else ()
+    tries = {inner.worker: inner for inner in built}
+    lines = []
+    for number, (worker, last) in enumerate(tries.items(), 1):
+        seconds = elapsed([last], snapshot.time) or 0.0
+        ending = f": {one_line(last.error, 200)}" if last.error else f", {last.status}"
+        lines.append(f"attempt {number}, {one_line(worker)}, {duration(seconds)}{ending}")
+    return lines if len(lines) > 1 else []
 
 
 def _attempts(record: NodeRecord, snapshot: Snapshot) -> list[str]:

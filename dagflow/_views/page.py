@@ -10,24 +10,42 @@ import base64
 import hashlib
 import html
 import json
+import re
 from collections import Counter
+from collections.abc import Sequence
 from functools import cache
 from importlib.resources import files
 from itertools import chain, islice
 from typing import Any
 
-from dagflow._history.records import FINISHED, Snapshot
-from dagflow._views.boxes import Box
+from dagflow._history.records import FINISHED, NodeRecord, Snapshot
+from dagflow._views.boxes import URGENCY, Box, status_of
 from dagflow._views.critical import end_times
 from dagflow._views.details import MOST_LINKS, all_details, link
 from dagflow._views.lanes import lanes, length_of, ticks
-from dagflow._views.picture import Picture, draw
-from dagflow._views.text import one_line
+from dagflow._views.picture import Picture, draw, failures_in
 from dagflow._views.theme import LOOKS, PHASES
+from dagflow._views.values import ask_of, outcome_of
 from dagflow._views.wiring import Point, Wiring
 
 _MOST_DETAILS = 5_000  # Nodes whose details a report holds.
 _REPORT_DEPTHS = (None, 1, 2, 3, 4)
+_MOST_ASKS = 100
+_MODULES = [
+    f"{name}.js"
+    for name in (
+        "dom",
+        "layout",
+        "graph",
+        "canvas",
+        "timeline",
+        "details",
+        "answer",
+        "asks",
+        "view",
+    )
+]
+_IMPORT = re.compile(r'^import \{[^}]*\} from "[^"]+";\n', re.M)
 
 
 @cache
@@ -35,17 +53,21 @@ def asset(name: str) -> str:
     return (files("dagflow._views") / "static" / name).read_text(encoding="utf-8")
 
 
-def script(*modules: str) -> str:
-    """One ES module: the layout library, the view, and `modules` from the same folder."""
-    licence = asset("dagre.min.js.LEGAL.txt")
-    return "\n".join([licence, *map(asset, ("dagre.min.js", "view.js", *modules))])
+def script(*more: str) -> str:
+    """One ES module: the layout library, the view, and the texts of `more` modules.
+
+    The files import each other so that each can be read and linted alone. Joined, they need not.
+    """
+    modules = (_IMPORT.sub("", text) for text in (*map(asset, _MODULES), *more))
+    return "\n".join([asset("dagre.min.js.LEGAL.txt"), asset("dagre.min.js"), *modules])
 
 
 def state(snapshot: Snapshot, depth: int | None = None) -> dict[str, Any]:
-    """Everything that the view draws, as JSON data. It holds no node's value."""
+    """All that the view draws, as JSON data. Its only values are the answer and those that wait."""
     picture = draw(snapshot, depth)
     ends = end_times(snapshot, picture.wiring)
     length = length_of(snapshot)
+    asking = (r for r in snapshot.nodes.values() if (r.status, r.kind) == ("waiting", "approval"))
     return {
         "title": " ".join(picture.title),
         "subtitle": picture.subtitle,
@@ -56,11 +78,9 @@ def state(snapshot: Snapshot, depth: int | None = None) -> dict[str, Any]:
         "boxes": [_box(box, picture, snapshot, ends) for box in picture.boxes],
         "clusters": [[c.id, c.label, c.parent] for c in picture.clusters],
         "edges": [[e.tail, e.head, e.fallback, e.critical] for e in picture.edges],
-        "waiting": [
-            [record.id, one_line(record.metadata.get("question") or record.name, 200)]
-            for record in snapshot.nodes.values()
-            if record.status == "waiting" and record.kind == "approval"
-        ],
+        "outcome": outcome_of(snapshot),
+        "failures": [record.id for record in failures_in(snapshot)[:MOST_LINKS]],
+        "waiting": [*map(ask_of, islice(asking, _MOST_ASKS))],
         "length": length,
         "ticks": ticks(length),
         "lanes": [[n.name, n.rows] for n in lanes(snapshot, picture.wiring, picture.folding)],
@@ -70,7 +90,8 @@ def state(snapshot: Snapshot, depth: int | None = None) -> dict[str, Any]:
 
 
 def _box(box: Box, picture: Picture, snapshot: Snapshot, ends: dict[Point, float]) -> object:
-    heads = sorted((group[0] for group in box.groups), key=lambda r: r.status == "succeeded")
+    heads = [group[0] for group in sorted(box.groups, key=_need_of_a_look)]
+    failed = [r.id for r in chain.from_iterable(box.groups) if r.status in ("failed", "waiting")]
     return {
         "id": box.id,
         "lines": box.lines,
@@ -81,7 +102,13 @@ def _box(box: Box, picture: Picture, snapshot: Snapshot, ends: dict[Point, float
         "rank": picture.ranks[box.id],
         "history": _history(box, snapshot, ends),
         "fan": [link(r, snapshot) for r in heads[:MOST_LINKS]] if len(heads) > 1 else None,
+        "fanCount": len(heads),
+        "failures": failed[:MOST_LINKS],
     }
+
+
+def _need_of_a_look(group: Sequence[NodeRecord]) -> int:
+    return ("failed", *URGENCY).index(status_of(group))
 
 
 def _history(box: Box, snapshot: Snapshot, ends: dict[Point, float]) -> list[tuple[float, str]]:
@@ -121,12 +148,13 @@ def report(snapshot: Snapshot, depth: int | None = None) -> str:
     depths = _REPORT_DEPTHS if 1 < len(wiring.built) <= _MOST_DETAILS else ()
     states = [state(snapshot, level) for level in dict.fromkeys((depth, *depths))]
     for other in states[1:]:
-        del other["lanes"]  # The first state's timeline serves them all.
+        for key in ("lanes", "outcome", "waiting"):  # The first state's serve them all.
+            del other[key]
     drawn = (box["id"] for box in states[0]["boxes"])
     failed = (record.id for record in snapshot.nodes.values() if record.status == "failed")
     kept = islice(dict.fromkeys(chain(drawn, failed, snapshot.nodes)), _MOST_DETAILS)
     data = {"states": states, "details": all_details(snapshot, wiring, kept)}
-    code = script("report.js")
+    code = script(asset("report.js"))
     return asset("report.html").format(
         policy=policy(code),
         title=html.escape(states[0]["title"] or "dagflow"),

@@ -11,8 +11,9 @@ from dagflow._history.records import NodeRecord, Snapshot
 from dagflow._views.boxes import Box, describe
 from dagflow._views.critical import critical_points
 from dagflow._views.folding import FAN, Folding
-from dagflow._views.text import duration, one_line, spent, wrap
+from dagflow._views.text import count, duration, one_line, spent, wrap
 from dagflow._views.theme import LOOKS
+from dagflow._views.values import gaps_in
 from dagflow._views.wiring import Point, Wiring, entry_of, node_of, role_of
 
 _MESH = 36  # Glue stays as a junction where contracting it would draw more edges than this.
@@ -121,9 +122,20 @@ def headline(snapshot: Snapshot) -> str:
     if snapshot.status is None:
         return ""
     facts: list[str] = [snapshot.status]
+    sink = snapshot.nodes.get(snapshot.sink or "")
+    if snapshot.status == "succeeded" and sink and gaps_in(sink.value)[0]:
+        facts.append("partial answer")
+    if failures := failures_in(snapshot):
+        facts.append(count(len(failures), "failure"))
     if snapshot.started is not None and snapshot.time is not None:
         facts.append(duration(snapshot.time - snapshot.started))
     return " · ".join(facts + spent(snapshot.usage))
+
+
+def failures_in(snapshot: Snapshot) -> list[NodeRecord]:
+    """The nodes where a failure began, and not those that it spread to."""
+    failed = (record for record in snapshot.nodes.values() if record.status == "failed")
+    return [record for record in failed if record.error is None or record.error.node == record.id]
 
 
 def _fold_fans(wiring: Wiring, folding: Folding) -> dict[str, str]:

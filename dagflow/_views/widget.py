@@ -10,6 +10,7 @@ import traitlets
 
 from dagflow._errors import DagflowError
 from dagflow._history.records import Snapshot, snapshot_of
+from dagflow._values.strict_json import read_json
 from dagflow._views.details import details
 from dagflow._views.page import asset, script, state
 from dagflow._views.text import printable
@@ -17,7 +18,7 @@ from dagflow._views.watch import Watch
 
 
 class RunWidget(anywidget.AnyWidget):
-    _esm = script("widget.js")
+    _esm = script(asset("widget.js"))
     _css = asset("view.css")
     picture = traitlets.Dict().tag(sync=True)
     still = traitlets.Unicode().tag(sync=True)  # The CSS class of the picture that this replaces.
@@ -53,9 +54,11 @@ class RunWidget(anywidget.AnyWidget):
             case {"action": "details", "node": str(node)}:
                 return details(snapshot_of(self._run), node)
             case {"action": "approve", "node": str(node)}:
-                self._run.approve(node)
+                self._run.approve(node, **_edit_in(request))
+                return self._go_on()
             case {"action": "reject", "node": str(node), "reason": str(reason)}:
                 self._run.reject(node, reason)
+                return self._go_on()
             case {"action": "cancel"}:
                 self._run.cancel()
             case {"action": "unfold", "depth": int() | None as depth}:
@@ -64,3 +67,16 @@ class RunWidget(anywidget.AnyWidget):
             case _:
                 raise DagflowError(f"the view cannot do {request.get('action')!r}")
         return None
+
+    def _go_on(self) -> str | None:
+        try:
+            self._run.start()
+        except DagflowError:  # It was loaded, so its graph is not here.
+            return "Your answer is recorded. The run goes on when its own program resumes it."
+        return None
+
+
+def _edit_in(request: dict[str, Any]) -> dict[str, Any]:
+    if "json" in request:
+        return {"value": read_json(request["json"])}
+    return {"value": request["value"]} if "value" in request else {}

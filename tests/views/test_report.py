@@ -1,13 +1,20 @@
 """The report file, in a real browser with no network."""
 
+import re
+import runpy
+from contextlib import suppress
+
 import pytest
 
-from dagflow import Agent, File, Run, run
-from dagflow._history.records import Snapshot
+from dagflow import Agent, File, Run, RunError, run, settle, task
+from dagflow._history.records import Snapshot, snapshot_of
 from dagflow._views import render
 from dagflow.models import FakeModel, ToolCall
+from dagflow.workers import reviewer
 from tests.support.browser import open_page
+from tests.support.cli import ROOT, dagflow
 from tests.support.files import png
+from tests.support.teams import plan, step, team, worker
 from tests.views.snapshots import finished, nasty_run, node, team_run, troubled_run, wide_run
 
 
@@ -149,3 +156,124 @@ def test_files_show_as_thumbnails_and_their_content_stays_out(page, tmp_path):
         assert page.locator("figcaption").all_inner_texts() == [*map(str, captions)]
         page.wait_for_function("() => document.querySelector('figure img').naturalWidth === 240")
     assert (page.faults, page.refused) == ([], [])
+
+
+def test_the_report_leads_with_the_answer_and_says_what_failed(page, show, tmp_path):
+    graph = runpy.run_path(ROOT / "graphs/sources.py")["graph"]
+    run(graph, journal=tmp_path / "j.db", id="r")
+    show(snapshot_of(Run.load(tmp_path / "j.db", "r")))
+    assert "succeeded · partial answer · 2 failures" in page.inner_text(".df-heading")
+    outcome = page.locator(".df-outcome")
+    assert outcome.inner_text().split("\n")[0] == "Partial answer"
+    assert all(part in outcome.inner_text() for part in ("Missing: read_image", "a spring tide"))
+    assert outcome.bounding_box()["y"] < page.locator(".df-graph").bounding_box()["y"]
+    page.get_by_role("button", name="Next failure").click()
+    assert "the gauge does not answer" in page.inner_text(".df-panel")
+
+
+def test_an_answer_is_markdown_that_loads_and_runs_nothing(page, show):
+    text = "# Hi\n**b** <img src=x onerror=alert(1)> [a](javascript:alert(1)) [c](https://e.test/)"
+    text += " ![p](https://e.test/p.png)\n\n| x |\n|-|\n| 潮 |\n\n3. three\n\n```\n<i>\n```"
+    show(snapshot_of(ended(task(lambda: text)())))
+    script = "all => all.map(e => e.localName)"
+    tags = set(page.eval_on_selector_all(".df-markdown *", script))
+    assert {"h3", "strong", "td", "ol", "pre"} <= tags
+    assert not tags & {"img", "i", "script"}
+    links = page.eval_on_selector_all(".df-markdown a", "all => all.map(e => e.href)")
+    assert links == ["https://e.test/", "https://e.test/p.png"]
+
+
+def ended(graph, **options):
+    done = Run(graph, **options)
+    with suppress(RunError):
+        done.result()
+    return done
+
+
+def test_a_stored_step_shows_its_text_and_each_worker_that_tried_it(page, show, tmp_path):
+    verdict = {"issues": [], "suggestions": ["Ship it."], "score": 9, "approved": True}
+    first = worker("first", fails=["a"], skills=["review"], keywords=["a"])
+    crew = team(first, reviewer(FakeModel([verdict])))
+    live = ended(
+        crew.execute(plan(step("a", skills=["review"]))), journal=tmp_path / "j.db", id="r"
+    )
+    show(snapshot_of(Run.load(tmp_path / "j.db", "r")))
+    page.click('.df-box[data-node="team/a"]')
+    text = str(live.nodes["team/a"].value)
+    assert page.locator(".df-panel pre").all_inner_texts() == ["a", text]
+    one, two = page.locator(".df-panel li").all_inner_texts()
+    assert re.fullmatch(r"attempt 1, first, .*: RuntimeError: first broke on a", one)
+    assert re.fullmatch(r"attempt 2, reviewer, .*, succeeded", two)
+    shown = dagflow("show", "r", "team/a", "--journal", "j.db", cwd=tmp_path).stdout
+    assert shown == f"{text}\n"
+
+
+def test_a_model_call_shows_its_whole_instruction_and_says_what_it_leaves_out(page, show):
+    asked = "Weigh the report with care. " * 30 + "Then answer."
+    show(snapshot_of(ended(Agent("a", "Be brief.", model=FakeModel(["ok"]))(asked, "x" * 5000))))
+    page.click('.df-box[data-node="a/model"]')
+    prompt, left_out, _ = page.locator(".df-panel pre").all_inner_texts()
+    assert prompt.endswith(asked)
+    assert "4,783 characters are left out" in prompt
+    assert left_out.startswith("1 earlier message")
+
+
+def test_a_red_fan_opens_the_member_that_failed_and_lists_them_all(page, show):
+    @task
+    async def piece(number):
+        return 1 / (number - 777)
+
+    show(snapshot_of(ended(settle([*map(piece, range(1000))]))))
+    page.click('.df-box[data-node="piece"]')
+    assert "piece#778" in page.inner_text(".df-panel code")
+    assert "200 of 1000" in page.inner_text(".df-panel")
+    for _ in range(4):
+        page.get_by_role("button", name="Show more").click()
+    assert page.locator(".df-links button").count() == 1000
+
+
+def test_a_thousand_boxes_can_be_read_fitted_searched_and_zoomed(page, show):
+    show(finished(*(node(f"n{n}", *[f"n{n - 1}"] * (n > 0), ran=(n, n + 1)) for n in range(1000))))
+
+    def place(id):
+        return page.locator(f'.df-box[data-node="{id}"]').bounding_box()
+
+    def middle(box):
+        return (box["x"] + box["width"] / 2, box["y"] + box["height"] / 2)
+
+    frame = page.locator(".df-graph")
+    assert place("n0")["height"] > 40
+    page.get_by_role("button", name="Fit").click()
+    assert frame.evaluate("e => e.scrollWidth <= e.clientWidth && e.scrollHeight <= e.clientHeight")
+    page.get_by_label("Find a node").fill("n495")
+    assert page.inner_text(".df-tools [role=status]") == "1 found"
+    assert place("n495")["height"] > 40
+    for _ in range(3):
+        assert middle(place("n495")) == pytest.approx(middle(frame.bounding_box()), abs=25)
+        page.get_by_label("Zoom in").click()
+
+
+def test_space_and_the_arrows_work_and_a_swipe_selects_nothing(page, show):
+    show(team_run())
+    box = page.locator(".df-box").first.bounding_box()
+    page.mouse.move(box["x"] + 9, box["y"] + 9)
+    page.mouse.down()
+    page.mouse.move(box["x"] + 40, box["y"] + 9)
+    page.mouse.up()
+    assert page.inner_text(".df-panel") == ""
+    page.get_by_label("Zoom in").focus()
+    for key in ("Tab", "ArrowRight", "Space"):
+        page.keyboard.press(key)
+    assert page.inner_text(".df-panel code") == [*statuses(page)][1]
+    page.keyboard.press("Escape")
+    assert page.inner_text(".df-panel") == ""
+
+
+def test_a_runs_dot_file_gives_a_report_with_its_timeline(page, show, tmp_path):
+    render(troubled_run(), tmp_path / "run.dot")
+    show(troubled_run())
+    expected = statuses(page)
+    dagflow("draw", "run.dot", "-o", "run.html", cwd=tmp_path)
+    page.goto((tmp_path / "run.html").as_uri())
+    assert statuses(page) == expected
+    assert page.locator(".df-bar").count() > 2

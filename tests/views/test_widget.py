@@ -34,6 +34,14 @@ answers = publish(settle([approval(text, "Publish?"), approval(text, "Tweet?")])
 live = Run(approval(answers, "Close?")).start()
 live""",
     "gate.set()",
+    """\
+from dagflow import Paused
+paused = Run(approval("A draft.", "Send?"))
+try:
+    paused.result()
+except Paused:
+    pass
+paused""",
 ]
 expect.set_options(timeout=60_000)
 
@@ -84,7 +92,9 @@ def test_a_run_is_followed_inspected_and_steered_from_its_cell(program, lab, tmp
         expect(page.get_by_text("| Idle")).to_be_visible()
         command(page, "notebook:run-cell-and-select-next")
         expect(box("draft")).to_have_attribute("data-status", "running")
-        command(page, "notebook:run-cell")  # Another cell runs while the view is live.
+        command(
+            page, "notebook:run-cell-and-select-next"
+        )  # Another cell runs while the view is live.
         expect(box("draft")).to_have_attribute("data-status", "succeeded")
 
         box("draft").click()
@@ -94,14 +104,16 @@ def test_a_run_is_followed_inspected_and_steered_from_its_cell(program, lab, tmp
         asks = page.locator("[data-ask]")
         asks.filter(has_text="Publish?").get_by_role("button", name="Approve").click()
         expect(asks).to_have_count(1)
+        asks.get_by_role("button", name="Reject…").click()
         asks.get_by_label("Reason").press_sequentially("too bad")
-        asks.get_by_role("button", name="Reject").click()
+        asks.get_by_role("button", name="Reject", exact=True).click()
         expect(box("publish")).to_have_attribute("data-status", "succeeded")
         box("publish").click()
-        expect(page.locator(".df-panel pre")).to_contain_text("[True, ")
+        expect(page.locator(".df-panel pre")).to_contain_text("true,")
         expect(page.locator(".df-panel pre")).to_contain_text("too bad")
 
         page.get_by_role("button", name="Cancel run").click()
+        page.get_by_role("button", name="Yes, cancel it").click()
         expect(page.locator(".dagflow")).to_have_attribute("data-run", "cancelled")
         still = page.locator("img[class^=dagflow-still][alt*=cancelled]")
         expect(still).to_be_attached()
@@ -109,6 +121,12 @@ def test_a_run_is_followed_inspected_and_steered_from_its_cell(program, lab, tmp
 
         command(page, "apputils:change-theme", theme="JupyterLab Dark")
         expect(page.locator(".dagflow")).to_have_css("background-color", "rgb(20, 26, 37)")
+
+        page.locator(".jp-InputPrompt").nth(2).click()
+        command(page, "notebook:run-cell")  # A run that nothing is driving goes on too.
+        asks.get_by_label("Text to approve").fill("Mine.")
+        asks.get_by_role("button", name="Approve").click()
+        expect(page.locator(".df-markdown")).to_have_text("Mine.")
 
         command(page, "docmanager:save")
         assert not [fault for fault in page.faults if fault.startswith("dialog")]

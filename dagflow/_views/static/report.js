@@ -1,5 +1,7 @@
 // The source of a report file: everything is in the page, and nothing can be changed.
 
+import { mount } from "./view.js";
+
 const report = JSON.parse(document.getElementById("data").textContent);
 const reported = new Map(report.details.map((node) => [node.id, node]));
 let showReported;

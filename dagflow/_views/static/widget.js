@@ -1,5 +1,8 @@
 // The source of a notebook view: state comes as a trait, and requests go as messages.
 
+import { html } from "./dom.js";
+import { mount } from "./view.js";
+
 export default {
   render({ model, el }) {
     const pending = new Map();
@@ -25,7 +28,7 @@ export default {
       },
       unfold: (depth) => ask({ action: "unfold", depth }),
       details: (node) => ask({ action: "details", node }),
-      approve: (node) => ask({ action: "approve", node }),
+      approve: (node, edit) => ask({ action: "approve", node, ...edit }),
       reject: (node, reason) => ask({ action: "reject", node, reason }),
       cancel: () => ask({ action: "cancel" }),
     });

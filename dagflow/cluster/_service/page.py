@@ -20,7 +20,7 @@ router = APIRouter(include_in_schema=False)
 @router.get("/")
 def index() -> HTMLResponse:
     static = files(__package__) / "static"
-    code = view.script() + (static / "page.js").read_text(encoding="utf-8")
+    code = view.script((static / "page.js").read_text(encoding="utf-8"))
     policy = f"{view.policy(code)}; connect-src 'self'; frame-ancestors 'none'"
     html = (static / "page.html").read_text(encoding="utf-8")
     html = html.replace("/*style*/", view.asset("view.css")).replace("/*code*/", code)

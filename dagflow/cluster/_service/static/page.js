@@ -47,7 +47,7 @@ function served(id) {
       showState(await state());
     },
     details: (node) => ask(`view/details?${new URLSearchParams({ id, node })}`),
-    approve: (node) => act("approve", { node }),
+    approve: (node, edit) => act("approve", { node, value: edit.value }),
     reject: (node, reason) => act("reject", { node, reason }),
     cancel: () => act("cancel", {}),
   };
