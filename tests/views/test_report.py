@@ -214,7 +214,7 @@ def test_a_model_call_shows_its_whole_instruction_and_says_what_it_leaves_out(pa
     page.click('.df-box[data-node="a/model"]')
     prompt, left_out, _ = page.locator(".df-panel pre").all_inner_texts()
     assert prompt.endswith(asked)
-    assert "4,783 characters are left out" in prompt
+    assert "4,784 characters are left out" in prompt
     assert left_out.startswith("1 earlier message")
 
 

@@ -135,7 +135,7 @@ export function mount(element, source) {
   const question = html(
     "div",
     { class: "df-tools", "data-status": "waiting", hidden: true },
-    html("b", {}, "Cancel this run? Its unfinished work stops, and any undos run."),
+    html("strong", {}, "Cancel this run? Its unfinished work stops, and any undos run."),
     keep,
     button("Yes, cancel it", () => {
       confirming(false);
