@@ -99,14 +99,14 @@ def _excerpt(request: Request) -> str:
     if last.role != "user":
         return _shortened(last.content, _EXCERPT)
     inputs, end, prompt = last.content.rpartition("</input>\n\n")
-    return _shortened(inputs + end, _EXCERPT) + _shortened(prompt, _WHOLE_PROMPT)
+    return _shortened(inputs + end, _EXCERPT) + _shortened(prompt, _WHOLE_PROMPT, end=1000)
 
 
-def _shortened(text: str, most: int) -> str:
+def _shortened(text: str, most: int, end: int = 0) -> str:
     if len(text) <= most:
         return text
-    half = most // 2
-    return f"{text[:half]}\n[… {len(text) - 2 * half:,} characters are left out …]\n{text[-half:]}"
+    note = f"\n[… {len(text) - most:,} characters are left out …]\n"
+    return text[: most - end] + note + text[len(text) - end :]
 
 
 async def call_hook(hook: Callable[[Any], Any], value: Any) -> Any:

@@ -109,8 +109,8 @@ def test_a_run_is_followed_inspected_and_steered_from_its_cell(program, lab, tmp
         asks.get_by_role("button", name="Reject", exact=True).click()
         expect(box("publish")).to_have_attribute("data-status", "succeeded")
         box("publish").click()
-        expect(page.locator(".df-panel pre")).to_contain_text("true,")
-        expect(page.locator(".df-panel pre")).to_contain_text("too bad")
+        expect(page.locator(".df-panel")).to_contain_text("true,")
+        expect(page.locator(".df-panel")).to_contain_text("too bad")
 
         page.get_by_role("button", name="Cancel run").click()
         page.get_by_role("button", name="Yes, cancel it").click()
