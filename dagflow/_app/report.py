@@ -20,9 +20,10 @@ from dagflow.models import Message
 EXPORT_VERSION = 1
 
 
-def status_of(run: Run[Any]) -> dict[str, Any]:
+def status_of(run: Run[Any], *, refresh: bool = True) -> dict[str, Any]:
     """Everything but the result, which may be large."""
-    status, session = run.status, session_of(run)
+    session = session_of(run)
+    status = run.status if refresh else session.status()
     with session.log.folded() as fold:
         progress, usage, waiting = fold.progress, fold.usage, bool(fold.waiting)
         title, error, ending = fold.title, fold.error, fold.ending
@@ -51,7 +52,10 @@ def result_of(run: Run[Any]) -> dict[str, Any]:
     """The answer as text and the value as data. Both are None unless the run has succeeded."""
     if run.status != "succeeded":
         return {"answer": None, "value": None, "partial": False, "missing": []}
-    value = session_of(run).value()
+    return result_data(session_of(run).value())
+
+
+def result_data(value: Any) -> dict[str, Any]:
     typed = restored(value)
     message = typed if isinstance(typed, Message) else None
     cut_off = isinstance(typed, BaseModel) and getattr(typed, "partial", None) is True

@@ -38,7 +38,7 @@ class Sqlite(Database):
         return self.path.exists()
 
     def version(self) -> int:
-        return int(self.query("PRAGMA user_version")[0][0])
+        return VERSION if self._migrated else int(self.query("PRAGMA user_version")[0][0])
 
     @contextmanager
     def held(self, *, create: bool = False) -> Iterator[sqlite3.Connection]:
@@ -60,8 +60,11 @@ class Sqlite(Database):
                     db.close()
 
     def query(self, sql: str, *parameters: object, patient: bool = True) -> Rows:
-        with self.held() as db, self._reading, _explained(self.path):
-            return db.execute(sql, parameters).fetchall()
+        with self._reading, _explained(self.path):
+            if self._reader is not None:
+                return self._reader.execute(sql, parameters).fetchall()
+            with self.held() as db:
+                return db.execute(sql, parameters).fetchall()
 
     def write(
         self, statements: Sequence[Statement], *claims: Claim, migrate: bool = True

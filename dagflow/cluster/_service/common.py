@@ -11,12 +11,13 @@ from fastapi.responses import JSONResponse
 from dagflow.cluster._service.runs import Runs
 
 
-async def _runs(request: Request) -> Runs:
+async def runs_of(request: Request) -> Runs:
+    """The busiest routes call this themselves, which costs less than a dependency."""
     runs: Runs = await request.app.state.started()
     return runs
 
 
-Service = Annotated[Runs, Depends(_runs)]
+Service = Annotated[Runs, Depends(runs_of)]
 Depth = Annotated[int | None, Query(ge=0, description="Unfold this many levels of flows.")]
 
 

@@ -21,7 +21,7 @@ from anyio.abc import TaskGroup
 
 from dagflow._engine.resume import GraphChanged
 from dagflow._errors import DagflowError, JournalError
-from dagflow._journal.store import Owned, Store
+from dagflow._journal.store import Listing, Owned, Store
 from dagflow._runs.run import Run
 from dagflow.cluster._service.metrics import Metrics
 from dagflow.cluster._service.setup import Setup
@@ -52,11 +52,11 @@ class Dispatcher:
         store: Store,
         metrics: Metrics,
         group: TaskGroup,
-        call_back: Callable[[str], None],
+        after_turn: Callable[[Run[Any], Listing], None],
     ) -> None:
-        self._turn = functools.partial(Turn, setup=setup, store=store, metrics=metrics)
+        self._turn = functools.partial(Turn, setup=setup, store=store)
         self._places, self._store, self._group = setup.max_active, store, group
-        self._call_back = call_back
+        self._after_turn = after_turn
         self._context = contextvars.copy_context()
         self._queue: dict[str, None] = {}
         self._active: dict[str, Turn] = {}
@@ -116,7 +116,9 @@ class Dispatcher:
     async def _look(self) -> None:
         now, queued = time.time(), {*self._queue}
         resting = {id for id, trouble in self.troubles.items() if now < trouble.time + trouble.rest}
-        found = await to_thread.run_sync(self._store.unowned, now, resting | {*self._active})
+        found = await to_thread.run_sync(
+            self._store.unowned, now, resting | {*self._active}, abandon_on_cancel=True
+        )
         for id in queued.difference(found, resting):
             self.forget(id)
         for id in found:
@@ -141,10 +143,9 @@ class Dispatcher:
         id = turn.id
         try:
             with turn.scope:
-                await turn.work(functools.partial(self._tell, id))
+                if worked := await turn.work(functools.partial(self._tell, id)):
+                    self._after_turn(*worked)
             self.troubles.pop(id, None)
-            if turn.calls_back:
-                self._call_back(id)
         except NotSubmitted:
             self.troubles[id] = Trouble(None, time.time(), _LONGEST)
         except Owned as error:

@@ -33,6 +33,8 @@ async def status_when_stopped(runs: Runs, id: str, seconds: float) -> dict[str, 
         with anyio.CancelScope(deadline=deadline):
             while id in runs.dispatcher:
                 await runs.dispatcher.news(id)
+        if (status := runs.endings.status(id)) is not None:
+            return status
         is_time = anyio.current_time() >= deadline or runs.has_drained
         if (status := await runs.in_thread(look, is_time)) is not None:
             return status

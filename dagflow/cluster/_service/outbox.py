@@ -12,7 +12,7 @@ import anyio
 from anyio import to_thread
 from anyio.abc import TaskGroup
 
-from dagflow._app.report import result_of, status_of
+from dagflow._app.report import result_of
 from dagflow._errors import DagflowError, GraphError
 from dagflow._history.records import ENDED
 from dagflow._journal import callbacks
@@ -20,6 +20,7 @@ from dagflow._journal.callbacks import Delivery
 from dagflow._journal.store import Claim, Listing, Store
 from dagflow._runs.run import Run, folded, session_of
 from dagflow.cluster._service.callbacks import Callbacks
+from dagflow.cluster._service.endings import status_with_listing
 from dagflow.cluster._service.metrics import Metrics
 from dagflow.cluster._service.submission import is_submitted
 
@@ -53,7 +54,9 @@ class Outbox:
             now = time.time()
             self._resting = {id: until for id, until in self._resting.items() if until > now}
             try:
-                owed = await to_thread.run_sync(callbacks.owed, self._store.db, now)
+                owed = await to_thread.run_sync(
+                    callbacks.owed, self._store.db, now, abandon_on_cancel=True
+                )
             except DagflowError:  # The dispatcher reports it.
                 owed = []
             for id in owed:
@@ -133,7 +136,7 @@ class Outbox:
             return None
         if listing.status in ENDED or asked.get("callback_on_pause"):
             run = self._load(listing)
-            data, question = status_of(run) | result_of(run), _last_question(run)
+            data, question = status_with_listing(run, listing) | result_of(run), _last_question(run)
             if data["status"] != listing.status:  # It has moved on, and its next stop is told.
                 return None
             if listing.status in ENDED or question > delivery.announced:

@@ -8,30 +8,27 @@ from contextlib import AbstractAsyncContextManager
 from typing import Annotated, Any
 from urllib.parse import quote
 
-from fastapi import APIRouter, Body, Depends, FastAPI, Header, Query, Request, Response
+from fastapi import APIRouter, Body, FastAPI, Header, Query, Request, Response
 from fastapi.exceptions import RequestValidationError
-from fastapi.security import HTTPBearer
 from prometheus_client.exposition import choose_encoder
 from pydantic import BaseModel, ConfigDict, JsonValue
 from sse_starlette import EventSourceResponse
 from starlette.exceptions import HTTPException
 
-from dagflow._app.report import listing_data, only_waiting, result_of
+from dagflow._app.report import listing_data, only_waiting
 from dagflow._engine.inbox import InboxFull, RunEnded
 from dagflow._engine.resume import GraphChanged
 from dagflow._errors import DagflowError, JournalError
-from dagflow._history.records import ENDED
 from dagflow._views.files import run_dot
 from dagflow.cluster._service import page, threads
-from dagflow.cluster._service.common import Depth, Json, Service
+from dagflow.cluster._service.common import Depth, Json, Service, runs_of
 from dagflow.cluster._service.filters import Wanted
 from dagflow.cluster._service.following import event_stream, status_when_stopped
 from dagflow.cluster._service.guard import refusal
 from dagflow.cluster._service.runs import Refused
 from dagflow.cluster._service.submission import Submission
 
-# `Guard` checks the token. This only tells OpenAPI of it.
-router = APIRouter(prefix="/runs", dependencies=[Depends(HTTPBearer(auto_error=False))])
+router = APIRouter(prefix="/runs")
 
 
 class Approval(BaseModel):
@@ -51,11 +48,11 @@ class Rejection(BaseModel):
 @router.post("", status_code=202)
 async def submit(
     request: Request,
-    runs: Service,
     asked: Submission,
     idempotency_key: Annotated[str | None, Header(max_length=255)] = None,
 ) -> Json:
     """Start a run. The same Idempotency-Key and body again give the same id, with status 200."""
+    runs = await runs_of(request)
     id, is_new = await runs.submit(asked, idempotency_key)
     location = f"{quote(request.scope.get('root_path', ''))}/runs/{id}"
     return Json({"id": id}, 202 if is_new else 200, {"Location": location})
@@ -70,18 +67,18 @@ def list_runs(
 
 
 @router.get("/{id}")
-async def status(runs: Service, id: str, wait: Annotated[float, Query(ge=0, le=60)] = 0) -> Json:
+async def status(request: Request, id: str, wait: Annotated[float, Query(ge=0, le=60)] = 0) -> Json:
     """Status, progress, usage and approvals. With `wait`, answers early only if the run stops."""
-    return Json(await status_when_stopped(runs, id, wait))
+    return Json(await status_when_stopped(await runs_of(request), id, wait))
 
 
 @router.get("/{id}/result")
-def result(runs: Service, id: str) -> Json:
+async def result(request: Request, id: str) -> Json:
     """The status, with the answer as text and as data. 409 until the run has ended."""
-    data = runs.status(listing := runs.find(id))
-    if data["status"] not in ENDED:
-        raise Refused(409, f"the run is {data['status']}; ask again once it has ended")
-    return Json(data | result_of(runs.load(listing)))
+    runs = await runs_of(request)
+    if (known := runs.endings.result(id)) is not None:
+        return Json(known)
+    return await runs.in_thread(lambda: Json(runs.result(id)))
 
 
 @router.get("/{id}/events")
@@ -158,7 +155,7 @@ async def health() -> Json:
 async def ready(request: Request) -> Json:
     """503 while the journal cannot be written, or the service is stopping. Needs no token."""
     try:
-        runs = await request.app.state.started()
+        runs = await runs_of(request)
     except DagflowError:
         raise Refused(503, "the service cannot start; see its log") from None
     await runs.check_ready()
@@ -188,13 +185,22 @@ async def _explain(_: Request, error: Exception) -> Response:
     return refusal(503 if isinstance(error, JournalError) else 422, str(error))
 
 
+class _Api(FastAPI):
+    def openapi(self) -> dict[str, Any]:
+        """`Guard` checks the token. A dependency that only told of it would slow each request."""
+        schema = super().openapi()
+        scheme = {"HTTPBearer": {"type": "http", "scheme": "bearer"}}
+        schema["components"]["securitySchemes"], schema["security"] = scheme, [{"HTTPBearer": []}]
+        return schema
+
+
 def make_api(lifespan: Callable[[Any], AbstractAsyncContextManager[None]] | None = None) -> FastAPI:
     version = importlib.metadata.version("dagflow")
-    app = FastAPI(title="dagflow", version=version, redoc_url=None, lifespan=lifespan)
-    app.get("/health")(health)
-    app.get("/ready")(ready)
-    app.get("/metrics", dependencies=router.dependencies)(metrics)
-    app.include_router(router)
+    app = _Api(title="dagflow", version=version, redoc_url=None, lifespan=lifespan)
+    app.router.routes += router.routes  # Not `include_router`, which adds a step to each request.
+    app.get("/health", openapi_extra={"security": []})(health)
+    app.get("/ready", openapi_extra={"security": []})(ready)
+    app.get("/metrics")(metrics)
     app.include_router(threads.router)
     app.include_router(page.router)
     for kind in (DagflowError, HTTPException, RequestValidationError):

@@ -15,7 +15,7 @@ import anyio
 from anyio import to_thread
 
 from dagflow._agents.threads import Threads
-from dagflow._app.report import status_of
+from dagflow._app.report import result_of
 from dagflow._engine.inbox import new_signal
 from dagflow._engine.settings import make_deps, new_id
 from dagflow._errors import DagflowError, JournalError
@@ -27,6 +27,7 @@ from dagflow._journal.writer import Writer
 from dagflow._runs.run import Run, run_of, runner_of, session_of
 from dagflow._runs.stored_session import StoredSession
 from dagflow.cluster._service.dispatcher import Dispatcher
+from dagflow.cluster._service.endings import Endings, status_with_listing
 from dagflow.cluster._service.metrics import Metrics
 from dagflow.cluster._service.outbox import Outbox
 from dagflow.cluster._service.setup import Setup
@@ -52,6 +53,7 @@ class Runs:
         self._setup, self._metrics, self.cluster = setup, metrics, setup.cluster
         self.store = Store.at(setup.journal)
         self.has_drained = False
+        self.endings = Endings()
         self._arriving = 0  # Submissions that have a place, and are being recorded.
         self._loaded = functools.lru_cache(maxsize=64)(self._load)
         self._probe: asyncio.Task[bool] | None = None
@@ -71,7 +73,7 @@ class Runs:
             await to_thread.run_sync(self._open, resources)
             async with anyio.create_task_group() as group:
                 self._outbox = Outbox(setup.callbacks, store, metrics, group, self.load)
-                self.dispatcher = Dispatcher(setup, store, metrics, group, self._outbox.want)
+                self.dispatcher = Dispatcher(setup, store, metrics, group, self._after_turn)
                 group.start_soon(self.dispatcher.keep_looking)
                 group.start_soon(self._outbox.keep_looking)
                 if setup.keep_days is not None:
@@ -86,6 +88,13 @@ class Runs:
         if self.cluster is not None:  # They may have been answered with no word to this journal.
             paused = filter(is_submitted, store.runs(None, Filter(["paused"])))
             store.db.write([change for run in paused for change in wakeups.replace(run.number, 0)])
+
+    def _after_turn(self, run: Run[Any], listing: Listing) -> None:
+        self._metrics.count_if_ended(run, listing)
+        if self.cluster is None:
+            self.endings.add(run, listing)
+        if "callback" in listing.launch["submission"]:
+            self._outbox.want(listing.id)
 
     async def _keep_deleting(self, seconds: float) -> None:
         while True:
@@ -156,13 +165,18 @@ class Runs:
         return Run.load(self.cluster, id) if self.cluster else run_of(StoredSession(id, self.store))
 
     def status(self, listing: Listing) -> dict[str, Any]:
-        data = status_of(self._live(listing.id) or self.load(listing))
-        data |= {"title": listing.title, "tags": listing.tags}
+        data = status_with_listing(self._live(listing.id) or self.load(listing), listing)
         trouble = self.dispatcher.troubles.get(listing.id)
         is_stuck = trouble and not self.dispatcher.live(listing.id) and data["status"] not in ENDED
         if trouble and is_stuck and (self.cluster or listing.updated <= trouble.time):
             data["error"] = data["error"] or trouble.error
         return data
+
+    def result(self, id: str) -> dict[str, Any]:
+        data = self.status(listing := self.find(id))
+        if data["status"] not in ENDED:
+            raise Refused(409, f"the run is {data['status']}; ask again once it has ended")
+        return data | result_of(self.load(listing))
 
     # Submitting
 

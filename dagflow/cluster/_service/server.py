@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import gc
 import signal
 import socket
 import sys
@@ -49,6 +50,7 @@ def run_server(app: App, host: str, port: int, new_token: str | None) -> None:
         print(f"Serving on http://{address}:{listener.getsockname()[1]}", file=sys.stderr)
         if new_token is not None:
             print(f"Token: {new_token}", file=sys.stderr)
+        gc.freeze()  # All that has been imported stays, so no collection need look at it again.
         _Server(app).run([listener])
 
 

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from fastapi import APIRouter, Depends
-from fastapi.security import HTTPBearer
+from fastapi import APIRouter
 
 from dagflow._app.report import messages_data
 from dagflow.cluster._service.common import Json, Service
 
-router = APIRouter(prefix="/threads", dependencies=[Depends(HTTPBearer(auto_error=False))])
+router = APIRouter(prefix="/threads")
 
 
 @router.get("")

@@ -15,7 +15,6 @@ from dagflow._history.records import ENDED
 from dagflow._journal.store import Claim, Listing, Store
 from dagflow._runs.run import Run, session_of
 from dagflow._runs.stored_session import StoredSession
-from dagflow.cluster._service.metrics import Metrics
 from dagflow.cluster._service.setup import Setup
 from dagflow.cluster._service.submission import is_submitted
 
@@ -27,11 +26,10 @@ class NotSubmitted(DagflowError):
 class Turn:
     """On a cluster, a turn only follows the run, and keeps its status in the journal."""
 
-    def __init__(self, id: str, setup: Setup, store: Store, metrics: Metrics) -> None:
-        self.id, self._setup, self._store, self._metrics = id, setup, store, metrics
+    def __init__(self, id: str, setup: Setup, store: Store) -> None:
+        self.id, self._setup, self._store = id, setup, store
         self.live: Run[Any] | None = None  # While it is being driven.
         self.is_opening = True
-        self.calls_back = False
         self.scope = anyio.CancelScope()
         self._run: Run[Any] | None = None
         self._claims: list[Claim] = []
@@ -39,12 +37,12 @@ class Turn:
         self._is_winding_down = False
         self._requests: list[int] = []
 
-    async def work(self, opened: Callable[[], None]) -> None:
-        """Does nothing if another process has the run, or has already done what was due."""
+    async def work(self, opened: Callable[[], None]) -> tuple[Run[Any], Listing] | None:
+        """Gives None if another process has the run, or has already done what was due."""
         try:
             listing = await to_thread.run_sync(self._take)
             if (run := self._run) is None or listing is None or self._is_winding_down:
-                return
+                return None
             async with run:
                 self.live, self.is_opening = run, False
                 opened()
@@ -52,13 +50,16 @@ class Turn:
                     await to_thread.run_sync(self._mark_running, listing)
             if self._setup.cluster is not None:
                 await to_thread.run_sync(self._mark, listing, run)
-            self._metrics.count_if_ended(run, listing)
+            return run, listing
         finally:
             self.live = None
             if self._run is not None:
                 session_of(self._run).log.changed.fire()
-            with anyio.CancelScope(shield=True):
-                await to_thread.run_sync(self._give_up)
+            if self._store.db.is_server or self.is_opening:  # Or else it only unlocks a file.
+                with anyio.CancelScope(shield=True):
+                    await to_thread.run_sync(self._give_up)
+            else:
+                self._give_up()
 
     def wind_down(self) -> None:
         self._is_winding_down = True
@@ -79,7 +80,6 @@ class Turn:
                 listing.status == "paused" and not store.is_due(listing.number, time.time())
             ):
                 return None
-            self.calls_back = "callback" in listing.launch["submission"]
             self._run = self._setup.prepare(store, listing)
             if isinstance(session := session_of(self._run), StoredSession):
                 session.claim = self._claims[0]
