@@ -2,6 +2,7 @@ import pytest
 
 from dagflow.cluster import Temporal
 from tests.cluster import jobs
+from tests.support.service import receiving
 from tests.support.temporal import Server, workers
 
 
@@ -17,3 +18,9 @@ def cluster(server, tmp_path_factory):
     folder = tmp_path_factory.mktemp("workers")
     with workers(server.address, folder, "--graph", jobs.__file__, count=2):
         yield Temporal(server.address)
+
+
+@pytest.fixture
+def hook():
+    with receiving() as receiver:
+        yield receiver

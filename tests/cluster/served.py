@@ -1,11 +1,13 @@
 """The graphs that the tests' services offer."""
 
+import os
 from pathlib import Path
 
 import anyio
 
 from dagflow import Agent, approval, current, delay, signal, task
 from dagflow.models import FakeModel
+from dagflow.models._meter import stream_text
 
 
 @task
@@ -63,3 +65,43 @@ async def stuck(prompt, context=None):
 @task
 async def broken(prompt, context=None):
     raise ValueError("no good")
+
+
+@task
+async def mirror(value=None):
+    return value
+
+
+@task
+async def chatter(count: int):
+    for number in range(count):
+        current().emit(number)
+
+
+@task
+async def link(pids: list, run: str, gate: str) -> list:
+    """Notes each attempt as it begins, and adds the id of the process that finishes it."""
+    with open("attempts", "a") as file:
+        file.write(f"{run} {current().node} {current().attempt} {os.getpid()}\n")
+    current().emit(os.getpid())
+    await anyio.sleep(0.05)
+    while not Path(gate).exists():
+        await anyio.sleep(0.1)
+    return [*pids, os.getpid()]
+
+
+def chain(run="", gate="."):
+    return link(link(link([], run, "."), run, gate), run, ".")
+
+
+@task
+async def dictate(gate: str):
+    for word in ("one", "two"):
+        stream_text(word)
+        while not Path(gate).exists():
+            await anyio.sleep(0.1)
+
+
+def deps(id, tags):
+    if "needs" in tags:
+        Path(tags["needs"]).read_text()

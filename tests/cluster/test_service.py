@@ -38,17 +38,6 @@ def service(folder):
         yield service
 
 
-def events(service, id, **headers):
-    with service.stream("GET", f"/runs/{id}/events", headers=headers) as reply:
-        for line in reply.iter_lines():
-            if line.startswith("data: "):
-                yield json.loads(line[6:])
-
-
-def until(service, id, kind):
-    return next(event for event in events(service, id) if event["kind"] == kind)
-
-
 def test_a_goal_or_a_plan_is_accepted_at_once_and_answered(service, program):
     program("dot")
     for body in ({"goal": "解释潮汐"}, {"plan": {"steps": STEPS}}):
@@ -109,11 +98,11 @@ def test_a_conversation_goes_on_with_whoever_last_answered_across_a_restart(tmp_
 
 def test_events_follow_a_run_and_resume_from_an_id(service, folder):
     id = service.submit(graph="gated", input={"gate": "events"})
-    seen = until(service, id, "emitted")
+    seen = service.until(id, "emitted")
     assert service.get(f"/runs/{id}").json()["status"] == "running"
     assert service.get(f"/runs/{id}/result").status_code == 409
     (folder / "events").touch()
-    rest = list(events(service, id, **{"Last-Event-ID": str(seen["seq"])}))
+    rest = list(service.events(id, **{"Last-Event-ID": str(seen["seq"])}))
     assert [event["kind"] for event in rest] == ["succeeded", "run_succeeded"]
 
 
@@ -209,7 +198,7 @@ def test_a_token_is_made_if_none_is_set_and_a_full_queue_answers_429(tmp_path):
         first, dropped, last = [service.submit(graph="gated") for _ in range(3)]
         reply = service.post("/runs", json={"graph": "gated"})
         assert (reply.status_code, reply.headers["Retry-After"]) == (429, "5")
-        until(service, first, "emitted")
+        service.until(first, "emitted")
         assert service.get(f"/runs/{last}").json()["status"] == "pending"
         service.post(f"/runs/{dropped}/cancel").raise_for_status()
         (tmp_path / "open").touch()
@@ -221,7 +210,7 @@ def test_200_runs_survive_a_kill(tmp_path):
     with serving(tmp_path, *GRAPHS) as service:
         ids = [service.submit(graph="gated", input={"number": n}) for n in range(200)]
         for id in ids:
-            until(service, id, "emitted")
+            service.until(id, "emitted")
         assert {run["status"] for run in service.get("/runs?limit=200").json()} == {"running"}
         queued = service.submit(graph="gated", input={"number": 200})
         service.process.kill()

@@ -1,10 +1,6 @@
 """The service wakes runs, takes signals, tells of pauses and undoes."""
 
-import json
-import queue
-import threading
 import time
-from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
@@ -14,24 +10,6 @@ from tests.support.service import serving
 from tests.support.temporal import workers
 
 GRAPHS = ("--graph", f"{SERVED}:napping", "--graph", f"{SERVED}:ordering")
-
-
-@pytest.fixture
-def hook():
-    received = queue.Queue()
-
-    class Hook(BaseHTTPRequestHandler):
-        def do_POST(self):
-            body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-            self.send_response(204)
-            self.end_headers()
-            received.put((self.headers["webhook-id"], body))
-
-    with HTTPServer(("127.0.0.1", 0), Hook) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield f"127.0.0.1:{server.server_port}", lambda: received.get(timeout=60)
-        server.shutdown()
-    assert received.empty()
 
 
 def test_sleeping_runs_hold_no_place_and_wake_also_after_a_restart(tmp_path, hook):

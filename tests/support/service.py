@@ -1,8 +1,13 @@
 """`dagflow serve` as a real process, with a client."""
 
+import json
+import queue
 import signal
 import subprocess
+import threading
+import time
 from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import httpx2
 
@@ -23,6 +28,49 @@ class Service(httpx2.Client):
     def result(self, id):
         self.stopped(id)
         return self.get(f"/runs/{id}/result").json()
+
+    def events(self, id, **headers):
+        with self.stream("GET", f"/runs/{id}/events", headers=headers) as reply:
+            for line in reply.iter_lines():
+                if line.startswith("data: "):
+                    yield json.loads(line[6:])
+
+    def until(self, id, kind, **fields):
+        wanted = {"kind": kind, **fields}.items()
+        return next(event for event in self.events(id) if event.items() >= wanted)
+
+    def metrics(self):
+        lines = self.get("/metrics").text.splitlines()
+        pairs = (line.rpartition(" ") for line in lines if not line.startswith("#"))
+        return {name: float(value) for name, _, value in pairs}
+
+
+def eventually(look):
+    """For what another process does with no event to wait on."""
+    deadline = time.monotonic() + 60
+    while not (seen := look()):
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+    return seen
+
+
+@contextmanager
+def receiving():
+    """A receiver of callbacks. Gives its host, and a function that takes the next id and body."""
+    received = queue.Queue()
+
+    class Hook(BaseHTTPRequestHandler):
+        def do_POST(self):
+            body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            self.send_response(204)
+            self.end_headers()
+            received.put((self.headers["webhook-id"], body))
+
+    with HTTPServer(("127.0.0.1", 0), Hook) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield f"127.0.0.1:{server.server_port}", lambda: received.get(timeout=60)
+        server.shutdown()
+    assert received.empty()
 
 
 @contextmanager

@@ -203,3 +203,18 @@ def test_each_plan_that_a_real_model_wrote_gets_its_verdict(shared_data):
         assert len(warned) == first
         wanted = [[f"step{n - first}" for n in step["dependencies"]] for step in case["plan"]]
         assert [step.needs for step in plan.steps] == wanted
+
+
+def test_a_message_stays_short_however_much_is_wrong():
+    names = [f"summarise_the_report_{n}" for n in range(3000)]
+    misspelt = [
+        {"id": name, "prompt": "p", "needs": [name.replace("report", "reprt")]} for name in names
+    ]
+    misspelt[0]["needs"] = ["summarise_the_reprt_1234"]
+    cycle = [{"id": name, "prompt": "p", "needs": [names[n - 1]]} for n, name in enumerate(names)]
+    errors = [pytest.raises(PlanError, Plan.parse, json.dumps(s)).value for s in (misspelt, cycle)]
+    assert [len(error.problems) for error in errors] == [3000, 1]
+    assert all(len(str(error)) < 5000 for error in errors)
+    assert "did you mean 'summarise_the_report_1234'" in errors[0].problems[0]
+    assert str(errors[0]).endswith("and 2980 more")
+    assert str(errors[1]).endswith("remove one of those needs")
