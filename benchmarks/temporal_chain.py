@@ -23,6 +23,8 @@ from dagflow.cluster import Temporal
 from tests.support.temporal import Server, workers
 
 NODES, ROUNDS = 100, 5
+# By default the server hands out a run's tasks 20 times a second, which hides all other costs.
+UNTHROTTLED = ("--dynamic-config-value", "history.transferProcessorMaxPollRPS=10000")
 
 
 async def increment(number: int) -> int:
@@ -66,10 +68,10 @@ def on_dagflow(address: str, nodes: int) -> int:
     return run(reduce(lambda node, _: graph(node), range(nodes), 0), cluster=Temporal(address))
 
 
-def main(folder: Path) -> None:
+def measure(folder: Path, *flags: str) -> None:
     times = {on_dagflow: [], on_bare: []}
     with (
-        Server(shutil.which("temporal"), folder) as server,
+        Server(shutil.which("temporal"), folder, *flags) as server,
         workers(server.address, folder, "--graph", __file__),
         subprocess.Popen([sys.executable, "-m", __spec__.name, server.address]) as bare,
     ):
@@ -91,5 +93,7 @@ if __name__ == "__main__":
     if sys.argv[1:]:
         asyncio.run(serve_bare(sys.argv[1]))
     else:
-        with tempfile.TemporaryDirectory() as scratch:
-            main(Path(scratch))
+        for flags in (UNTHROTTLED, ()):
+            print(*flags or ["The server's defaults"], flush=True)
+            with tempfile.TemporaryDirectory() as scratch:
+                measure(Path(scratch), *flags)

@@ -16,14 +16,14 @@ def free_port():
 class Server:
     """On a database file, so that it can be killed and started again."""
 
-    def __init__(self, program, folder):
+    def __init__(self, program, folder, *flags):
         self.address = f"127.0.0.1:{free_port()}"
         self._folder = folder
         self._command = [program, "server", "start-dev", "--headless", "--log-level", "never"]
         self._command += ["--ip", "127.0.0.1", "--port", self.address.partition(":")[2]]
         self._command += ["--db-filename", folder / "temporal.db"]
         self._command += ["--sqlite-pragma", "journal_mode=WAL"]
-        self._command += ["--sqlite-pragma", "synchronous=NORMAL"]
+        self._command += ["--sqlite-pragma", "synchronous=NORMAL", *flags]
 
     def start(self):
         self.process = subprocess.Popen(

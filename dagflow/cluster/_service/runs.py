@@ -14,7 +14,7 @@ from typing import Any, Self, TypeVar
 import anyio
 from anyio import to_thread
 
-from dagflow._agents.threads import Threads
+from dagflow._agents.threads import Threads, check_name
 from dagflow._app.report import result_of
 from dagflow._engine.inbox import new_signal
 from dagflow._engine.settings import make_deps, new_id
@@ -205,6 +205,7 @@ class Runs:
             setup.callbacks.check(asked.callback)
         if asked.thread is not None:
             self.threads()
+            check_name(asked.thread)
         setup.menu.build(asked)
         make_deps(setup.menu.deps, id, asked.tags)
         launch = {"version": asked.version, "submission": data}
