@@ -197,10 +197,10 @@ class _Api(FastAPI):
 def make_api(lifespan: Callable[[Any], AbstractAsyncContextManager[None]] | None = None) -> FastAPI:
     version = importlib.metadata.version("dagflow")
     app = _Api(title="dagflow", version=version, redoc_url=None, lifespan=lifespan)
-    app.router.routes += router.routes  # Not `include_router`, which adds a step to each request.
     app.get("/health", openapi_extra={"security": []})(health)
     app.get("/ready", openapi_extra={"security": []})(ready)
     app.get("/metrics")(metrics)
+    app.router.routes += router.routes  # Not `include_router`, which adds a step to each request.
     app.include_router(threads.router)
     app.include_router(page.router)
     for kind in (DagflowError, HTTPException, RequestValidationError):
