@@ -26,7 +26,7 @@ def read_inputs(paths: Sequence[str], *, text_only: bool) -> dict[str, str | Fil
     for path, name in zip(paths, names, strict=True):
         name = storable(name if counts[name] == 1 else path)
         try:
-            inputs[name] = _material(_read(path), name, text_only)
+            inputs[name] = material_of(_read(path), name, text_only)
         except OSError as error:
             raise GraphError(f"cannot read --input {path}: {error.strerror}") from None
         except DagflowError as error:
@@ -41,7 +41,7 @@ def _read(path: str) -> bytes:
         return file.read(MAX_BYTES + 1)
 
 
-def _material(data: bytes, name: str, text_only: bool) -> str | File:
+def material_of(data: bytes, name: str, text_only: bool) -> str | File:
     if len(data) > MAX_BYTES:
         raise GraphError(f"it is larger than {MAX_BYTES // 10**6} MB; shrink or split it")
     kind = media_type_of(data)

@@ -2,6 +2,7 @@ import json
 import queue
 import socket
 import threading
+from base64 import b64encode
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, HTTPServer, ThreadingHTTPServer
 from pathlib import Path
@@ -54,6 +55,21 @@ def test_a_registered_agent_takes_context_and_history(service):
     history = [{"role": "user", "content": "earlier"}]
     id = service.submit(graph="parrot", goal="now", context={"notes": "given"}, history=history)
     assert all(word in service.result(id)["answer"] for word in ("earlier", "given", "now"))
+
+
+def test_files_are_sent_by_name_and_one_that_cannot_be_read_is_refused(service):
+    def upload(name, data):
+        return {"name": name, "base64": b64encode(data).decode()}
+
+    files = [upload("a.txt", b"first"), upload("a.txt", b"second"), upload("scan", png())]
+    answer = service.result(service.submit(graph="parrot", goal="now", files=files))["answer"]
+    assert answer.startswith(File(png()).base64) and "first" in answer and "second" in answer
+    for file, cause in (
+        (upload("a.docx", b"PK\x03\x04"), "'a.docx': it is an office file"),
+        ({"name": "a", "base64": "not base64"}, "'a' is not base64"),
+    ):
+        reply = service.post("/runs", json={"goal": "now", "files": [file]})
+        assert reply.status_code == 422 and cause in reply.json()["error"]
 
 
 def test_history_may_be_in_openais_format(service):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from base64 import b64decode
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any
@@ -11,18 +12,37 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from dagflow._agents.history import message_of
 from dagflow._app.graph_file import instantiate
+from dagflow._app.inputs import material_of
 from dagflow._app.job import Job
 from dagflow._engine.settings import MakeDeps, check_tags
-from dagflow._errors import GraphError
+from dagflow._errors import DagflowError, GraphError
 from dagflow._graph import Node, Task
 from dagflow._journal.store import Listing
 from dagflow._plans import Plan
 from dagflow.models import Message
+from dagflow.models._file import File
 
 
 def is_submitted(listing: Listing) -> bool:
     """A journal may also hold the runs of programs and of the command line."""
     return isinstance(listing.launch, dict) and "submission" in listing.launch
+
+
+class Upload(BaseModel):
+    """A text file, an image or a PDF. Its content shows which."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    name: str = Field(min_length=1, max_length=255)
+    base64: str
+
+    def material(self) -> str | File:
+        try:
+            return material_of(b64decode(self.base64, validate=True), self.name, False)
+        except DagflowError as error:
+            raise GraphError(f"cannot use the file {self.name!r}: {error}") from None
+        except ValueError:
+            raise GraphError(f"the content of the file {self.name!r} is not base64") from None
 
 
 class Submission(BaseModel):
@@ -35,6 +55,9 @@ class Submission(BaseModel):
     graph: str | None = Field(None, description="The name of a registered graph.")
     input: dict[str, Any] = Field({}, description="Keyword arguments for the graph.")
     context: dict[str, Any] | None = Field(None, description="Material for the goal, by label.")
+    files: list[Upload | File] = Field(
+        [], max_length=100, description="More material, each under its name."
+    )
     history: list[Annotated[Message, BeforeValidator(message_of)]] = Field(
         [], description="The conversation so far. OpenAI's chat messages are read too."
     )
@@ -50,8 +73,21 @@ class Submission(BaseModel):
     @property
     def version(self) -> int:
         """The oldest one that can hold it."""
-        is_new = self.tags or self.callback_on_pause or {self.thread, self.title} != {None}
-        return 2 if is_new else 1
+        is_new = self.tags or self.files or self.callback_on_pause
+        return 2 if is_new or {self.thread, self.title} != {None} else 1
+
+    def material(self) -> dict[str, Any] | None:
+        """The context and the files together."""
+        if not self.files:
+            return self.context
+        material = {**(self.context or {})}
+        for file in self.files:
+            name = label = file.name or "file"
+            copies = 1
+            while label in material:
+                label = f"{name} ({(copies := copies + 1)})"
+            material[label] = file if isinstance(file, File) else file.material()
+        return material
 
     def stored(self) -> dict[str, Any]:
         return self.model_dump(mode="json", exclude_defaults=True)
@@ -78,7 +114,7 @@ class Menu:
             self._refuse(asked, "a graph", "plan", "approve_plan")
             if asked.graph not in self.graphs:
                 raise GraphError(f"there is no graph {asked.graph!r}; {self._choices}")
-            extra = {"context": asked.context, "history": asked.history}
+            extra = {"context": asked.material(), "history": asked.history}
             input = asked.input | {name: value for name, value in extra.items() if value}
             input |= {} if asked.thread is None else {"thread": asked.thread}
             return instantiate(self.graphs[asked.graph], asked.goal, input)
@@ -93,7 +129,7 @@ class Menu:
             self._refuse(asked, "approve_plan", "history")
         plan = None if asked.plan is None else Plan.parse(json.dumps(asked.plan))
         job = Job(goal=asked.goal, plan=plan, approve_plan=asked.approve_plan, thread=asked.thread)
-        return job.give_to(self.worker, asked.context, asked.history)
+        return job.give_to(self.worker, asked.material(), asked.history)
 
     @property
     def _choices(self) -> str:
