@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from dagflow._cli import advise, conversations, evaluate, files, journal, running, serving
+from dagflow._cli import advise, conversations, evaluate, files, journal, mcp, running, serving
 from dagflow._cli.output import Exit, say
 from dagflow._errors import DagflowError
 
@@ -42,7 +42,7 @@ def _options(
 ) -> None: ...
 
 
-for module in (running, evaluate, files, advise, journal, conversations, serving):
+for module in (running, evaluate, files, advise, journal, conversations, serving, mcp):
     for command in module.COMMANDS:
         app.command()(command)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import functools
 import inspect
 import secrets
 from collections.abc import Callable
@@ -21,12 +22,42 @@ from dagflow._values.strict_json import read_json
 
 _OPEN = ("/health", "/ready")
 _LONGEST_REFUSAL = 25_000  # Characters. One may quote what it refuses.
+OPENAI_PREFIX = "/v1"
+_OPENAI_CODES = {401: "invalid_api_key", 413: "request_too_large", 429: "rate_limit_exceeded"}
 
 
 def refusal(status: int, message: str, headers: dict[str, str] | None = None) -> JSONResponse:
+    return JSONResponse({"error": _sendable(message)}, status, headers)
+
+
+def openai_error(
+    status: int, message: str, *, param: str | None = None, code: str | None = None
+) -> dict[str, Any]:
+    kind = "server_error" if status >= 500 or status == 424 else "invalid_request_error"
+    kind = "rate_limit_error" if status == 429 else kind
+    code = code or _OPENAI_CODES.get(status)
+    return {"error": {"message": _sendable(message), "type": kind, "param": param, "code": code}}
+
+
+def _sendable(message: str) -> str:
     if len(message) > _LONGEST_REFUSAL:
         message = f"{message[:1000]} ... {message[-1000:]}"
-    return JSONResponse({"error": message.encode(errors="replace").decode()}, status, headers)
+    return message.encode(errors="replace").decode()
+
+
+def _refusal_for(
+    scope: Scope, status: int, message: str, headers: dict[str, str] | None = None
+) -> JSONResponse:
+    """In the shape that the clients of this route read."""
+    if not _route_path(scope).startswith(f"{OPENAI_PREFIX}/"):
+        return refusal(status, message, headers)
+    status = 400 if status == 422 else status
+    return JSONResponse(openai_error(status, message), status, headers)
+
+
+def _route_path(scope: Scope) -> str:
+    path: str = scope["path"]
+    return path.removeprefix(scope.get("root_path", ""))
 
 
 @dataclass(frozen=True)
@@ -48,15 +79,15 @@ class Guard:
         if scope["type"] != "http":  # There is no route for a WebSocket.
             return await self._app(scope, receive, send)
         headers = Headers(scope=scope)
-        is_open = scope["path"].removeprefix(scope.get("root_path", "")) in _OPEN
+        is_open = _route_path(scope) in _OPEN
         if not is_open and (reply := await self._turn_away(scope, headers)) is not None:
             return await reply(scope, receive, send)
         body = await self._read(headers, receive)
         if body is None:
             message = f"the body is over the limit of {self._max_body:,} bytes"
-            return await refusal(413, message)(scope, receive, send)
+            return await _refusal_for(scope, 413, message)(scope, receive, send)
         if body and not is_open and (problem := _problem_with(body)):
-            return await refusal(422, problem)(scope, receive, send)
+            return await _refusal_for(scope, 422, problem)(scope, receive, send)
         unread: list[Message] = [{"type": "http.request", "body": body}]
 
         async def replay() -> Message:
@@ -65,13 +96,14 @@ class Guard:
         await self._app(scope, replay, send)
 
     async def _turn_away(self, scope: Scope, headers: Headers) -> Response | None:
+        refuse = functools.partial(_refusal_for, scope)
         if self._token and self._has_token(scope["method"], headers):
             return None
         if self._login is None:
             message = "send the service's token, as the header `Authorization: Bearer TOKEN`"
-            return refusal(401, message, {"WWW-Authenticate": 'Basic realm="dagflow"'})
+            return refuse(401, message, {"WWW-Authenticate": 'Basic realm="dagflow"'})
         if scope["method"] == "POST" and _may_be_forged(headers):
-            return refusal(403, "a request from another site must have the type application/json")
+            return refuse(403, "a request from another site must have the type application/json")
         try:
             if inspect.iscoroutinefunction(self._login):
                 verdict = self._login(Request(scope))
@@ -79,12 +111,12 @@ class Guard:
                 verdict = await to_thread.run_sync(self._login, Request(scope))
             verdict = await verdict if inspect.isawaitable(verdict) else verdict
         except HTTPException as error:
-            return refusal(error.status_code, str(error.detail), {**(error.headers or {})})
+            return refuse(error.status_code, str(error.detail), {**(error.headers or {})})
         if verdict is True or isinstance(verdict, Response):
             return None if verdict is True else verdict
         if verdict:  # An anonymous user's object is true as well.
-            return refusal(500, "the service's login= must return True, False or a Response")
-        return refusal(401, "log in first")
+            return refuse(500, "the service's login= must return True, False or a Response")
+        return refuse(401, "log in first")
 
     def _has_token(self, method: str, headers: Headers) -> bool:
         scheme, _, credentials = headers.get("authorization", "").partition(" ")
