@@ -90,13 +90,23 @@ class Order(BaseModel):
     count: int = 1
 
 
+@task
+def total(count: int, each: float) -> float:
+    return count * each
+
+
+@task
+def shout(text: str) -> str:
+    return text.upper()
+
+
 def price(order: Order, each: float = 2.0, model=None):
     """Price an order.
 
     Args:
         order: What is bought.
     """
-    return delay(task(float)(order.count * each), seconds=0.05)
+    return delay(total(order.count, each), seconds=0.05)
 
 
 @task
@@ -119,7 +129,7 @@ def staged(gate: str):
 
 @flow
 def publish(text: str):
-    return task(str.upper)(approval(approval(text, "Right?"), "Publish?"))
+    return shout(approval(approval(text, "Right?"), "Publish?"))
 
 
 ready = signal("paid", int)
