@@ -1,8 +1,9 @@
-"""The commands that stay up: `serve` and `worker`."""
+"""The commands that stay up: `serve`, `ui` and `worker`."""
 
 from __future__ import annotations
 
 import asyncio
+import functools
 import signal
 from collections.abc import Coroutine
 from contextlib import suppress
@@ -11,8 +12,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 from dagflow._cli import options as flag
-from dagflow._cli.output import say
+from dagflow._cli.output import command_line, say
 from dagflow._errors import GraphError
+from dagflow._extras import require
 from dagflow._graph import Task
 
 if TYPE_CHECKING:
@@ -92,6 +94,19 @@ def serve(
     )
 
 
+def ui(
+    port: Annotated[int, Option(min=0, max=65535, metavar="N", help="0 picks a free one.")] = 8001,
+    host: Annotated[str, Option(metavar="ADDRESS", help="Where to listen.")] = "127.0.0.1",
+    journal: flag.Journal = flag.DEFAULT_JOURNAL,
+) -> None:
+    """Open the console on a journal: read runs, and answer those that wait. It runs nothing."""
+    for module in ("fastapi", "prometheus_client", "sse_starlette", "uvicorn"):
+        require(module, "serve")
+    from dagflow.cluster._service.ui import run_ui
+
+    run_ui(journal, host, port, functools.partial(command_line, place=journal))
+
+
 def worker(
     cluster: Annotated[
         str | None,
@@ -159,7 +174,7 @@ def worker(
     del served  # Until now, this kept the tasks alive for the worker to find.
 
 
-COMMANDS = (serve, worker)
+COMMANDS = (serve, ui, worker)
 
 
 def _outlasting_exits(work: Coroutine[Any, Any, None]) -> None:

@@ -34,6 +34,16 @@ def asking(goal="draft", gate=".", model=None, docs=None):
     return task(str.upper)(approval(held(goal, gate), "Publish?"))
 
 
+@task
+async def if_mended(value):
+    Path("mended").read_text()
+    return value
+
+
+def fragile():
+    return if_mended(note(7))
+
+
 def napping(seconds=0):
     return delay("rested", seconds=seconds)
 

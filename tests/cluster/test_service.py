@@ -3,7 +3,7 @@ import queue
 import socket
 import threading
 from base64 import b64encode
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from http.server import BaseHTTPRequestHandler, HTTPServer, ThreadingHTTPServer
 from pathlib import Path
 
@@ -15,6 +15,7 @@ from standardwebhooks import Webhook
 from dagflow import Agent, File, Retry, Run, RunError, Team, run
 from dagflow.cluster import remote
 from dagflow.cluster._service.callbacks import Callbacks
+from dagflow.cluster._service.console import routes as console
 from dagflow.models import FakeModel
 from tests.cli.test_running import STEPS, on, script
 from tests.support.browser import open_page
@@ -22,6 +23,7 @@ from tests.support.cli import dagflow
 from tests.support.files import png
 from tests.support.model_server import ModelServer, Reply, prompt_of
 from tests.support.service import TOKEN, serving
+from tests.support.temporal import workers
 
 SERVED = Path(__file__).with_name("served.py")
 NAMES = ("gated", "asking", "parrot", "stuck", "broken")
@@ -148,6 +150,29 @@ def test_the_command_line_can_answer_for_the_service(service, folder):
     assert service.result(id)["status"] == "succeeded"
 
 
+@pytest.mark.parametrize("where", ["journal", "cluster"])
+def test_a_retry_keeps_finished_work_and_each_end_has_its_callback(where, tmp_path, hook, request):
+    (host, heard), graph = hook, ("--graph", f"{SERVED}:fragile")
+    flags, env = (*graph, "--callback-host", host), {"DAGFLOW_QUEUE": "retried"}
+    with ExitStack() as stack:
+        if where == "cluster":
+            address = request.getfixturevalue("server").address
+            stack.enter_context(workers(address, tmp_path, *graph, queue="retried"))
+            flags += ("--cluster", address)
+        service = stack.enter_context(serving(tmp_path, *flags, env=env))
+        id = service.submit(graph="fragile", callback=f"http://{host}/")
+        first, failed = heard()
+        (tmp_path / "mended").touch()
+        service.post(f"/runs/{id}/retry").raise_for_status()
+        assert service.result(id)["value"] == 7
+        second, succeeded = heard()
+        again = service.post(f"/runs/{id}/retry")
+    assert (failed["status"], succeeded["status"]) == ("failed", "succeeded")
+    assert first == id != second
+    assert (again.status_code, "is succeeded" in again.text) == (409, True)
+    assert (tmp_path / "calls").read_text() == "7\n"
+
+
 def test_an_idempotency_key_makes_a_repeated_submit_safe(service, folder):
     def submit(number):
         body = {"graph": "gated", "input": {"number": number, "gate": "."}}
@@ -195,7 +220,9 @@ def test_malformed_and_oversized_bodies_and_unknown_runs_are_refused(service):
 def test_every_route_but_the_probes_refuses_a_missing_or_wrong_token(service):
     paths = service.get("/openapi.json").json()["paths"]
     routes = [(method.upper(), path) for path in paths for method in paths[path]]
-    routes += [("GET", p) for p in ("/", "/docs", "/openapi.json", "/view/state", "/view/details")]
+    routes += [("GET", path) for path in ("/docs", "/openapi.json")]
+    routes += [(*route.methods, route.path) for route in console.router.routes]
+    assert not any(path.startswith("/view") for path in paths)
     routes = [route for route in routes if route[1] not in ("/health", "/ready")]
     assert len(routes) > 14
     with httpx2.Client(base_url=service.base_url) as stranger:
@@ -315,7 +342,7 @@ def test_a_click_on_a_run_counts_though_the_list_changes_during_it(service, prog
         page.mouse.down()
         service.submit(graph="parrot", goal="a newer run")
         for _ in range(3):  # One look may be under way, and the third shows that the second ended.
-            page.wait_for_event("response", lambda reply: reply.url.endswith("/runs"))
+            page.wait_for_event("response", lambda reply: "/view/runs" in reply.url)
         page.mouse.up()
         page.wait_for_url(f"**/#{id}")
 

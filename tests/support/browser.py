@@ -4,7 +4,16 @@ from contextlib import contextmanager
 
 import pytest
 
+from tests.support.cli import ROOT
+
 _OWN = ("file:", "data:", "blob:", "http://127.0.0.1:")
+_AXE = ROOT / "node_modules/axe-core/axe.min.js"
+_AUDIT = """async () => {
+  const { violations } = await axe.run({ resultTypes: ["violations"] });
+  return violations
+    .filter(({ impact }) => ["serious", "critical"].includes(impact))
+    .flatMap(({ id, nodes }) => nodes.map((node) => `${id}: ${node.html} ${node.failureSummary}`));
+}"""
 
 
 @contextmanager
@@ -35,3 +44,16 @@ def open_page(chromium, **options):
             yield page
         finally:
             browser.close()
+
+
+def barriers(page):
+    """The serious faults of accessibility that axe finds on the page, in either theme."""
+    if not _AXE.exists():
+        pytest.skip("needs axe-core: run `npm ci`")
+    if not page.evaluate("'axe' in window"):
+        page.evaluate(_AXE.read_text(encoding="utf-8"))  # The page's policy forbids a script tag.
+    found = []
+    for theme in ("dark", "light"):
+        page.emulate_media(color_scheme=theme)
+        found += [f"{theme}: {fault}" for fault in page.evaluate(_AUDIT)]
+    return found

@@ -10,6 +10,8 @@ from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import httpx2
+import uvicorn
+from fastapi import FastAPI
 
 from tests.support.cli import COMMAND, environment
 
@@ -71,6 +73,23 @@ def receiving():
         yield f"127.0.0.1:{server.server_port}", lambda: received.get(timeout=60)
         server.shutdown()
     assert received.empty()
+
+
+@contextmanager
+def mounted(flows, prefix, port=0, **options):
+    """An app in a host of its own, in a thread. `options` are those of the client."""
+    host = FastAPI(lifespan=flows.lifespan)
+    host.mount(prefix, flows)
+    server = uvicorn.Server(uvicorn.Config(host, port=port, log_level="warning", ws="none"))
+    (thread := threading.Thread(target=server.run)).start()
+    try:
+        eventually(lambda: server.started)
+        port = server.servers[0].sockets[0].getsockname()[1]
+        with Service(base_url=f"http://127.0.0.1:{port}{prefix}", timeout=90, **options) as client:
+            yield client
+    finally:
+        server.should_exit = True
+        thread.join()
 
 
 @contextmanager

@@ -11,7 +11,7 @@ from dagflow._history.records import Snapshot, snapshot_of
 from dagflow._views import render
 from dagflow.models import FakeModel, ToolCall
 from dagflow.workers import reviewer
-from tests.support.browser import open_page
+from tests.support.browser import barriers, open_page
 from tests.support.cli import ROOT, dagflow
 from tests.support.files import png
 from tests.support.teams import plan, step, team, worker
@@ -267,6 +267,14 @@ def test_space_and_the_arrows_work_and_a_swipe_selects_nothing(page, show):
     assert page.inner_text(".df-panel code") == [*statuses(page)][1]
     page.keyboard.press("Escape")
     assert page.inner_text(".df-panel") == ""
+
+
+def test_axe_finds_nothing_serious(page, show):
+    for snapshot in (team_run(), troubled_run()):
+        show(snapshot)
+        page.locator(".df-box").last.click()
+        page.wait_for_selector(".df-panel h3")
+        assert barriers(page) == []
 
 
 def test_a_runs_dot_file_gives_a_report_with_its_timeline(page, show, tmp_path):

@@ -1,6 +1,6 @@
 // The approvals that wait for a person, each with its value to edit.
 
-import { button, html } from "./dom.js";
+import { button, dateOf, html } from "./dom.js";
 
 const REST = 1500; // Milliseconds after an answer, so that a second click approves nothing unread.
 
@@ -49,14 +49,18 @@ function drawAsk(ask, actions, answer) {
     actions.approve && button("Reject…", asking(true)),
     actions.show && button("Show", () => actions.show(ask)),
   );
-  const reject = button("Reject", send(() => actions.reject(ask, reason.value)));
+  const reject = button(
+    "Reject",
+    send(() => actions.reject(ask, reason.value)),
+  );
   const second = html("div", { hidden: true }, reason, reject, button("Back", asking(false)));
-  const due = ask.deadline && `Answer by ${new Date(ask.deadline * 1000).toLocaleString()}`;
+  const due = ask.deadline && html("b", {}, `Answer by ${dateOf(ask.deadline)}`);
+  const about = actions.about?.(ask);
   const element = html(
     "fieldset",
     { "data-status": "waiting", "data-ask": ask.node },
     html("legend", {}, `◆ ${ask.question}`),
-    (due || ask.about) && html("p", { class: "df-facts" }, [ask.about, due].filter(Boolean).join(" · ")),
+    (about || due) && html("p", { class: "df-facts" }, about, about && due && " · ", due),
     editor,
     problem,
     first,
@@ -66,8 +70,9 @@ function drawAsk(ask, actions, answer) {
 }
 
 /**
- * `actions` may have approve(ask, edit), reject(ask, reason) and show(ask). An edit is empty, or has
- * a `value`. `paint(asks)` leaves alone those that it has drawn, so that half-typed text survives.
+ * `actions` may have approve(ask, edit), reject(ask, reason), show(ask), and about(ask), which gives
+ * a caption. An edit is empty, or has a `value` and perhaps its `json`. `paint(asks)` leaves alone
+ * those that it has drawn, so that half-typed text survives and nothing moves down under a pointer.
  */
 export function makeAsks(actions) {
   const element = html("fieldset", { class: "df-asks", "aria-label": "Waiting for you" });

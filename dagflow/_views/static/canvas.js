@@ -14,7 +14,8 @@ export function makeCanvas(view, choose) {
   let state, size, scale, chosenScale;
   let match = -1;
 
-  const elementOf = (id) => [...frame.querySelectorAll(".df-box")].find((e) => e.dataset.node === id);
+  const elementOf = (id) =>
+    [...frame.querySelectorAll(".df-box")].find((e) => e.dataset.node === id);
 
   function resize() {
     const room = (frame.clientWidth || 900) - 4;

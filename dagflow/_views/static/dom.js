@@ -1,6 +1,7 @@
 // Builds elements. Text reaches the page only as text nodes, never as markup.
 
-export const FONT = "system-ui, -apple-system, 'Segoe UI', 'Noto Sans', 'Noto Sans CJK SC', sans-serif";
+export const FONT =
+  "system-ui, -apple-system, 'Segoe UI', 'Noto Sans', 'Noto Sans CJK SC', sans-serif";
 export const FONTS = { title: "600 13px", note: "11.5px", facts: "11px", cause: "11px" };
 export const ENDED = ["succeeded", "failed", "skipped", "cancelled"];
 
@@ -22,6 +23,9 @@ export const fill = (element, ...children) => {
   element.replaceChildren();
   build(element, {}, children);
 };
+
+export const dateOf = (seconds) =>
+  new Date(seconds * 1000).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
 
 const ruler = document.createElement("canvas").getContext("2d");
 export function measure(text, font) {

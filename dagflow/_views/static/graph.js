@@ -52,7 +52,7 @@ function drawBox(box, { x, y, width, height }, state, view) {
       transform: `translate(${x - width / 2} ${y - height / 2})`,
       role: "button",
       tabindex: box.id === view.tabStop ? 0 : -1,
-      "aria-label": `${box.lines[0][1]}${status ? `, ${status}` : ""}`,
+      "aria-description": status,
       "aria-pressed": String(holds(box, view.selected)),
       "data-node": box.id,
       "data-status": status,
@@ -60,7 +60,8 @@ function drawBox(box, { x, y, width, height }, state, view) {
       "data-found": view.found.has(box.id),
     },
     outline(box.shape, width, height),
-    status && svg("text", { class: "df-mark", x: PAD, y: top }, state.marks[status]),
+    status &&
+      svg("text", { class: "df-mark", "aria-hidden": "true", x: PAD, y: top }, state.marks[status]),
     lines.map(([style, line], row) => {
       const place = { x: left, y: top + row * LINE, style: `font: ${FONTS[style]} ${FONT}` };
       return svg("text", { class: `df-${style}`, ...place }, line);

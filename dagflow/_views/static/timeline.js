@@ -44,7 +44,16 @@ export function drawTimeline(state, width) {
   );
   const cursor = svg("path", { class: "df-cursor" });
   const moveTo = (time) => cursor.setAttribute("d", time === null ? "" : `M${x(time)} 0v${y}`);
-  return [svg("svg", { width, height: y + 20, role: "img", "aria-label": "When each node ran" }, lanes, axis, cursor), moveTo];
+  return [
+    svg(
+      "svg",
+      { width, height: y + 20, role: "img", "aria-label": "When each node ran" },
+      lanes,
+      axis,
+      cursor,
+    ),
+    moveTo,
+  ];
 }
 
 export function drawLegends(state) {

@@ -12,12 +12,13 @@
 //   approve(node, edit), reject(node, reason), cancel(), retry()
 //                         optional: promises, whose errors are shown to the reader, as is any text
 //                         that they give. `asks.js` says what an edit is
+//   extra                 optional: an element to show below what waits
 
 import { drawOutcome } from "./answer.js";
 import { makeAsks } from "./asks.js";
 import { makeCanvas } from "./canvas.js";
 import { drawDetails } from "./details.js";
-import { button, ENDED, FONT, fill, html } from "./dom.js";
+import { button, FONT, fill, html } from "./dom.js";
 import { holds } from "./graph.js";
 import { drawLegends, drawTimeline } from "./timeline.js";
 
@@ -80,8 +81,8 @@ function makePlayer(onSeek) {
 export function mount(element, source) {
   const view = { selected: null, time: null, found: new Set(), tabStop: undefined };
   const part = (name, tag = "div", more = {}) => html(tag, { class: `df-${name}`, ...more });
-  const [heading, outcome, legend, phases] = ["heading", "outcome", "legend", "legend"].map((name) =>
-    part(name),
+  const [heading, outcome, legend, phases] = ["heading", "outcome", "legend", "legend"].map(
+    (name) => part(name),
   );
   const timeline = part("timeline", "div", { tabindex: 0 });
   const panel = part("panel", "section", { "aria-label": "Details" });
@@ -119,7 +120,10 @@ export function mount(element, source) {
   const depths = [...(source.depths ?? [null, 1, 2, 3, 4])].sort((a, b) => (a ?? -1) - (b ?? -1));
   const depth = html(
     "select",
-    { "aria-label": "Depth", onchange: () => attempt(() => source.unfold(JSON.parse(depth.value))) },
+    {
+      "aria-label": "Depth",
+      onchange: () => attempt(() => source.unfold(JSON.parse(depth.value))),
+    },
     depths.map((n) => html("option", { value: String(n) }, n === null ? "Overview" : `Depth ${n}`)),
   );
   const nextFailure = button("Next failure", () => {
@@ -142,16 +146,17 @@ export function mount(element, source) {
       attempt(() => told(source.cancel()));
     }),
   );
-  const retry = button("Retry", () => attempt(() => told(source.retry())));
+  const retry = button("Retry", () => attempt(() => told(source.retry())), { class: "df-primary" });
   const body = html(
     "div",
     { hidden: true },
     html("header", {}, heading, retry, cancel),
     question,
     hint,
+    problem,
     outcome,
     asks.element,
-    problem,
+    source.extra,
     html("div", { class: "df-tools" }, nextFailure, depth, canvas.tools),
     canvas.frame,
     legend,
@@ -190,7 +195,10 @@ export function mount(element, source) {
     if (id !== view.selected || next === shownDetails) return;
     shownDetails = next;
     const hadFocus = panel.contains(panel.getRootNode().activeElement);
-    const close = button("×", () => choose(null), { class: "df-close", "aria-label": "Close details" });
+    const close = button("×", () => choose(null), {
+      class: "df-close",
+      "aria-label": "Close details",
+    });
     const box = state.boxes.find((each) => holds(each, id));
     fill(panel, node && [close, drawDetails(node, box, state.marks, choose)]);
     const focusable = node ? close : canvas.frame.querySelector('[tabindex="0"]');
@@ -200,11 +208,12 @@ export function mount(element, source) {
   function paint() {
     body.hidden = false;
     width = root.clientWidth || width;
-    fill(heading, html("strong", {}, state.title), html("span", { class: "df-facts" }, state.subtitle));
+    const title = state.title && html("strong", { role: "heading", "aria-level": 1 }, state.title);
+    fill(heading, title, html("span", { class: "df-facts" }, state.subtitle));
     root.dataset.run = state.status;
     cancel.hidden = !source.cancel || !["pending", "running", "paused"].includes(state.status);
     question.hidden ||= cancel.hidden;
-    retry.hidden = !source.retry || !["failed", "cancelled"].includes(state.status);
+    retry.hidden = !state.canRetry || !["failed", "cancelled"].includes(state.status);
     nextFailure.hidden = state.failures.length === 0;
     depth.hidden = !source.unfold || !state.hasFlows || depths.length < 2;
     depth.value = String(state.depth);
@@ -217,7 +226,8 @@ export function mount(element, source) {
       moveCursor = move;
       fill(timeline, chart);
     }
-    if (shownOutcome !== JSON.stringify(state.outcome)) fill(outcome, drawOutcome(state.outcome, jump));
+    if (shownOutcome !== JSON.stringify(state.outcome))
+      fill(outcome, drawOutcome(state.outcome, jump));
     shownOutcome = JSON.stringify(state.outcome);
     asks.paint(state.waiting);
     seek();
@@ -226,8 +236,8 @@ export function mount(element, source) {
   function show(next) {
     state = next;
     paint();
-    // A finished node's details do not change, and may be large.
-    const settled = shownDetails && ENDED.includes(JSON.parse(shownDetails)?.status);
+    // A successful node's details do not change, and may be large.
+    const settled = shownDetails && JSON.parse(shownDetails)?.status === "succeeded";
     if (view.selected !== null && !settled) attempt(paintDetails);
   }
 

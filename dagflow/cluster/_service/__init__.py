@@ -2,7 +2,7 @@
 
 `guard` lets requests in, `routes` reads them, and `runs` and `following` answer them. Meanwhile
 `dispatcher` gives each run that can go on a `turn`, and `outbox` sends the callbacks. Replicas
-share nothing but the journal, and whichever claims a run there works on it.
+share nothing but the journal, and whichever claims a run there works on it. `console` is the page.
 """
 
 from __future__ import annotations
@@ -93,6 +93,7 @@ def app(
         options={"limit": limit, "budget": budget, "on_change": on_change},
         max_active=max_active,
         max_queued=max_queued,
+        max_body=max_body,
         grace=grace,
         keep_days=keep_days,
     )

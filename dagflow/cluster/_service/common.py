@@ -1,4 +1,4 @@
-"""What the API's routes and the page's share."""
+"""What the API's routes and the console's share."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from fastapi import Depends, Query, Request
 from fastapi.responses import JSONResponse
 
 from dagflow.cluster._service.runs import Runs
+from dagflow.cluster._service.stored_runs import StoredRuns
 
 
 async def runs_of(request: Request) -> Runs:
@@ -18,6 +19,7 @@ async def runs_of(request: Request) -> Runs:
 
 
 Service = Annotated[Runs, Depends(runs_of)]
+Stored = Annotated[StoredRuns, Depends(runs_of)]  # All that `dagflow ui` has.
 Depth = Annotated[int | None, Query(ge=0, description="Unfold this many levels of flows.")]
 
 

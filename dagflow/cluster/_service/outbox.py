@@ -29,6 +29,8 @@ _WAITS = (1, 5, 30, 120)  # Seconds after each failed try.
 _LOOK_SECONDS = 1
 _MOST_AT_ONCE = 100
 _REST = 30  # Seconds, after a run could not even be read.
+_OWE = "INSERT INTO callbacks (run) VALUES (?) ON CONFLICT DO NOTHING"
+_ENDS = ("run_succeeded", "run_failed", "run_cancelled")
 
 
 class Outbox:
@@ -69,6 +71,11 @@ class Outbox:
         self._waiting[id] = None
         self._start_more()
 
+    def owe_again(self, listing: Listing) -> None:
+        """The run has been retried, so it has another end to tell of. This blocks."""
+        if "callback" in listing.launch["submission"]:
+            self._store.db.write([(_OWE, (listing.number,))])
+
     async def drain(self) -> None:
         """A callback that is cut off on its way may come twice, so wait for those."""
         self._is_draining = True
@@ -103,10 +110,10 @@ class Outbox:
         letter = await to_thread.run_sync(self._write, id, claim, limiter=self._threads)
         if letter is None:
             return
-        listing, delivery, data, question = letter
+        listing, delivery, data, question, name = letter
         url, has_ended = listing.launch["submission"]["callback"], listing.status in ENDED
         try:
-            told = await self._sender.send(url, id if has_ended else f"{id}-{question}", data)
+            told = await self._sender.send(url, name, data)
         except GraphError:  # Its host is not allowed here. Another replica may differ.
             told = False
         self._metrics.callbacks.labels("delivered" if told else "failed").inc()
@@ -119,9 +126,18 @@ class Outbox:
             after = replace(delivery, tries=tries + 1, due=None)
             logger.warning("run %s: its callback has failed; a restart tries again", id)
         with anyio.CancelScope(shield=True):
-            await to_thread.run_sync(callbacks.record, self._store.db, listing.number, after, claim)
+            await to_thread.run_sync(self._record, listing, after, claim)
 
-    def _write(self, id: str, claim: Claim) -> tuple[Listing, Delivery, dict[str, Any], int] | None:
+    def _record(self, listing: Listing, delivery: Delivery | None, claim: Claim) -> None:
+        callbacks.record(self._store.db, listing.number, delivery, claim)
+        if delivery is None and listing.status != "succeeded":
+            now = self._store.find(listing.id)
+            if now and now.updated != listing.updated:  # The receiver retried it, then replied.
+                self.owe_again(now)
+
+    def _write(
+        self, id: str, claim: Claim
+    ) -> tuple[Listing, Delivery, dict[str, Any], int, str] | None:
         """What there is to tell, if anything."""
         db, listing = self._store.db, self._store.find(id)
         if listing is None or listing.status in ("pending", "running"):
@@ -140,9 +156,16 @@ class Outbox:
             if data["status"] != listing.status:  # It has moved on, and its next stop is told.
                 return None
             if listing.status in ENDED or question > delivery.announced:
-                return listing, delivery, data, question
+                name = _name_of_end(run) if listing.status in ENDED else f"{id}-{question}"
+                return listing, delivery, data, question, name
         callbacks.record(db, listing.number, replace(delivery, tries=0, due=None), claim)
         return None
+
+
+def _name_of_end(run: Run[Any]) -> str:
+    """A receiver ignores a name that it has seen, so each end after a retry has its own."""
+    ends = [entry.seq for entry in session_of(run).log.entries if entry.kind in _ENDS]
+    return run.id if len(ends) < 2 else f"{run.id}-{ends[-1]}"
 
 
 def _last_question(run: Run[Any]) -> int:

@@ -8,20 +8,20 @@ from contextlib import AbstractAsyncContextManager
 from typing import Annotated, Any
 from urllib.parse import quote
 
-from fastapi import APIRouter, Body, FastAPI, Header, Query, Request, Response
+from fastapi import APIRouter, FastAPI, Header, Query, Request, Response
 from fastapi.exceptions import RequestValidationError
 from prometheus_client.exposition import choose_encoder
-from pydantic import BaseModel, ConfigDict, JsonValue
 from sse_starlette import EventSourceResponse
 from starlette.exceptions import HTTPException
 
-from dagflow._app.report import listing_data, only_waiting
+from dagflow._app.report import listing_data
 from dagflow._engine.inbox import InboxFull, RunEnded
 from dagflow._engine.resume import GraphChanged
 from dagflow._errors import DagflowError, JournalError
 from dagflow._views.files import run_dot
-from dagflow.cluster._service import page, threads
+from dagflow.cluster._service import answers, threads
 from dagflow.cluster._service.common import Depth, Json, Service, runs_of
+from dagflow.cluster._service.console import routes as console
 from dagflow.cluster._service.filters import Wanted
 from dagflow.cluster._service.following import event_stream, status_when_stopped
 from dagflow.cluster._service.guard import refusal
@@ -29,20 +29,6 @@ from dagflow.cluster._service.runs import Refused
 from dagflow.cluster._service.submission import Submission
 
 router = APIRouter(prefix="/runs")
-
-
-class Approval(BaseModel):
-    """`node` may be left out if only one is waiting. `value` replaces what was asked about."""
-
-    model_config = ConfigDict(extra="forbid")
-    node: str | None = None
-    value: Any = None
-
-
-class Rejection(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-    node: str | None = None
-    reason: str = ""
 
 
 @router.post("", status_code=202)
@@ -110,40 +96,10 @@ def svg(runs: Service, id: str, depth: Depth = None) -> Response:
     )
 
 
-@router.post("/{id}/approve")
-async def approve(runs: Service, id: str, answer: Approval | None = None) -> Json:
-    """Let a waiting approval through, perhaps with another value."""
-    answer = answer or Approval()
-    edit = {"value": answer.value} if "value" in answer.model_fields_set else {}
-    await runs.act(id, lambda run: run.approve(answer.node or only_waiting(run), **edit))
-    return Json({"id": id})
-
-
-@router.post("/{id}/reject")
-async def reject(runs: Service, id: str, answer: Rejection | None = None) -> Json:
-    """Fail a waiting approval."""
-    answer = answer or Rejection()
-    await runs.act(id, lambda run: run.reject(answer.node or only_waiting(run), answer.reason))
-    return Json({"id": id})
-
-
-@router.post("/{id}/signals/{name:path}")
-async def send(
-    runs: Service,
-    id: str,
-    name: str,
-    value: Annotated[JsonValue, Body()] = None,
-    idempotency_key: Annotated[str | None, Header(max_length=255)] = None,
-) -> Json:
-    """Send a signal, whose value is the JSON body. The same Idempotency-Key again does nothing."""
-    await runs.act(id, lambda run: run.send(name, value, key=idempotency_key or None))
-    return Json({"id": id})
-
-
-@router.post("/{id}/cancel")
-async def cancel(runs: Service, id: str) -> Json:
-    """Cancel the run, unless it has ended."""
-    await runs.cancel(id)
+@router.post("/{id}/retry")
+async def retry(runs: Service, id: str) -> Json:
+    """Go on with a run that failed or was cancelled. Finished work is kept. 409 for any other."""
+    await runs.retry(id)
     return Json({"id": id})
 
 
@@ -185,6 +141,11 @@ async def _explain(_: Request, error: Exception) -> Response:
     return refusal(503 if isinstance(error, JournalError) else 422, str(error))
 
 
+def explain_errors(app: FastAPI) -> None:
+    for kind in (DagflowError, HTTPException, RequestValidationError):
+        app.add_exception_handler(kind, _explain)
+
+
 class _Api(FastAPI):
     def openapi(self) -> dict[str, Any]:
         """`Guard` checks the token. A dependency that only told of it would slow each request."""
@@ -200,9 +161,9 @@ def make_api(lifespan: Callable[[Any], AbstractAsyncContextManager[None]] | None
     app.get("/health", openapi_extra={"security": []})(health)
     app.get("/ready", openapi_extra={"security": []})(ready)
     app.get("/metrics")(metrics)
-    app.router.routes += router.routes  # Not `include_router`, which adds a step to each request.
+    # Not `include_router`, which adds a step to each request.
+    app.router.routes += [*router.routes, *answers.router.routes]
     app.include_router(threads.router)
-    app.include_router(page.router)
-    for kind in (DagflowError, HTTPException, RequestValidationError):
-        app.add_exception_handler(kind, _explain)
+    app.include_router(console.router)
+    explain_errors(app)
     return app

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import asyncio
-import functools
 import hashlib
 import logging
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import ExitStack, asynccontextmanager, suppress
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import anyio
 from anyio import to_thread
@@ -18,7 +17,7 @@ from dagflow._agents.threads import Threads, check_name
 from dagflow._app.report import result_of
 from dagflow._engine.inbox import new_signal
 from dagflow._engine.settings import make_deps, new_id
-from dagflow._errors import DagflowError, JournalError
+from dagflow._errors import JournalError
 from dagflow._history.records import ENDED
 from dagflow._journal import callbacks, wakeups
 from dagflow._journal.deleting import delete_ended
@@ -31,37 +30,32 @@ from dagflow.cluster._service.endings import Endings, status_with_listing
 from dagflow.cluster._service.metrics import Metrics
 from dagflow.cluster._service.outbox import Outbox
 from dagflow.cluster._service.setup import Setup
+from dagflow.cluster._service.stored_runs import Refused, StoredRuns
 from dagflow.cluster._service.submission import Submission, is_submitted
 from dagflow.cluster._temporal import connection_of
 
-T = TypeVar("T")
+__all__ = ["Refused", "Runs"]
+
 logger = logging.getLogger("dagflow")
 _PATIENCE = 5.0  # Seconds to wait for a run's owner to cancel it.
 _PROBE_SECONDS = 2.0
+RETRIABLE = ("failed", "cancelled")
 
 
-class Refused(DagflowError):
-    def __init__(self, status: int, message: str) -> None:
-        super().__init__(message)
-        self.status = status
-
-
-class Runs:
+class Runs(StoredRuns):
     """Plain methods block, and are for worker threads."""
 
     def __init__(self, setup: Setup, metrics: Metrics) -> None:
+        super().__init__(Store.at(setup.journal))
         self._setup, self._metrics, self.cluster = setup, metrics, setup.cluster
-        self.store = Store.at(setup.journal)
         self.has_drained = False
         self.endings = Endings()
         self._arriving = 0  # Submissions that have a place, and are being recorded.
-        self._loaded = functools.lru_cache(maxsize=64)(self._load)
         self._probe: asyncio.Task[bool] | None = None
-        # A request may wait for a run, so it must not take the threads that runs need.
-        self._threads = anyio.CapacityLimiter(40)
 
-    async def in_thread(self, call: Callable[..., T], *args: Any) -> T:
-        return await to_thread.run_sync(call, *args, limiter=self._threads)
+    @property
+    def setup(self) -> Setup:
+        return self._setup
 
     # Starting and stopping
 
@@ -137,12 +131,7 @@ class Runs:
     def threads(self) -> Threads:
         if self.cluster is not None:
             raise Refused(501, 'a cluster keeps no threads; keep the turns, and send "history"')
-        return Threads(self.store.journal)
-
-    def find(self, id: str) -> Listing:
-        if (listing := self.store.find(id)) is None:
-            raise Refused(404, f"there is no run {id!r}")
-        return listing
+        return super().threads()
 
     def get(self, id: str) -> Run[Any]:
         return self._live(id) or self.load(self.find(id))
@@ -153,7 +142,11 @@ class Runs:
 
     def load(self, listing: Listing) -> Run[Any]:
         try:
-            return self._loaded(listing.id, listing.number)
+            run = super().load(listing)
+            if self.cluster and session_of(run).log.status() in RETRIABLE:
+                # It no longer follows its workflow, so it would not see a retry.
+                return self._loaded(listing.id, listing.number, listing.updated)
+            return run
         except JournalError:
             # It has not reached the cluster yet, or was cancelled before it did.
             is_new = listing.status in ("pending", "running")
@@ -161,8 +154,11 @@ class Runs:
                 return run_of(StoredSession(listing.id, self.store))
             raise
 
-    def _load(self, id: str, _number: int) -> Run[Any]:
-        return Run.load(self.cluster, id) if self.cluster else run_of(StoredSession(id, self.store))
+    def _load(self, id: str, *_version: float) -> Run[Any]:
+        return Run.load(self.cluster, id) if self.cluster else super()._load(id)
+
+    def is_elsewhere(self, listing: Listing) -> bool:
+        return self.cluster is None and super().is_elsewhere(listing)
 
     def status(self, listing: Listing) -> dict[str, Any]:
         data = status_with_listing(self._live(listing.id) or self.load(listing), listing)
@@ -183,11 +179,7 @@ class Runs:
     async def submit(self, asked: Submission, key: str | None) -> tuple[str, bool]:
         """The run's id, and whether it is new."""
         id = hashlib.sha256(key.encode()).hexdigest()[:24] if key else new_id()
-        most, refusal = self._setup.max_active + self._setup.max_queued, None
-        if self.dispatcher.is_draining:
-            refusal = Refused(503, "the service is stopping; try again")
-        elif len(self.dispatcher) + self._arriving >= most:
-            refusal = Refused(429, f"{most:,} runs are active or queued; try again later")
+        refusal = self._lack_of_room()
         self._arriving += refusal is None
         try:
             is_new = await self.in_thread(self._record, id, asked, refusal)
@@ -197,6 +189,14 @@ class Runs:
             self._metrics.accepted.inc()
             self.dispatcher.want(id)
         return id, is_new
+
+    def _lack_of_room(self) -> Refused | None:
+        most = self._setup.max_active + self._setup.max_queued
+        if self.dispatcher.is_draining:
+            return Refused(503, "the service is stopping; try again")
+        if len(self.dispatcher) + self._arriving >= most:
+            return Refused(429, f"{most:,} runs are active or queued; try again later")
+        return None
 
     def _record(self, id: str, asked: Submission, refusal: Refused | None) -> bool:
         setup, store, calls_back = self._setup, self.store, asked.callback is not None
@@ -219,10 +219,39 @@ class Runs:
             raise Refused(409, "this Idempotency-Key was used with another body")
         return False
 
+    async def retry(self, id: str) -> None:
+        if refusal := self._lack_of_room():
+            raise refusal
+        await self.in_thread(self._reopen, id)
+        self.dispatcher.want(id)
+
+    def _reopen(self, id: str) -> None:
+        """Leaves it pending in the journal, so it goes on whatever becomes of this replica."""
+
+        def retriable() -> Listing:
+            if (listing := self.find(id)).status not in RETRIABLE:
+                problem = f"the run's status is {listing.status}"
+                raise Refused(409, f"{problem}; only a failed or cancelled run can be retried")
+            if not is_submitted(listing):
+                raise Refused(409, "the service did not start this run; retry it where it began")
+            return listing
+
+        retriable()
+        with self.store.own(id, patience=_PATIENCE) as claim:
+            listing = retriable()  # Another request may have been quicker.
+            session = session_of(self._setup.prepare(self.store, listing, retry=True))
+            if isinstance(session, StoredSession):
+                session.claim = claim
+            with session.lock:
+                if session.open():
+                    session.close()
+            if self.cluster is not None:
+                self.store.mark(listing.number, "pending", None, claim)
+            self._outbox.owe_again(listing)
+
     # Answering
 
     async def act(self, id: str, action: Callable[[Run[Any]], None]) -> None:
-        """Answer or send."""
         await self.dispatcher.opened(id)
         await self.in_thread(self._act, id, action)
         self.dispatcher.want(id)

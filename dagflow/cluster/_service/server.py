@@ -45,16 +45,20 @@ class _Server(uvicorn.Server):
 
 
 def run_server(app: App, host: str, port: int, new_token: str | None) -> None:
-    with Store.at(app.setup.journal).held(create=True), _listen(host, port) as listener:
-        address = f"[{host}]" if ":" in host else host
-        print(f"Serving on http://{address}:{listener.getsockname()[1]}", file=sys.stderr)
+    with Store.at(app.setup.journal).held(create=True), listen(host, port) as listener:
+        print(f"Serving on {url_of(host, listener)}", file=sys.stderr)
         if new_token is not None:
             print(f"Token: {new_token}", file=sys.stderr)
         gc.freeze()  # All that has been imported stays, so no collection need look at it again.
         _Server(app).run([listener])
 
 
-def _listen(host: str, port: int) -> socket.socket:
+def url_of(host: str, listener: socket.socket) -> str:
+    address = f"[{host}]" if ":" in host else host
+    return f"http://{address}:{listener.getsockname()[1]}"
+
+
+def listen(host: str, port: int) -> socket.socket:
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
         listener = socket.create_server((host, port), family=family, backlog=2048)

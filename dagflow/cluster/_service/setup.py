@@ -25,12 +25,14 @@ class Setup:
     options: RunOptions  # For every run.
     max_active: int
     max_queued: int
+    max_body: int
     grace: float
     keep_days: float | None
 
-    def prepare(self, store: Store, listing: Listing) -> Run[Any]:
+    def prepare(self, store: Store, listing: Listing, *, retry: bool = False) -> Run[Any]:
         asked = Submission.model_validate(listing.launch["submission"])
         own: RunOptions = {"id": listing.id, "title": listing.title, "tags": asked.tags}
+        own["retry_failed"] = retry
         own["deps"] = make_deps(self.menu.deps, listing.id, asked.tags)
         own |= {"cluster": self.cluster} if self.cluster else {"journal": store.journal}
         return Run(self.menu.build(asked), **(self.options | own))

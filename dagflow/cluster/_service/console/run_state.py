@@ -1,0 +1,110 @@
+"""One run's screen: what the shared view draws, and what only the console adds to that."""
+
+from __future__ import annotations
+
+import json
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from dagflow._history.log import Log
+from dagflow._history.records import ENDED, Snapshot, snapshot_of
+from dagflow._journal.store import Listing
+from dagflow._runs.run import session_of
+from dagflow._views import page as view
+from dagflow._views.text import one_line, printable
+from dagflow.cluster._service.console.run_list import title_of
+from dagflow.cluster._service.console.summaries import waits_of
+from dagflow.cluster._service.runs import RETRIABLE, Runs
+from dagflow.cluster._service.stored_runs import Refused, StoredRuns
+from dagflow.cluster._service.submission import is_submitted
+
+CommandLine = Callable[..., str]  # From the words after `dagflow`.
+_MOST_WRITERS, _LONGEST_TAIL = 4, 2000
+
+
+def run_state(
+    runs: StoredRuns, id: str, depth: int | None, known: str, command_line: CommandLine
+) -> dict[str, Any] | None:
+    if runs.is_elsewhere(listing := runs.find(id)):
+        raise Refused(409, "this run is on a cluster; open it in the console of its service")
+    run = runs.get(id)
+    status, session = run.status, session_of(run)
+    is_served = isinstance(runs, Runs) and is_submitted(listing)
+    if isinstance(runs, Runs) and is_served:
+        error = status not in ENDED and id in runs.dispatcher.troubles and runs.status(listing)
+        hint = _trouble(error["error"]) if error else ""
+    else:
+        hint = _how_to_go_on(runs, listing, command_line)
+    version = f"{session.log.visible} {status} {len(session.answered())} {len(hint)} {depth}"
+    if version == known and status != "running":
+        return None
+    snapshot = snapshot_of(run)
+    if status == "running":
+        snapshot = replace(snapshot, time=time.time())
+    asks, signals = waits_of(run)
+    state = view.state(snapshot, depth)
+    return state | {
+        "title": state["title"] or title_of(listing),
+        "waiting": asks,
+        "signals": signals,
+        "writing": _writing(snapshot, session.log),
+        "version": version,
+        "hint": printable(hint),
+        "created": listing.created,
+        "tags": [one_line(f"{name}={value}", 200) for name, value in sorted(listing.tags.items())],
+        "canRetry": is_served,
+        "turn": _turn(listing, is_served),
+    }
+
+
+def _trouble(error: dict[str, Any] | None) -> str:
+    return f"It cannot go on, and will be tried again: {error['message']}" if error else ""
+
+
+def _how_to_go_on(runs: StoredRuns, run: Listing, command_line: CommandLine) -> str:
+    """For a run whose code is not here."""
+    is_job = isinstance(run.launch, dict) and "job" in run.launch
+    if run.status in RETRIABLE and is_job:
+        return f"To retry it, run: {command_line('resume', run.id, '--retry-failed')}"
+    is_due = run.status == "paused" and runs.store.is_due(run.number, time.time())
+    if not (is_due or run.status == "pending") or runs.store.is_owned(run.id):
+        return ""
+    if is_job:
+        return f"Nothing is running it. To go on, run: {command_line('resume', run.id)}"
+    if is_submitted(run):
+        return "Nothing is running it. It goes on when its service next takes it up."
+    return "Nothing is running it. It goes on when its own program runs it again, with this id."
+
+
+def _writing(snapshot: Snapshot, log: Log) -> list[dict[str, str]]:
+    """The end of what each running task has streamed in its present attempt."""
+    running = {id for id, record in snapshot.nodes.items() if record.status == "running"}
+    pieces: defaultdict[str, list[str]] = defaultdict(list)
+    for entry in log.entries[: log.visible] if running else ():
+        if entry.node is None or entry.node not in running:
+            continue
+        if entry.kind == "token":
+            pieces[entry.node].append(entry.public_data()["text"])
+        elif entry.kind in ("started", "withdrawn"):
+            pieces.pop(entry.node, None)
+    return [
+        {
+            "node": id,
+            "writer": one_line(snapshot.nodes[id].worker or snapshot.nodes[id].name),
+            "text": printable("".join(pieces[id])[-_LONGEST_TAIL:]),
+        }
+        for id in [*pieces][:_MOST_WRITERS]
+    ]
+
+
+def _turn(run: Listing, is_served: bool) -> dict[str, Any] | None:
+    """If it is a thread's turn: the thread, and what the next turn must repeat, as JSON texts."""
+    launch = run.launch if isinstance(run.launch, dict) else {}
+    asked = launch.get("submission") or launch.get("job") or {}
+    if (thread := asked.get("thread")) is None:
+        return None
+    same = {key: json.dumps(asked[key]) for key in ("input", "tags") if key in asked}
+    return {"thread": thread, "graph": asked.get("graph"), "same": same if is_served else None}
