@@ -83,8 +83,12 @@ def _prepared(text: str) -> str:
     if len(text) > MAX_SIZE:
         raise GraphError(f"the DOT text is longer than {MAX_SIZE:,} characters; split it")
     if "\0" in text:
-        raise GraphError("the DOT text is not UTF-8; save it as UTF-8")
+        raise GraphError("the DOT text has NUL characters, so it is not UTF-8; save it as UTF-8")
     text = re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff"))
+    if not text.strip():
+        raise GraphError("the DOT text is empty; a graph looks like digraph { a -> b }")
+    if text.lstrip().startswith("\x1b["):
+        raise GraphError("the DOT text has a terminal's colour codes; save it without them")
     depth, work, in_attributes = 0, 0, False
 
     def reworded(token: re.Match[str]) -> str:

@@ -57,10 +57,12 @@ class Folding:
         role = role_of(record)
         if record.kind == "flow" and role != "tool" and (role or parent in self._library):
             self._library.add(record.id)
-        if record.id in self.spares or self._is_glue(record):
+        if self._is_turn(record):
+            self._library.add(record.id)
+        elif record.id in self.spares or self._is_glue(record):
             return
         if record.kind in FLOWS and self._wiring.built.get(record.id):
-            if level >= _DEEPEST or self._fills_its_frame(record):
+            if level >= _DEEPEST or self._fills_its_frame(record) or self._is_turn(record):
                 return
             if self._is_open(record, level):
                 self.clusters[record.id] = level + 1
@@ -78,6 +80,14 @@ class Folding:
         if role_of(record):
             return False
         return self._wiring.is_later_round(record) or record.parent in self._library
+
+    def _is_turn(self, record: NodeRecord) -> bool:
+        """A thread's turn is a step only so as to wait for a lock. The work is all inside it."""
+        if (record.kind, record.name) != ("step", "thread") or record.metadata:
+            return False
+        owner = self._wiring.nodes.get(record.parent or "")
+        inside = [child.name for child in self._wiring.built.get(record.id, ())]
+        return bool(owner and role_of(owner) and inside == [owner.name])
 
     def _fills_its_frame(self, record: NodeRecord) -> bool:
         """A step's only worker, or the agent that plans or merges, needs no second frame."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 import json
 from contextlib import suppress
@@ -110,7 +111,7 @@ def ask_of(record: NodeRecord) -> dict[str, Any]:
     elif type(value).__name__ == "Message" and prose_of(value) is not None:
         ask |= {"format": "message", "text": value.content, "message": data}
     else:
-        ask |= {"format": "json", "text": _json(_without_defaults(data))}
+        ask |= {"format": "json", "text": _to_edit(data)}
     # What cannot be shown as it is must not be sent back changed.
     shown = printable(ask["text"][:_LONGEST_ANSWER])
     if shown != ask["text"].replace("\r\n", "\n") or data != captioned(data):
@@ -119,10 +120,10 @@ def ask_of(record: NodeRecord) -> dict[str, Any]:
     return ask
 
 
-def _without_defaults(data: Any) -> Any:
-    """A plan as short as its file would be."""
+def _to_edit(data: Any) -> str:
+    """JSON. A plan is as short as its file would be, with a line for each step."""
     if not (isinstance(data, dict) and data.keys() == _PLAN and isinstance(data["steps"], list)):
-        return data
+        return _json(data)
     defaults = {
         "prompt": "",
         "needs": [],
@@ -135,4 +136,7 @@ def _without_defaults(data: Any) -> Any:
         {k: v for k, v in step.items() if v != defaults.get(k)} if isinstance(step, dict) else step
         for step in data["steps"]
     ]
-    return data | {"steps": steps}
+    flat = functools.partial(json.dumps, ensure_ascii=False)
+    head = f'"version": {flat(data["version"])}, "goal": {flat(data["goal"])}'
+    lines = ",\n".join(f"  {flat(step)}" for step in steps)
+    return f'{{{head}, "steps": [\n{lines}\n]}}'

@@ -114,10 +114,13 @@ def test_a_thread_goes_on_with_its_history_and_its_tags(page, service):
     page.get_by_label("Go on in this thread").fill("second words")
     page.keyboard.press("Control+Enter")
     expect(answer(page)).to_contain_text(re.compile("first words.*second words", re.S))
-    assert service.get("/runs?limit=1").json()[0]["tags"] == {"customer": "42"}
     page.get_by_role("link", name="Threads").click()
     page.get_by_role("link", name=name, exact=True).click()
     expect(page.locator(".message h2")).to_have_text(["user", "parrot", "user", "parrot"])
+    page.get_by_label("Go on in this thread").fill("third words")
+    press(page, "Send")
+    expect(answer(page)).to_contain_text(re.compile("second words.*third words", re.S))
+    assert [run["tags"] for run in service.get("/runs?limit=3").json()] == [{"customer": "42"}] * 3
 
 
 def test_a_reply_typed_for_the_support_desk_is_the_answer(page, service):
@@ -279,6 +282,8 @@ def test_on_a_phone_the_chosen_run_fills_the_screen(page, service):
     page.locator(f'[data-run="{id}"]').click()
     expect(answer(page)).to_be_in_viewport()
     expect(page.locator("#runs")).to_be_hidden()
+    page.get_by_text("The whole goal").click()
+    expect(page.locator(".about p")).to_have_text("long" * 100)
     for place, drawn in (
         (id, ".df-box"),
         ("/runs", ".rows a"),

@@ -217,3 +217,13 @@ def test_the_picture_does_not_depend_on_which_branch_expanded_first():
         return re.findall(r'^ *(?:subgraph )?("[^"]+"(?: -> "[^"]+")?)', job.to_dot(), re.M)
 
     assert drawn(0, 9) == drawn(9, 0) != []
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [("", "empty"), ("\x1b[32mdigraph { a }\x1b[0m", "colour codes"), ("digraph { a\0 }", "NUL")],
+)
+def test_a_dot_file_that_was_saved_wrongly_is_refused_with_the_cause(text, cause, tmp_path):
+    (path := tmp_path / "plan.dot").write_text(text)
+    with pytest.raises(DagflowError, match=cause):
+        Plan.load(path)

@@ -84,6 +84,15 @@ def test_depth_unfolds_the_agents(page, show):
     assert "team/api/coder/model" in statuses(page)
 
 
+def test_a_teams_turn_in_a_thread_shows_its_steps(page, show, tmp_path):
+    steps = [{"id": id, "prompt": id} for id in ("thread", "other")]
+    crew = team(worker(), plans=[{"steps": steps}])
+    (turn := Run(crew("goal", thread="t"), journal=tmp_path / "runs.db")).result()
+    show(snapshot_of(turn))
+    names = {id.rpartition("/")[2] for id in statuses(page)}
+    assert names == {"load", "plan", "thread", "other", "aggregate", "save"}
+
+
 def test_hostile_text_stays_text(page, show):
     show(nasty_run())
     for id in "abc":

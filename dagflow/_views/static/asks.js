@@ -21,7 +21,7 @@ function drawAsk(ask, actions, answer) {
   const editor = html("textarea", {
     "aria-label": ask.format === "json" ? "Value to approve, as JSON" : "Text to approve",
     class: ask.format === "json" && "df-code",
-    rows: Math.min(14, ask.text.split("\n").length + 1 + Math.floor(ask.text.length / 200)),
+    rows: Math.min(16, ask.text.split("\n").length + 1 + Math.floor(ask.text.length / 120)),
     readonly: !actions.approve || ask.format === null,
     spellcheck: String(ask.format !== "json"),
   });
@@ -47,7 +47,7 @@ function drawAsk(ask, actions, answer) {
     {},
     actions.approve && button("Approve", approve, { class: "df-primary" }),
     actions.approve && button("Reject…", asking(true)),
-    actions.show && button("Show", () => actions.show(ask)),
+    actions.show && button("Show in the graph", () => actions.show(ask)),
   );
   const reject = button(
     "Reject",

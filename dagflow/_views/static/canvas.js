@@ -105,12 +105,14 @@ export function makeCanvas(view, choose) {
     if (focused !== undefined) elementOf(focused)?.focus({ preventScroll: true });
   }
 
-  const tools = [
+  const tools = html(
+    "div",
+    { class: "df-finder" },
     search,
     tally,
     button("Fit", fit),
     button("−", () => zoomTo(scale * 0.8), { "aria-label": "Zoom out" }),
     button("+", () => zoomTo(scale * 1.25), { "aria-label": "Zoom in" }),
-  ];
+  );
   return { frame, tools, paint, reveal };
 }

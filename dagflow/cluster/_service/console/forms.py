@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import inspect
+import json
 import re
 from contextlib import suppress
 from typing import Any
@@ -86,7 +87,7 @@ def _field(parameter: inspect.Parameter) -> dict[str, Any]:
         "type": one_line(text),
         "choices": choices,
         "required": is_required,
-        "default": str(default) if is_shown else None,
+        "default": json.dumps(default, ensure_ascii=False) if is_shown else None,
     }
 
 

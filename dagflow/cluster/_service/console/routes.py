@@ -24,7 +24,7 @@ from dagflow.cluster._service.common import Depth, Json, Stored
 from dagflow.cluster._service.console.forms import forms_of
 from dagflow.cluster._service.console.inbox import inbox_of
 from dagflow.cluster._service.console.run_list import page_of_runs
-from dagflow.cluster._service.console.run_state import run_state
+from dagflow.cluster._service.console.run_state import latest_turn, run_state
 from dagflow.cluster._service.console.summaries import Summaries
 from dagflow.cluster._service.runs import Runs
 
@@ -123,6 +123,11 @@ def read_thread(runs: Stored, name: str) -> Json:
         body = tree_of(text) if message.role == "assistant" else [text]
         shown.append({"role": message.role, "name": printable(message.name or ""), "body": body})
     return Json({"messages": shown, "count": len(said)})
+
+
+@router.get("/view/turn")
+def turn(runs: Stored, name: str) -> Json:
+    return Json(latest_turn(runs, name))
 
 
 for answer in (answers.approve, answers.reject, answers.send, answers.cancel):

@@ -23,6 +23,8 @@ from dagflow.cluster._service.submission import is_submitted
 
 CommandLine = Callable[..., str]  # From the words after `dagflow`.
 _MOST_WRITERS, _LONGEST_TAIL = 4, 2000
+_LONGEST_GOAL = 20_000
+_MOST_LOOKED_AT = 500
 
 
 def run_state(
@@ -46,8 +48,10 @@ def run_state(
         snapshot = replace(snapshot, time=time.time())
     asks, signals = waits_of(run)
     state = view.state(snapshot, depth)
+    title, goal = state["title"] or title_of(listing), _asked(listing).get("goal") or ""
     return state | {
-        "title": state["title"] or title_of(listing),
+        "title": title,
+        "goal": "" if goal.strip() == title else printable(goal[:_LONGEST_GOAL]),
         "waiting": asks,
         "signals": signals,
         "writing": _writing(snapshot, session.log),
@@ -100,11 +104,22 @@ def _writing(snapshot: Snapshot, log: Log) -> list[dict[str, str]]:
     ]
 
 
+def latest_turn(runs: StoredRuns, thread: str) -> dict[str, Any] | None:
+    """The journal does not say which runs took a thread's turns, so this looks among the newest."""
+    with runs.store.held():
+        turns = (_turn(run, is_submitted(run)) for run in runs.store.runs(_MOST_LOOKED_AT))
+        return next((turn for turn in turns if turn and turn["thread"] == thread), None)
+
+
+def _asked(run: Listing) -> dict[str, Any]:
+    """What a client or the command line asked for. A program's run has no such record."""
+    launch = run.launch if isinstance(run.launch, dict) else {}
+    return launch.get("submission") or launch.get("job") or {}
+
+
 def _turn(run: Listing, is_served: bool) -> dict[str, Any] | None:
     """If it is a thread's turn: the thread, and what the next turn must repeat, as JSON texts."""
-    launch = run.launch if isinstance(run.launch, dict) else {}
-    asked = launch.get("submission") or launch.get("job") or {}
-    if (thread := asked.get("thread")) is None:
+    if (thread := (asked := _asked(run)).get("thread")) is None:
         return None
     same = {key: json.dumps(asked[key]) for key in ("input", "tags") if key in asked}
     return {"thread": thread, "graph": asked.get("graph"), "same": same if is_served else None}

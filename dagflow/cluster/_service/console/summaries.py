@@ -1,7 +1,7 @@
 """What each run has cost and what it waits for.
 
-Only a run's events tell these, and a list shows many runs. So a run that has stopped is read once,
-and one request reads for only so long. What it leaves unread, the next one begins with.
+Only a run's events tell these, and a list shows many runs. So one that is not running is read once,
+and a request reads for only so long. What it leaves unread, the next one begins with.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from typing import Any
 
 from dagflow._engine.inbox import schema_of_signal
 from dagflow._errors import DagflowError
-from dagflow._history.records import ENDED, NO_USAGE, Usage
+from dagflow._history.records import NO_USAGE, Usage
 from dagflow._journal.store import Listing
 from dagflow._runs.run import Run, folded, session_of
 from dagflow._views.text import one_line
@@ -56,7 +56,7 @@ class Summaries:
         ]
         deadline = time.monotonic() + _READING_SECONDS
         for run in sorted(stale, key=lambda run: known.get(run.number, unread).read_at):
-            summary = self._read(run, run.status in (*ENDED, "paused") and run.id not in due)
+            summary = self._read(run, run.status != "running" and run.id not in due)
             with self._lock:
                 known[run.number] = summary
                 if len(known) > _MOST_KEPT:

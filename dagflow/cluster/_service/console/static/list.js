@@ -40,7 +40,8 @@ export function makeList(element, onList) {
 
   const search = html("input", {
     type: "search",
-    placeholder: "Search titles, ids, tags",
+    placeholder: "Search",
+    title: "Words of a title, an id, or a tag as NAME=VALUE",
     "aria-label": "Search runs",
     maxlength: 1000,
     oninput() {

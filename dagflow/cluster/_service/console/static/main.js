@@ -87,7 +87,8 @@ function begin(offered) {
   addEventListener("hashchange", () => {
     route();
     scrollTo(0, 0);
-    const first = place()[0] === "new" && content.querySelector("textarea, select");
+    const first =
+      place()[0] === "new" && content.querySelector("form :is(textarea, input, select)");
     (first || content).focus({ preventScroll: true });
   });
   route();

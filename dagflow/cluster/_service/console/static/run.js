@@ -14,6 +14,8 @@ function drawAbout(id, state) {
     html("span", {}, dateOf(state.created)),
     thread && html("a", { href: threadAddress(thread) }, `Thread: ${thread}`),
     state.tags.map((tag) => html("span", { class: "tag" }, tag)),
+    state.goal &&
+      html("details", {}, html("summary", {}, "The whole goal"), html("p", {}, state.goal)),
   ];
 }
 

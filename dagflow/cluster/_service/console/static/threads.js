@@ -3,7 +3,7 @@
 import { drawMarkdown } from "../../../../_views/static/answer.js";
 import { fill, html } from "../../../../_views/static/dom.js";
 import { get, keepLooking } from "./api.js";
-import { drawStarter } from "./form.js";
+import { drawReply, drawStarter } from "./form.js";
 import { keepInStep, problemLine, setText, threadAddress } from "./parts.js";
 
 const SLOWLY = 3000;
@@ -51,7 +51,15 @@ export function showThread(screen, offer, name) {
   const messages = html("div", { class: "messages" });
   const note = html("p", { class: "df-facts" });
   const problem = problemLine();
-  fill(screen, html("h1", {}, name), problem, note, messages, drawStarter(offer, name));
+  const next = html("div", {});
+  fill(screen, html("h1", {}, name), problem, note, messages, next);
+
+  function offerNextTurn(turn) {
+    const reply = turn && drawReply(offer, turn);
+    fill(next, reply ? html("div", { class: "card starter" }, reply) : drawStarter(offer, name));
+  }
+
+  if (offer.forms.length) get("view/turn", { name }).then(offerNextTurn, () => offerNextTurn(null));
 
   function show(thread) {
     const left = thread.count - thread.messages.length;
