@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import os
+import shlex
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Literal, Unpack
 
 from pydantic import BaseModel, ValidationError
@@ -13,6 +15,7 @@ from dagflow._app.graph_file import instantiate, load_deps, load_graph
 from dagflow._engine.budget import Budget
 from dagflow._engine.settings import make_deps, new_id
 from dagflow._errors import GraphError, JournalError, PlanError
+from dagflow._evaluation import TITLE
 from dagflow._graph import Node, Task, approval
 from dagflow._graph.tasks import sink_of
 from dagflow._plans import Plan
@@ -25,6 +28,7 @@ from dagflow.models._file import File
 from dagflow.models._spec import kind_of
 
 if TYPE_CHECKING:
+    from dagflow._journal.listing import Listing
     from dagflow.cluster import Temporal
 
 PLAN_APPROVAL = "approve-plan"
@@ -51,8 +55,15 @@ class Job(BaseModel):
 
     @classmethod
     def of_run(cls, place: str | Temporal, id: str) -> Job:
-        launch = listing_of(place, id).launch
-        if not isinstance(launch, dict) or "job" not in launch:
+        listing = listing_of(place, id)
+        launch = listing.launch if isinstance(listing.launch, dict) else {}
+        if "job" not in launch:
+            refuse_an_evaluation(listing)
+            if "submission" in launch:
+                raise GraphError(
+                    f"run {id!r} was submitted to the service, and goes on when that runs: "
+                    "dagflow serve, with this journal. If it has failed, submit it again"
+                )
             raise GraphError(
                 f"run {id!r} was not started from the command line; resume it from the program "
                 f"that started it, or with: dagflow run --graph FILE.py --id {id}"
@@ -119,6 +130,9 @@ class Job(BaseModel):
         ):
             raise GraphError("a cluster keeps at most 1 MB of --input; use less, or a journal")
         graph, id = self.build(offline="cluster" in own), options.get("id")
+        if id is not None and isinstance(place, str):
+            with suppress(JournalError):  # It is new, or the run itself will report the trouble.
+                refuse_an_evaluation(listing_of(place, id))
         id = new_id() if id is None else id
         deps = make_deps(load_deps(self.deps), id, self.tags)
         run = Run(graph, **(own | options | {"id": id, "deps": deps}))
@@ -135,6 +149,15 @@ class Job(BaseModel):
         if self.crew.base_url:
             data["crew"]["base_url"] = without_secrets(self.crew.base_url)
         return data
+
+
+def refuse_an_evaluation(run: Listing) -> None:
+    """Its cases and scorer are not kept with it, so its id is not enough to build its graph."""
+    if run.launch is None and run.title.startswith(TITLE):
+        raise GraphError(
+            f"run {run.id!r} is an evaluation; to go on with it, give the same `dagflow eval` "
+            f"command with --id {shlex.quote(run.id)}, or call evaluate() with that id"
+        )
 
 
 def as_team(worker: Task[Any]) -> Team:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from dagflow._app.crew import Crew
 from dagflow._app.graph_file import instantiate, name_of, rehearse
-from dagflow._app.job import Job
+from dagflow._app.job import Job, refuse_an_evaluation
 from dagflow._cli.output import print_json, print_text
 from dagflow._cli.serving import offered
 from dagflow._engine.preview import Preview, preview
@@ -110,6 +110,7 @@ def _graph_of(
         return menu().build(Submission.model_validate(launch["submission"]))
     if "job" in launch:
         return Job.of_run(journal, run.id).build()
+    refuse_an_evaluation(run)
     if file is None:
         raise GraphError("a program started it, so name its graph: dagflow check FILE.py[:NAME]")
     return Job(graph=file, crew=crew).build()

@@ -13,6 +13,7 @@ from dagflow._engine.budget import Budget
 from dagflow._engine.resume import GraphChanged
 from dagflow._engine.settings import new_id
 from dagflow._errors import GraphError, JournalError, OverBudget, RunError
+from dagflow._evaluation import TITLE
 from dagflow._evaluation.case_files import read_cases
 from dagflow._evaluation.cases import Case, cases_of
 from dagflow._evaluation.graph import Wiring, ends_a_row
@@ -24,8 +25,6 @@ from dagflow._graph import Task
 from dagflow._graph.spec import check_count
 from dagflow._history.records import Event, NodeRecord
 from dagflow._runs.run import Run, RunOptions, folded
-
-_TITLE = "Evaluation of "
 
 
 def evaluate(
@@ -85,7 +84,7 @@ class Evaluator:
         wiring = Wiring(variants, cases, Scorer(score), latest, {step.name for step in retried})
         self._trials, self._graph = wiring.trials, wiring.graph(at_once)
         # Past the end of a budget, every step would take its seat only to fail.
-        self._options = options | {"title": _TITLE + ", ".join(variants), "fail_fast": True}
+        self._options = options | {"title": TITLE + ", ".join(variants), "fail_fast": True}
         if options.get("id") is None:
             self._options["id"] = new_id()
         self._on_row: Callable[[], None] = lambda: None
@@ -165,6 +164,6 @@ def _recorded_steps(
     if run is None:
         return {}
     with folded(run) as fold:
-        if fold.nodes and not fold.title.startswith(_TITLE):
+        if fold.nodes and not fold.title.startswith(TITLE):
             raise JournalError(f"run {id!r} is not an evaluation; give this one another id")
         return {name: steps[-1] for name, steps in steps_by_name(fold.nodes).items()}

@@ -14,9 +14,9 @@ from dagflow._plans.yaml_text import from_yaml, typed
 from dagflow.models._json_text import loads, spans, without_thinking
 
 STEP_LISTS = ("steps", "assignments", "tasks", "subtasks", "plan")
-_YAML_FENCE = re.compile(r"^```ya?ml[ \t]*\n(.*?)(^```[ \t]*$|\Z)", re.M | re.S | re.I)
+_YAML_FENCE = re.compile(r"^```ya?ml[^\S\n]*\n(.*?)(^```[^\S\n]*$|\Z)", re.M | re.S | re.I)
 _YAML_START = re.compile(
-    r"""(?:[ \t]*+(?:\#.*|---.*|%.*)?\n)*+[ \t]*+(?:-\s|["']?\w+["']?[ \t]*:)"""
+    r"""(?:[^\S\n]*+(?:\#.*|---.*|%.*)?\n)*+[^\S\n]*+(?:-\s|["']?\w+["']?[^\S\n]*:)"""
 )
 _SHAPE = 'a plan looks like {"steps": [{"id": "a", "prompt": "...", "needs": []}]}'
 

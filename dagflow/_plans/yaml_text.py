@@ -6,17 +6,9 @@ import re
 from typing import Any
 
 from dagflow._errors import PlanError
+from dagflow._plans import yaml_spaces as spaces
 from dagflow._plans.step import MAX_SIZE
 from dagflow.models._json_text import MAX_DEPTH
-
-# What YAML's own messages do not name.
-_SLIPS = {
-    "^ *\t": "indent with spaces, not tabs",
-    "^```": "take out the code fence",
-    r"^[ \w-]*:?[\xa0\u3000]": "type the no-break or full-width space again as a plain one",
-    r"^[ \w-]+：": "type the full-width colon again as a plain one",
-}
-
 
 _DECIMAL = r"[-+]?([0-9]*\.[0-9]+([eE][-+]?[0-9]{1,2})?|[0-9][eE][-+]?[0-9]{1,2})"
 
@@ -50,30 +42,54 @@ def from_yaml(text: str, what: str = "plan") -> Any:
     """
     import yaml
 
-    builder = _YamlBuilder(what)
     try:
-        for event in yaml.parse(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader)):
-            builder.add(event)
+        builder = _parsed(_respaced(text, what), what)
     except (yaml.YAMLError, UnicodeError) as error:
-        cause = " ".join(str(error).split())
-        raise PlanError(f"the {what} is not valid YAML: {cause}{_advice(text)}") from None
+        raise PlanError(f"the {what} is not valid YAML. {_cause(error, text)}") from None
     documents = [document for document in builder.documents if document is not None]
     if len(documents) > 1:
         raise PlanError(f"the file holds several YAML documents; keep one {what} in it")
     return documents[0] if documents else None
 
 
-def _advice(text: str) -> str:
-    for pattern, advice in _SLIPS.items():
-        if slip := re.search(pattern, text, re.M):
-            line = text.count("\n", 0, slip.start()) + 1
-            return f". On line {line}, {advice}"
-    return ""
+def _parsed(text: str, what: str) -> _YamlBuilder:
+    import yaml
+
+    builder = _YamlBuilder(text, what)
+    for event in yaml.parse(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader)):
+        builder.add(event)
+    return builder
+
+
+def _respaced(text: str, what: str) -> str:
+    import yaml
+
+    if not spaces.ODD.search(text):
+        return text
+    plain = spaces.all_plain(text)
+    try:
+        return spaces.with_values_of(text, plain, _parsed(plain, what).scalars)
+    except yaml.YAMLError:  # With a plain space, the text "Note:\xa0this" would be a key.
+        return text
+
+
+def _cause(error: Exception, text: str) -> str:
+    if (mark := getattr(error, "problem_mark", None)) is None:
+        return f"It has a character that YAML does not allow: {str(error).splitlines()[0]}"
+    begun = (getattr(error, "context_mark", None) or mark).line
+    if slip := spaces.slip_in(text, [mark.line, mark.line - 1, begun]):
+        return slip
+    context = getattr(error, "context", None)
+    inside = (
+        f", {context} that begins on line {begun + 1}" if context and begun != mark.line else ""
+    )
+    return f"On line {mark.line + 1}: {getattr(error, 'problem', '')}{inside}"
 
 
 class _YamlBuilder:
-    def __init__(self, what: str) -> None:
-        self._what = what
+    def __init__(self, text: str, what: str) -> None:
+        self._text, self._what = text, what
+        self.scalars: list[Any] = []
         self.documents: list[Any] = []
         self._open: list[tuple[Any, int, list[Any]]] = [(None, 0, self.documents)]
         self._anchors: dict[str, tuple[Any, int]] = {}
@@ -90,6 +106,8 @@ class _YamlBuilder:
             self._size += 1
             return
         if kind == "ScalarEvent":
+            self._check_spaces(event)
+            self.scalars.append(event)
             is_null = not event.style and event.value in ("", "~", "null", "Null", "NULL")
             value = None if is_null else _Quoted(event.value) if event.style else event.value
             self._size += len(event.value) + 1
@@ -111,6 +129,16 @@ class _YamlBuilder:
         if event.anchor:
             self._anchors[event.anchor] = value, self._size - before
         self._open[-1][2].append(value)
+
+    def _check_spaces(self, scalar: Any) -> None:
+        """YAML takes an odd space, and the key or the list after it, for text."""
+        if scalar.style or not spaces.ODD.search(scalar.value):
+            return
+        opening, _, items = self._open[-1]
+        is_key = type(opening).__name__ == "MappingStartEvent" and len(items) % 2 == 0
+        is_misread = re.search(r"(^-?|:)\s" if is_key else r"^\s+(-\s|[\[{])", scalar.value)
+        if is_misread and (slip := spaces.slip_in(self._text, [scalar.start_mark.line])):
+            raise PlanError(f"the {self._what} is not valid YAML. {slip}")
 
 
 def _mapping(items: list[Any], where: str) -> dict[str, Any]:

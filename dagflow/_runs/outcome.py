@@ -25,7 +25,7 @@ def outcome_of(run: Run[Any], session: Session) -> Any:
     if status == "failed":
         raise _failure(run, session) from session.exception
     if status == "paused" and (awaited := _awaited(run, session)):
-        raise Paused(f"run {run.id!r} waits for {awaited}", run)
+        raise Paused(f"run {run.id!r} waits for {awaited}{_refused(run, session)}", run)
     raise RunError(f"run {run.id!r} has not finished; resume it with its graph and id", run)
 
 
@@ -66,6 +66,14 @@ def _awaited(run: Run[Any], session: Session) -> str:
         return awaited
     when = datetime.fromtimestamp(wakes_at).astimezone()
     return f"{awaited}; its next deadline is {when:%Y-%m-%d %H:%M:%S %Z}"
+
+
+def _refused(run: Run[Any], session: Session) -> str:
+    """Whoever answered without the run's code was not told that their edit failed its checks."""
+    waiting = {record.id for record in run.waiting}
+    entries = session.log.entries if waiting else ()
+    last = {e.node: e.data["problem"] for e in entries if e.kind == "refused" and e.node in waiting}
+    return f". An edit was refused: {_listed([*last.values()])}" if last else ""
 
 
 def _effects(session: Session) -> str:

@@ -129,3 +129,13 @@ def test_bad_flags_are_refused_before_anything_runs(tmp_path, monkeypatch, words
     finally:
         sys.modules.pop("dagflow_file_sums", None)
     assert not (tmp_path / ".dagflow").exists()
+
+
+def test_other_commands_say_how_to_go_on_with_an_evaluation(cli):
+    words = ["eval", "cases.csv", "--graph", "sums.py:right", "--id", "e"]
+    cli(*words)
+    advice = "is an evaluation; to go on with it, give the same `dagflow eval` command with --id e"
+    assert advice in cli("resume", "e", expect=2).stderr
+    assert advice in cli("run", "1", "--graph", "sums.py:right", "--id", "e", expect=2).stderr
+    assert advice in cli("check", "--run", "e", expect=1).stdout
+    cli(*words)

@@ -191,7 +191,7 @@ def test_an_offline_team_needs_no_key_and_starts_nothing(build, tmp_path):
         ("workers: [codder]", "worker 1: unknown kind 'codder'; did you mean 'coder'"),
         ("workers: [{name: coder}]", "give it instructions, or a kind"),
         ("workers: [{instructions: b}]", "worker 1: name: Field required"),
-        ("workers: []", "workers: List should have at least 1"),
+        ("workers: []", "workers: list at least one"),
         ("workers: [[a]]", "expected keys and values"),
         ("workers: [coder, {name: a, workers: [coder]}]", "'coder' is used twice"),
         ("pattern: paralel\nworkers: [coder]", "did you mean 'parallel'"),
@@ -222,7 +222,7 @@ def test_an_offline_team_needs_no_key_and_starts_nothing(build, tmp_path):
         ("workers: [coder]\nworkers: [writer]", "given twice"),
         ("workers:\n\t- coder", "line 3, indent with spaces"),
         ("pattern：mesh\nworkers: [coder]", "line 2, type the full-width colon"),
-        ("pattern:\xa0mesh\nworkers: [coder]", "line 2, type the no-break"),
+        ("workers:\n\u3000- coder", "line 3, type the no-break or full-width"),
         ("workers: [coder", "not valid YAML"),
     ],
 )

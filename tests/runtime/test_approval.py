@@ -128,6 +128,8 @@ def test_an_edit_that_only_the_users_code_can_refuse_leaves_the_node_waiting(jou
     Run.load(options["journal"], options["id"]).approve("approval", value={"title": ""})
     r = paused(approval(draft()), **options)
     assert "a title is needed" in next(e for e in r.events() if e.kind == "refused").data["problem"]
+    with pytest.raises(Paused, match=r"An edit was refused: .*a title is needed"):
+        r.result()
 
 
 def test_another_process_answers_while_the_owner_is_busy(journal):
