@@ -162,11 +162,14 @@ def test_a_retry_keeps_finished_work_and_each_end_has_its_callback(where, tmp_pa
         service = stack.enter_context(serving(tmp_path, *flags, env=env))
         id = service.submit(graph="fragile", callback=f"http://{host}/")
         first, failed = heard()
+        assert service.get("/view/state", params={"id": id}).json()["status"] == "failed"
         (tmp_path / "mended").touch()
         service.post(f"/runs/{id}/retry").raise_for_status()
         assert service.result(id)["value"] == 7
         second, succeeded = heard()
         again = service.post(f"/runs/{id}/retry")
+        assert service.get("/view/state", params={"id": id}).json()["status"] == "succeeded"
+        assert [run["spent"] for run in service.get("/view/runs").json()["runs"]] == [[]]
     assert (failed["status"], succeeded["status"]) == ("failed", "succeeded")
     assert first == id != second
     assert (again.status_code, "is succeeded" in again.text) == (409, True)

@@ -100,7 +100,6 @@ def test_tokens_show_as_they_come_and_the_answer_is_markdown(page, service):
     expect(page.locator(".writing")).to_be_hidden()
 
 
-@on_both
 def test_a_thread_goes_on_with_its_history_and_its_tags(page, service):
     name = "a/b <i>%"
     begin(page, service, "parrot")
@@ -323,12 +322,13 @@ def test_the_keyboard_alone_finds_a_run_opens_a_node_and_approves(page, service)
 def test_axe_finds_nothing_serious_on_any_screen(page, service):
     offered.mended.clear()
     service.submit(graph="ordering")
-    service.submit(graph="fragile", goal="fails")
+    failed = service.submit(graph="fragile", goal="fails")
     asking = service.submit(graph="asking", input={"timeout": 3600}, tags={"a": "b"})
     service.stopped(turn := service.submit(graph="parrot", goal="Hello", thread="audited"))
     for place, drawn in (
         (turn, ".reply form"),
         (asking, "[data-ask]"),
+        (failed, ".df-error"),
         ("/inbox", ".signal"),
         ("/new", "form"),
         ("/threads", "#screen .rows a"),

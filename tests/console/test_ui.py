@@ -1,5 +1,6 @@
 """`dagflow ui`, as a real process with none of the runs' code."""
 
+import shutil
 import signal
 import subprocess
 from contextlib import contextmanager, suppress
@@ -78,6 +79,22 @@ def test_for_a_run_of_the_command_line_it_gives_the_command_that_goes_on(page, t
         press(page, "Approve")
         expect(page.get_by_text("dagflow resume chat --journal 'my runs.db'")).to_be_visible()
         expect(page.locator("[data-ask]")).to_have_count(0)
+
+
+def test_a_journal_of_the_first_release_is_read_and_left_as_it_was(tmp_path):
+    sample = ROOT / "tests/samples/journal-v1.db"
+    journal = shutil.copy(sample, tmp_path / "old.db")
+    with ui(tmp_path, journal) as address, httpx2.Client(follow_redirects=True) as client:
+        client.base_url = client.get(address).url
+
+        def read(part, **query):
+            return client.get(f"view/{part}", params=query).raise_for_status().json()
+
+        listed = {run["id"]: run["status"] for run in read("runs")["runs"]}
+        assert {id: read("state", id=id)["status"] for id in listed} == listed
+        assert "paused" in listed.values() and read("inbox", most=1)["asks"]
+        assert read("threads")["names"] == []
+    assert journal.read_bytes() == sample.read_bytes()
 
 
 def test_a_journal_that_is_not_there_is_refused_and_not_made(tmp_path):

@@ -73,7 +73,7 @@ def _how_to_go_on(runs: StoredRuns, run: Listing, command_line: CommandLine) -> 
     is_job = isinstance(run.launch, dict) and "job" in run.launch
     if run.status in RETRIABLE and is_job:
         return f"To retry it, run: {command_line('resume', run.id, '--retry-failed')}"
-    is_due = run.status == "paused" and runs.store.is_due(run.number, time.time())
+    is_due = run.status == "paused" and run.id in runs.store.due(time.time())
     if not (is_due or run.status == "pending") or runs.store.is_owned(run.id):
         return ""
     if is_job:

@@ -24,7 +24,7 @@ from dagflow._views.values import ask_of
 from dagflow.cluster._service.stored_runs import StoredRuns
 
 _READING_SECONDS = 0.3
-_MOST_KEPT = 50_000
+_MOST_KEPT = 50_000  # Beside those that one request asks about.
 _MOST_WAITS = 100  # Of each kind, for one run.
 
 
@@ -59,7 +59,7 @@ class Summaries:
             summary = self._read(run, run.status != "running" and run.id not in due)
             with self._lock:
                 known[run.number] = summary
-                if len(known) > _MOST_KEPT:
+                if len(known) > _MOST_KEPT + len(listings):
                     known.popitem(last=False)
             if time.monotonic() > deadline:
                 break

@@ -21,6 +21,7 @@ export function showInbox(screen, changed) {
   const signals = html("div", { class: "card signals" });
   const signalPart = html("section", { hidden: true }, html("h2", {}, "Signals"), signals);
   let most = INBOX_PAGE;
+  let isDrawn = false;
 
   /** Says what became of the answer, and what the run needs to go on, if it cannot by itself. */
   async function answered(verb, { run, title }, action) {
@@ -55,7 +56,18 @@ export function showInbox(screen, changed) {
     more,
   );
 
+  /** The order is known only once every run has been read, and what is drawn never moves. */
+  async function read() {
+    let inbox = await get("view/inbox", { most });
+    while (inbox.unread && !isDrawn && reading.isConnected) {
+      setText(reading, `Reading ${inbox.unread.toLocaleString()} more runs…`);
+      inbox = await get("view/inbox", { most });
+    }
+    return inbox;
+  }
+
   function show(inbox) {
+    isDrawn = true;
     asks.paint(inbox.asks);
     keepInStep(signals, inbox.signals, (signal) =>
       drawSignal(signal.run, signal, () => answered("Sent", signal)),
@@ -63,15 +75,12 @@ export function showInbox(screen, changed) {
     signalPart.hidden = !inbox.signalCount;
     empty.hidden = inbox.askCount + inbox.signalCount + inbox.unread > 0;
     more.hidden = Math.max(inbox.askCount, inbox.signalCount) <= most;
-    setText(
-      reading,
-      inbox.unread ? `${inbox.unread.toLocaleString()} runs are still being read…` : "",
-    );
+    setText(reading, "");
     setText(problem, "");
     return 1000;
   }
 
   const fail = (error) => setText(problem, error.status ? error.message : "");
-  const looking = keepLooking(() => get("view/inbox", { most }), show, fail);
+  const looking = keepLooking(read, show, fail);
   return looking.stop;
 }

@@ -28,12 +28,14 @@ export function makeList(element, onList) {
   const rows = html("div", { class: "rows" });
   const note = html("p", { class: "df-facts", role: "status" });
   const problem = problemLine();
+  let isFresh = false; // What is listed answers an earlier question.
   let starts = [null]; // The `before` of each page up to this one.
   let [older, chosen, typing, looking, asked] = [null, null];
 
   function turnTo(pages) {
     starts = pages;
     older = null;
+    isFresh = true;
     rows.scrollTop = 0;
     looking?.now();
   }
@@ -80,8 +82,9 @@ export function makeList(element, onList) {
     asked = query;
     const page = await get("view/runs", { ...query, before: starts.at(-1) });
     while (page.older && page.runs.length < page.size && asked === query) {
+      if (isFresh) setText(note, "Searching older runs…");
       const more = await get("view/runs", { ...query, before: page.older });
-      Object.assign(page, { runs: [...page.runs, ...more.runs], older: more.older });
+      Object.assign(page, { runs: [...page.runs, ...more.runs], older: more.older, wasLong: true });
     }
     return { ...page, isNarrowed: Boolean(query.words || query.status || starts.length > 1) };
   }
@@ -102,24 +105,28 @@ export function makeList(element, onList) {
       [...rows.children].find((row) => row.dataset.run === focused)?.focus({ preventScroll: true });
     mark();
     older = page.older;
+    isFresh = false;
     back.ariaDisabled = starts.length === 1;
     forth.ariaDisabled = !older;
     pager.hidden = starts.length === 1 && !older;
     setText(problem, "");
     setText(note, page.runs.length ? "" : page.isNarrowed ? "No run matches." : "No runs yet.");
     if (!page.isNarrowed) onList(page.runs[0]?.id ?? null);
-    return search.value ? 5000 : 1000;
+    return page.wasLong ? 120_000 : search.value ? 5000 : 1000;
   }
 
   const fail = (error) => setText(problem, error.status ? error.message : "");
 
   return {
     search,
+    refresh: () => looking?.now(),
     /** `id` is the run to mark. A list that is not shown asks for nothing. */
     update(isShown, id) {
       chosen = id;
       mark();
+      if (isShown && looking) return;
       looking?.stop();
+      asked = null;
       looking = isShown ? keepLooking(read, show, fail) : undefined;
     },
   };

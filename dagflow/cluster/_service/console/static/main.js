@@ -33,8 +33,13 @@ function place() {
   return [tab, decoded(rest.join("/"))];
 }
 
+function refreshCounts() {
+  badge.now();
+  runList.refresh();
+}
+
 function showScreen(tab, name) {
-  if (tab === "runs" && name) return showRun(content, offer, name, badge.now);
+  if (tab === "runs" && name) return showRun(content, offer, name, refreshCounts);
   if (tab === "runs")
     return fill(content, blank("Choose a run", "Its answer and its graph show here."));
   if (tab === "inbox") return showInbox(content, badge.now);
@@ -52,6 +57,7 @@ function route() {
     link.ariaCurrent = link.dataset.tab === tab ? "page" : null;
   }
   runList.update(tab === "runs", name);
+  if (shell.dataset.screen === "runs") runList.refresh();
   leaveScreen = showScreen(tab, name);
 }
 
