@@ -29,7 +29,9 @@ def ui(folder, journal):
         assert "Traceback" not in (complaints := process.stderr.read()), complaints
 
 
-def test_it_records_answers_says_how_to_go_on_and_runs_nothing(page, tmp_path, journal):
+def test_it_records_answers_says_how_to_go_on_and_runs_nothing(page, tmp_path, postgres):
+    journal = postgres.journal()
+
     def go_on(id, graph):
         with suppress(Paused):
             return run(graph, journal=journal, id=id)
@@ -79,6 +81,9 @@ def test_for_a_run_of_the_command_line_it_gives_the_command_that_goes_on(page, t
         press(page, "Approve")
         expect(page.get_by_text("dagflow resume chat --journal 'my runs.db'")).to_be_visible()
         expect(page.locator("[data-ask]")).to_have_count(0)
+        press(page, "Cancel run")
+        press(page, "Yes, cancel it")
+        expect(page.get_by_text("dagflow resume chat --retry-failed")).to_be_visible()
 
 
 def test_a_journal_of_the_first_release_is_read_and_left_as_it_was(tmp_path):
