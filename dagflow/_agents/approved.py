@@ -15,6 +15,7 @@ from dagflow._agents.text import complaint, to_data
 from dagflow._agents.tools import Tool
 from dagflow._graph import Flow, Node, Outcome
 from dagflow._graph.internal import checked_approval, tolerate
+from dagflow._history.files import captioned
 
 EDITED = "$edited"
 
@@ -29,7 +30,9 @@ def with_approval(tool: Tool, key: str, *, direct: bool) -> Tool:
     def ask(arguments: dict[str, Any]) -> Node[Any]:
         # As text, since a person may edit the approval's own dict in place.
         proposed = json.dumps(arguments, ensure_ascii=False)
-        question = f"Call {tool.name} with {proposed}?"
+        # A step may be handed whole files. What a model wrote is shown as it was written.
+        shown = json.dumps(captioned(arguments), ensure_ascii=False) if direct else proposed
+        question = f"Call {tool.name} with {shown}?"
         return on_answer(proposed, checked_approval(arguments, question, check, tool.parameters))
 
     def call(proposed: str, approved: dict[str, Any]) -> Any:

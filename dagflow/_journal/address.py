@@ -30,6 +30,10 @@ class Url:
 
 
 def parse(journal: str | os.PathLike[str]) -> Path | Url:
+    if not isinstance(journal, str | os.PathLike):
+        raise JournalError(
+            f"a journal is a file's path or a URL such as {EXAMPLE}, not {type(journal).__name__}"
+        )
     text = os.fspath(journal)
     if text in ("", ":memory:"):
         raise JournalError("a journal is a file; to keep a run in memory, leave journal= out")

@@ -86,7 +86,7 @@ def read_step(item: Any, default_id: str, problems: list[str], prompt: str = "")
         step = Step(**fields)
     except ValidationError as error:
         wrong = {str(detail["loc"][0]): detail["msg"].lower() for detail in error.errors()}
-        faults += (f"has a bad {field}: {why}" for field, why in wrong.items())
+        faults += (f"has {_bad(field)}: {why}" for field, why in wrong.items())
         right = {field: value for field, value in fields.items() if field not in wrong}
         step = Step(**{"id": default_id, "prompt": "?", **right})
     problems += (f"step {step.id!r} {fault}" for fault in faults)
@@ -170,3 +170,7 @@ def _resolve_positions(steps: list[Step], known: Collection[str]) -> list[str]:
         return ["the plan's dependencies only work if positions count from 1, so they are read so"]
     steps[:] = from_zero
     return []
+
+
+def _bad(field: str) -> str:
+    return "bad arguments" if field == "arguments" else f"a bad {field}"

@@ -9,6 +9,7 @@ import json
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from dagflow._history.files import captioned
 from dagflow._plans.step import Step
 
 FROM = "$from"
@@ -65,7 +66,7 @@ def call_text(tool: str, arguments: dict[str, Any], *, whole: bool = False) -> s
     def shown(value: Any) -> str:
         if isinstance(value, dict) and FROM in value:
             return ".".join(filter(None, (name_in(value), path_in(value))))
-        text = json.dumps(value, ensure_ascii=False)
+        text = json.dumps(captioned(value), ensure_ascii=False)
         return text if whole or len(text) <= _MOST_SHOWN else text[:_MOST_SHOWN] + "…"
 
     return f"{tool}({', '.join(f'{name}={shown(value)}' for name, value in arguments.items())})"

@@ -16,7 +16,6 @@ from dagflow._agents import prompts
 from dagflow._agents.approved import EDITED
 from dagflow._agents.text import clip, to_data, to_text
 from dagflow._errors import PlanError
-from dagflow._history.files import captioned
 from dagflow._plans.references import (
     FROM,
     Reference,
@@ -91,7 +90,7 @@ def text_for(step: Step, item: Any) -> str:
     if not step.tool:
         return prompts.FOR_ITEM.format(item=clip(to_text(item), 80), text=step.prompt)
     whole = {FROM: name_in(list_of(step))}
-    shown = replaced(step.arguments, lambda each: captioned(item) if each == whole else each)
+    shown = replaced(step.arguments, lambda each: item if each == whole else each)
     return call_text(step.tool, shown)
 
 

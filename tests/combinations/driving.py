@@ -1,11 +1,15 @@
 """Takes one combination to its end, as a new `Run` after every pause."""
 
+import itertools
 import time
 
 import pytest
 
 from dagflow import Paused, Run, RunError
-from tests.combinations.features import FEATURES
+from tests.combinations.features import FEATURES, NESTS
+
+# Each feature once, in the nests by turns, for the checks that are too slow for every pair.
+SAMPLE = [*zip(FEATURES, itertools.cycle(NESTS))]
 
 
 def where(place):
@@ -17,6 +21,7 @@ def where(place):
 def answer(run):
     """From a handle with none of the graph's code."""
     for asked in run.waiting:
+        assert "base64" not in asked.metadata["question"]
         if asked.metadata["question"] != "Ignore this.":
             run.approve(asked.id)
     if any(node.kind == "signal" and node.status == "waiting" for node in run.nodes.values()):
@@ -43,5 +48,5 @@ def check(name, run):
     if not name.startswith("undo"):
         assert FEATURES[name].says in str(run.result())
         return
-    with pytest.raises(RunError, match=r"(?s)declined after .*seat 7.*undone: '[^,]*$"):
+    with pytest.raises(RunError, match=r"(?s)declined after .*seat 7.*undone: '[\w/]+/book'"):
         run.result()

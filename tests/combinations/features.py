@@ -29,6 +29,9 @@ PIXEL = base64.b64decode(
 )
 
 
+MATERIAL = {"scan": File(PIXEL, name="given.png")}
+
+
 def deps(id, tags):
     return {"user": tags["user"]}
 
@@ -49,7 +52,7 @@ def call(tool, **arguments):
 
 def say_files(request):
     files = [file for message in request.messages for file in message.files]
-    return f"saw {[file.name for file in files if file.data == PIXEL]}"
+    return "saw " + " and ".join(file.name for file in files if file.data == PIXEL)
 
 
 def scan() -> File:
@@ -89,6 +92,11 @@ def towns() -> list[str]:
 
 def size(town: str) -> int:
     return 1111 * len(town)
+
+
+@tool(approve=True)
+def archive(file: File) -> str:
+    return f"archived {len(file.data)} bytes"
 
 
 def planning(name, steps, workers=(), **options):
@@ -173,8 +181,12 @@ class Feature:
 EACH = {"id": "sizes", "each": "towns", "tool": "size", "arguments": {"town": {"$from": "towns"}}}
 REFUNDS = [{"id": "pay", "tool": "refund", "arguments": {"euros": 12}}]
 READ = [{"id": "read", "prompt": "Read.", "inputs": ["goal", "scan"]}, {"id": "t", "tool": "towns"}]
+SCAN = [
+    {"id": "made", "tool": "scan"},
+    {"tool": "archive", "arguments": {"file": {"$from": "made"}}},
+]
 FEATURES = {
-    "file": Feature(Agent("viewer", model=FakeModel(say_files)), "saw ['given.png']"),
+    "file": Feature(Agent("viewer", model=FakeModel(say_files)), "saw given.png"),
     "file_result": Feature(Agent("scanner", model=FakeModel(look), tools=[scan]), "made.png"),
     "deps": Feature(calling("who", call("whoami"), tools=[whoami]), "I am ada"),
     "guardrails": Feature(
@@ -203,7 +215,11 @@ FEATURES = {
     "approved_step": Feature(planning("payer", REFUNDS, tools=[refund]), "refunded 12"),
     "inputs": Feature(
         planning("readers", READ, [Agent("reader", model=FakeModel(say_files))], tools=[towns]),
-        "saw ['given.png']",
+        "saw given.png",
+    ),
+    "file_step": Feature(
+        planning("archivist", SCAN, tools=[scan, archive]),
+        'archive(file="[made.png, image/png, 1 kB]") = archived 70 bytes',
     ),
     "delay": Feature(delayed, "slept"),
     "signal": Feature(signalled, "signalled 5"),
@@ -241,6 +257,6 @@ WORKERS = {
 
 
 def graph(name="file", nest="alone"):
-    material = {"scan": File(PIXEL, name="given.png")}
-    node = WORKERS[name, nest]("Go.", material, **FEATURES[name].options)
+
+    node = WORKERS[name, nest]("Go.", MATERIAL, **FEATURES[name].options)
     return declined(node) if name.startswith("undo") else node

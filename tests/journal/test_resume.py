@@ -1,3 +1,4 @@
+import itertools
 import os
 import random
 import signal
@@ -119,14 +120,15 @@ def test_a_process_killed_at_random_moments_resumes_to_the_same_result(tmp_path,
     while kills > 0:
         seed += 1
         expected = programs.complete(Run(programs.build(seed, lambda _: None)))
-        while True:
+        for deaths in itertools.count():
             done = recorded(journal, str(seed))
             calls.write_text("")
             command = [sys.executable, programs.__file__, str(seed), journal, calls]
             with subprocess.Popen(command, stdout=subprocess.PIPE, encoding="utf-8") as process:
                 process.stdout.readline()
                 try:
-                    process.wait(chance.uniform(0, 0.6) if kills > 0 else None)
+                    # A fifth death could fail the task that was running at all five.
+                    process.wait(chance.uniform(0, 0.6) if kills > 0 and deaths < 4 else None)
                 except subprocess.TimeoutExpired:
                     process.kill()
                 output = process.stdout.read()
