@@ -61,8 +61,8 @@ class Job(BaseModel):
             refuse_an_evaluation(listing)
             if "submission" in launch:
                 raise GraphError(
-                    f"run {id!r} was submitted to the service, and goes on when that runs: "
-                    "dagflow serve, with this journal. If it has failed, submit it again"
+                    f"run {id!r} was submitted to the service, and goes on by itself while "
+                    f"`dagflow serve` has this journal. If it has failed: POST /runs/{id}/retry"
                 )
             raise GraphError(
                 f"run {id!r} was not started from the command line; resume it from the program "

@@ -179,15 +179,12 @@ def delete(
 
 def copy(
     file: Annotated[str, Argument(metavar="FILE", help="A SQLite journal, which is not changed.")],
-    url: Annotated[
-        str | None, Argument(metavar="[URL]", help="Where to copy it. Default: --journal.")
-    ] = None,
-    journal: flag.Journal = flag.DEFAULT_JOURNAL,
+    url: Annotated[str, Argument(metavar="URL", help="Where to copy it.")],
 ) -> None:
     """Copy a whole SQLite journal into an empty one on PostgreSQL."""
     from dagflow._journal.copying import copy_journal
 
-    source, target = Store.at(file), Store.at(url or journal)
+    source, target = Store.at(file), Store.at(url)
     copied = count(copy_journal(source, target), "run")
     say(f"Copied {copied} to {target.name}. Resume them only there, or their work is done twice.")
 

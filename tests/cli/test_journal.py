@@ -78,3 +78,14 @@ def test_the_polish_example_survives_a_kill(cli, tmp_path):
     cli("approve", "post")
     assert cli("resume", "post").stdout == "Published: (scripted) The third draft on tides.\n"
     assert Run.load(tmp_path / ".dagflow/runs.db", "post").usage.calls == 6
+
+
+def test_a_run_of_the_service_is_left_to_the_service(cli, tmp_path):
+    from fastapi.testclient import TestClient
+
+    from dagflow.cluster import app
+
+    flows = app(graphs={"one": inc(1)}, journal=tmp_path / ".dagflow/runs.db", token="t" * 16)
+    with TestClient(flows, headers={"Authorization": f"Bearer {'t' * 16}"}) as client:
+        id = client.post("/runs", json={"graph": "one"}).json()["id"]
+    assert f"POST /runs/{id}/retry" in cli("resume", id, expect=2).stderr
