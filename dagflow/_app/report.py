@@ -1,21 +1,23 @@
-"""A run as JSON, the same on the command line and over HTTP."""
+"""A run as JSON, the same on the command line and over HTTP.
+
+`dagflow --help` imports this, so pydantic and the agents are imported only to show a result.
+"""
 
 from __future__ import annotations
 
 import dataclasses
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from pydantic import BaseModel
-
-from dagflow._agents.text import to_text
 from dagflow._errors import GraphError
 from dagflow._history.records import Event, Failure, event_of
 from dagflow._journal.store import Listing
 from dagflow._runs.run import Run, session_of
 from dagflow._values.codec import showable
 from dagflow._views.values import restored
-from dagflow.models import Message
+
+if TYPE_CHECKING:
+    from dagflow.models import Message
 
 EXPORT_VERSION = 1
 
@@ -56,11 +58,15 @@ def result_of(run: Run[Any]) -> dict[str, Any]:
 
 
 def result_data(value: Any) -> dict[str, Any]:
+    from pydantic import BaseModel
+
+    from dagflow.models import Message
+
     typed = restored(value)
     message = typed if isinstance(typed, Message) else None
     cut_off = isinstance(typed, BaseModel) and getattr(typed, "partial", None) is True
     return {
-        "answer": answer_of(value),
+        "answer": answer_of(typed),
         "value": showable(value),
         "partial": cut_off if message is None else message.partial,
         "missing": [] if message is None else message.missing,
@@ -68,6 +74,9 @@ def result_data(value: Any) -> dict[str, Any]:
 
 
 def answer_of(value: Any) -> str:
+    from dagflow._agents.text import to_text
+    from dagflow.models import Message
+
     value = restored(value)
     return value.content if isinstance(value, Message) else to_text(value)
 

@@ -170,14 +170,14 @@ def worker(
             until=stopped,
         )
 
-    _outlasting_exits(serve_until_stopped())
+    run_outlasting_exits(serve_until_stopped())
     del served  # Until now, this kept the tasks alive for the worker to find.
 
 
 COMMANDS = (serve, ui, worker)
 
 
-def _outlasting_exits(work: Coroutine[Any, Any, None]) -> None:
+def run_outlasting_exits(work: Coroutine[Any, Any, None]) -> None:
     """`asyncio.run`, but `sys.exit()` in a task's own subtask fails only that task."""
 
     async def join() -> None:
@@ -189,6 +189,9 @@ def _outlasting_exits(work: Coroutine[Any, Any, None]) -> None:
             with suppress(SystemExit):
                 runner.run(join())
         main.result()
+
+
+_outlasting_exits = run_outlasting_exits
 
 
 def offered(

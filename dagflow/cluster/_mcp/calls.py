@@ -26,7 +26,8 @@ from dagflow._values.strict_json import read_json
 from dagflow.cluster._mcp.tools import WAIT, Served
 from dagflow.cluster._service import callers
 from dagflow.cluster._service.callers import Status
-from dagflow.cluster._service.runs import Refused, Runs
+from dagflow.cluster._service.errors import Refused
+from dagflow.cluster._service.runs import Runs
 from dagflow.cluster._service.submission import is_submitted
 from dagflow.models._json_tools import closed_object
 

@@ -1,8 +1,11 @@
 """The HTTP service.
 
-`guard` lets requests in, `routes` reads them, and `runs` and `following` answer them. Meanwhile
-`dispatcher` gives each run that can go on a `turn`, and `outbox` sends the callbacks. Replicas
-share nothing but the journal, and whichever claims a run there works on it. `console` is the page.
+`asgi` is the app, and `server` runs it. `guard` lets requests in, `routes` reads them, `runs` and
+`following` answer them, and `errors` words the refusals. Meanwhile `dispatcher` gives each run that
+can go on a `turn`, and `outbox` sends the callbacks. Replicas share nothing but the journal, and
+whichever claims a run there works on it.
+
+`chat` is OpenAI's API. `console` is the web page, which `ui` serves alone.
 """
 
 from __future__ import annotations
@@ -76,7 +79,7 @@ def app(
         if cluster is not None:
             raise GraphError("on a cluster the workers make the deps; give --deps to each of them")
     if login is None:
-        token, is_new = _token(token)
+        token, is_new = token_or_new(token)
         if is_new:
             print(f"Token: {token}", file=sys.stderr)
     elif not callable(login):
@@ -131,7 +134,7 @@ def serve(
     seconds to finish. A run is deleted `keep_days` after it has ended.
     """
     require("uvicorn", "serve")
-    token, is_new = _token(token)
+    token, is_new = token_or_new(token)
     served = app(
         worker,
         graphs=graphs,
@@ -154,7 +157,10 @@ def serve(
     run_server(served, host, port, token if is_new else None)
 
 
-def _token(token: str | None) -> tuple[str, bool]:
+def token_or_new(token: str | None) -> tuple[str, bool]:
     """Also says whether it has just been made."""
     given = (token or os.environ.get("DAGFLOW_TOKEN") or "").strip()
     return given or secrets.token_urlsafe(32), not given
+
+
+_token = token_or_new

@@ -12,7 +12,6 @@ import anyio
 from starlette.types import Message, Receive, Scope, Send
 
 from dagflow._errors import DagflowError
-from dagflow.cluster._service.chat import chat_router
 from dagflow.cluster._service.guard import Access, Guard
 from dagflow.cluster._service.metrics import Metrics
 from dagflow.cluster._service.routes import make_api
@@ -33,7 +32,7 @@ class App:
         self._opened: asyncio.Future[Runs | Exception]
         self._scope: anyio.CancelScope
         api = make_api(self.lifespan)
-        api.include_router(chat_router(setup.menu))
+        api.state.menu = setup.menu
         api.state.started, api.state.metrics = self._started, self._metrics
         self._guard = Guard(api, access)
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import json
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import aclosing
 from typing import Any
 
 import anyio
@@ -44,19 +45,26 @@ async def status_when_stopped(runs: Runs, id: str, seconds: float) -> dict[str, 
 
 async def event_stream(runs: Runs, id: str, after: int) -> AsyncIterator[bytes]:
     """Server-sent events, a page at a time."""
+    async with aclosing(event_pages(runs, id, after)) as pages:
+        async for entries in pages:
+            yield await runs.in_thread(_encoded, entries)
+
+
+async def event_pages(runs: Runs, id: str, after: int) -> AsyncGenerator[list[Entry], None]:
+    """The events past that seq, until the run stops."""
     pause, was_under_way = _QUICKEST, False
     while True:
         # Only a live log has the tokens of a run on SQLite.
         if runs.cluster is None and (run := runs.dispatcher.live(id)) is not None:
             async for entries in _live_pages(runs, run, after):
                 after = entries[-1].seq
-                yield await runs.in_thread(_encoded, entries)
+                yield entries
             was_under_way = True
         stopped, entries = await runs.in_thread(_stored_page, runs, id, after, was_under_way)
         was_under_way |= not stopped
         if entries:
             after, pause = entries[-1].seq, _QUICKEST
-            yield await runs.in_thread(_encoded, entries)
+            yield entries
         if len(entries) == _PAGE:
             continue
         if stopped or runs.has_drained:

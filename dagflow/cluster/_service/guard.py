@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import base64
-import functools
 import inspect
 import secrets
 from collections.abc import Callable
@@ -14,50 +13,14 @@ from anyio import to_thread
 from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
-from starlette.responses import JSONResponse, Response
+from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from dagflow._errors import GraphError
 from dagflow._values.strict_json import read_json
+from dagflow.cluster._service.errors import Refused, route_path
 
 _OPEN = ("/health", "/ready")
-_LONGEST_REFUSAL = 25_000  # Characters. One may quote what it refuses.
-OPENAI_PREFIX = "/v1"
-_OPENAI_CODES = {401: "invalid_api_key", 413: "request_too_large", 429: "rate_limit_exceeded"}
-
-
-def refusal(status: int, message: str, headers: dict[str, str] | None = None) -> JSONResponse:
-    return JSONResponse({"error": _sendable(message)}, status, headers)
-
-
-def openai_error(
-    status: int, message: str, *, param: str | None = None, code: str | None = None
-) -> dict[str, Any]:
-    kind = "server_error" if status >= 500 or status == 424 else "invalid_request_error"
-    kind = "rate_limit_error" if status == 429 else kind
-    code = code or _OPENAI_CODES.get(status)
-    return {"error": {"message": _sendable(message), "type": kind, "param": param, "code": code}}
-
-
-def _sendable(message: str) -> str:
-    if len(message) > _LONGEST_REFUSAL:
-        message = f"{message[:1000]} ... {message[-1000:]}"
-    return message.encode(errors="replace").decode()
-
-
-def _refusal_for(
-    scope: Scope, status: int, message: str, headers: dict[str, str] | None = None
-) -> JSONResponse:
-    """In the shape that the clients of this route read."""
-    if not _route_path(scope).startswith(f"{OPENAI_PREFIX}/"):
-        return refusal(status, message, headers)
-    status = 400 if status == 422 else status
-    return JSONResponse(openai_error(status, message), status, headers)
-
-
-def _route_path(scope: Scope) -> str:
-    path: str = scope["path"]
-    return path.removeprefix(scope.get("root_path", ""))
 
 
 @dataclass(frozen=True)
@@ -79,15 +42,15 @@ class Guard:
         if scope["type"] != "http":  # There is no route for a WebSocket.
             return await self._app(scope, receive, send)
         headers = Headers(scope=scope)
-        is_open = _route_path(scope) in _OPEN
+        is_open = route_path(scope) in _OPEN
         if not is_open and (reply := await self._turn_away(scope, headers)) is not None:
             return await reply(scope, receive, send)
         body = await self._read(headers, receive)
         if body is None:
             message = f"the body is over the limit of {self._max_body:,} bytes"
-            return await _refusal_for(scope, 413, message)(scope, receive, send)
+            return await Refused(413, message).response(scope)(scope, receive, send)
         if body and not is_open and (problem := _problem_with(body)):
-            return await _refusal_for(scope, 422, problem)(scope, receive, send)
+            return await Refused(422, problem).response(scope)(scope, receive, send)
         unread: list[Message] = [{"type": "http.request", "body": body}]
 
         async def replay() -> Message:
@@ -96,7 +59,9 @@ class Guard:
         await self._app(scope, replay, send)
 
     async def _turn_away(self, scope: Scope, headers: Headers) -> Response | None:
-        refuse = functools.partial(_refusal_for, scope)
+        def refuse(status: int, message: str, more: dict[str, str] | None = None) -> Response:
+            return Refused(status, message).response(scope, more)
+
         if self._token and self._has_token(scope["method"], headers):
             return None
         if self._login is None:

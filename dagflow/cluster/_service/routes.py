@@ -9,23 +9,19 @@ from typing import Annotated, Any
 from urllib.parse import quote
 
 from fastapi import APIRouter, FastAPI, Header, Query, Request, Response
-from fastapi.exceptions import RequestValidationError
 from prometheus_client.exposition import choose_encoder
 from sse_starlette import EventSourceResponse
-from starlette.exceptions import HTTPException
 
 from dagflow._app.report import listing_data
-from dagflow._engine.inbox import InboxFull, RunEnded
-from dagflow._engine.resume import GraphChanged
-from dagflow._errors import DagflowError, JournalError
+from dagflow._errors import DagflowError
 from dagflow._views.files import run_dot
 from dagflow.cluster._service import answers, threads
+from dagflow.cluster._service.chat import routes as chat
 from dagflow.cluster._service.common import Depth, Json, Service, runs_of
 from dagflow.cluster._service.console import routes as console
+from dagflow.cluster._service.errors import Refused, explain_errors
 from dagflow.cluster._service.filters import Wanted
 from dagflow.cluster._service.following import event_stream, status_when_stopped
-from dagflow.cluster._service.guard import refusal
-from dagflow.cluster._service.runs import Refused
 from dagflow.cluster._service.submission import Submission
 
 router = APIRouter(prefix="/runs")
@@ -124,28 +120,6 @@ async def metrics(request: Request) -> Response:
     return Response(encode(request.app.state.metrics.registry), headers={"Content-Type": kind})
 
 
-async def _explain(_: Request, error: Exception) -> Response:
-    if isinstance(error, RequestValidationError):
-        problems = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors()[:20])
-        return refusal(422, "; ".join(problems))
-    if isinstance(error, HTTPException):
-        return refusal(error.status_code, error.detail)
-    if isinstance(error, Refused):
-        return refusal(
-            error.status, str(error), {"Retry-After": "5"} if error.status in (429, 503) else {}
-        )
-    if isinstance(error, InboxFull):
-        return refusal(429, str(error), {"Retry-After": "5"})
-    if isinstance(error, GraphChanged | RunEnded):
-        return refusal(409, str(error))
-    return refusal(503 if isinstance(error, JournalError) else 422, str(error))
-
-
-def explain_errors(app: FastAPI) -> None:
-    for kind in (DagflowError, HTTPException, RequestValidationError):
-        app.add_exception_handler(kind, _explain)
-
-
 class _Api(FastAPI):
     def openapi(self) -> dict[str, Any]:
         """`Guard` checks the token. A dependency that only told of it would slow each request."""
@@ -165,5 +139,6 @@ def make_api(lifespan: Callable[[Any], AbstractAsyncContextManager[None]] | None
     app.router.routes += [*router.routes, *answers.router.routes]
     app.include_router(threads.router)
     app.include_router(console.router)
+    app.include_router(chat.router)
     explain_errors(app)
     return app

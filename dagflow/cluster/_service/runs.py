@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import asyncio
 import hashlib
-import logging
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import ExitStack, asynccontextmanager, suppress
@@ -20,25 +18,22 @@ from dagflow._engine.settings import make_deps, new_id
 from dagflow._errors import JournalError
 from dagflow._history.records import ENDED
 from dagflow._journal import callbacks, wakeups
-from dagflow._journal.deleting import delete_ended
 from dagflow._journal.store import Filter, Listing, Owned, Store
 from dagflow._journal.writer import Writer
 from dagflow._runs.run import Run, run_of, runner_of, session_of
 from dagflow._runs.stored_session import StoredSession
 from dagflow.cluster._service.dispatcher import Dispatcher
 from dagflow.cluster._service.endings import Endings, status_with_listing
+from dagflow.cluster._service.errors import Refused
 from dagflow.cluster._service.metrics import Metrics
 from dagflow.cluster._service.outbox import Outbox
 from dagflow.cluster._service.setup import Setup
-from dagflow.cluster._service.stored_runs import Refused, StoredRuns
+from dagflow.cluster._service.stored_runs import StoredRuns
 from dagflow.cluster._service.submission import Submission, is_submitted
+from dagflow.cluster._service.upkeep import Probe, keep_deleting
 from dagflow.cluster._temporal import connection_of
 
-__all__ = ["Refused", "Runs"]
-
-logger = logging.getLogger("dagflow")
 _PATIENCE = 5.0  # Seconds to wait for a run's owner to cancel it.
-_PROBE_SECONDS = 2.0
 RETRIABLE = ("failed", "cancelled")
 
 
@@ -47,22 +42,18 @@ class Runs(StoredRuns):
 
     def __init__(self, setup: Setup, metrics: Metrics) -> None:
         super().__init__(Store.at(setup.journal))
-        self._setup, self._metrics, self.cluster = setup, metrics, setup.cluster
+        self.setup, self._metrics, self.cluster = setup, metrics, setup.cluster
         self.has_drained = False
         self.endings = Endings()
         self._arriving = 0  # Submissions that have a place, and are being recorded.
-        self._probe: asyncio.Task[bool] | None = None
-
-    @property
-    def setup(self) -> Setup:
-        return self._setup
+        self._probe = Probe(self.store)
 
     # Starting and stopping
 
     @asynccontextmanager
     async def working(self) -> AsyncIterator[Self]:
         """Leaving interrupts the runs, and whichever replica looks next resumes them."""
-        setup, store, metrics = self._setup, self.store, self._metrics
+        setup, store, metrics = self.setup, self.store, self._metrics
         with ExitStack() as resources:
             await to_thread.run_sync(self._open, resources)
             async with anyio.create_task_group() as group:
@@ -71,7 +62,7 @@ class Runs(StoredRuns):
                 group.start_soon(self.dispatcher.keep_looking)
                 group.start_soon(self._outbox.keep_looking)
                 if setup.keep_days is not None:
-                    group.start_soon(self._keep_deleting, setup.keep_days * 86_400)
+                    group.start_soon(keep_deleting, store, setup.keep_days * 86_400)
                 yield self
                 group.cancel_scope.cancel()
 
@@ -90,15 +81,6 @@ class Runs(StoredRuns):
         if "callback" in listing.launch["submission"]:
             self._outbox.want(listing.id)
 
-    async def _keep_deleting(self, seconds: float) -> None:
-        while True:
-            try:
-                before = time.time() - seconds
-                await to_thread.run_sync(delete_ended, self.store, before, abandon_on_cancel=True)
-            except JournalError as error:
-                logger.error("old runs cannot be deleted: %s", error)
-            await anyio.sleep(min(max(seconds, 1), 3600))
-
     async def drain(self, grace: float) -> None:
         deadline = anyio.current_time() + grace
         await self.dispatcher.drain(grace)
@@ -107,24 +89,11 @@ class Runs(StoredRuns):
         self.has_drained = True
 
     async def check_ready(self) -> None:
-        """Anyone may ask, so one probe serves all who wait, and the answer names no address."""
+        """Anyone may ask, so the answer names no address."""
         if self.dispatcher.is_draining:
             raise Refused(503, "the service is stopping")
-        if self._probe is None or self._probe.done():
-            self._probe = asyncio.create_task(self._journal_works())
-        done, _ = await asyncio.wait([self._probe], timeout=_PROBE_SECONDS)
-        if not (done and done.pop().result()):
+        if not await self._probe.journal_works():
             raise Refused(503, "the journal cannot be written; see the service's log")
-
-    async def _journal_works(self) -> bool:
-        try:
-            for step in (self.store.ping, self.store.try_a_write):
-                own = anyio.CapacityLimiter(1)
-                await to_thread.run_sync(step, abandon_on_cancel=True, limiter=own)
-        except JournalError as error:
-            logger.error("%s", error)
-            return False
-        return True
 
     # Reading
 
@@ -191,7 +160,7 @@ class Runs(StoredRuns):
         return id, is_new
 
     def _lack_of_room(self) -> Refused | None:
-        most = self._setup.max_active + self._setup.max_queued
+        most = self.setup.max_active + self.setup.max_queued
         if self.dispatcher.is_draining:
             return Refused(503, "the service is stopping; try again")
         if len(self.dispatcher) + self._arriving >= most:
@@ -199,7 +168,7 @@ class Runs(StoredRuns):
         return None
 
     def _record(self, id: str, asked: Submission, refusal: Refused | None) -> bool:
-        setup, store, calls_back = self._setup, self.store, asked.callback is not None
+        setup, store, calls_back = self.setup, self.store, asked.callback is not None
         data = asked.stored()
         if asked.callback is not None:
             setup.callbacks.check(asked.callback)
@@ -239,7 +208,7 @@ class Runs(StoredRuns):
         retriable()
         with self.store.own(id, patience=_PATIENCE) as claim:
             listing = retriable()  # Another request may have been quicker.
-            session = session_of(self._setup.prepare(self.store, listing, retry=True))
+            session = session_of(self.setup.prepare(self.store, listing, retry=True))
             if isinstance(session, StoredSession):
                 session.claim = claim
             with session.lock:
@@ -266,7 +235,7 @@ class Runs(StoredRuns):
         if self.cluster is None and listing.status == "running":
             return action(run_of(StoredSession(id, self.store)))
         try:
-            action(self._setup.prepare(self.store, listing))
+            action(self.setup.prepare(self.store, listing))
         finally:
             self._have_followed(listing)
 
@@ -297,7 +266,7 @@ class Runs(StoredRuns):
             elif self._cancel_as_owner(listing):
                 return True
             else:  # It is being started. This starts it cancelled, if it is first.
-                run = self._setup.prepare(self.store, listing)
+                run = self.setup.prepare(self.store, listing)
         assert run is not None
         # Not `Run.cancel`, which would run the undos here and now, and not in the run's turn.
         runner_of(run).act(session_of(run).cancel)

@@ -10,6 +10,7 @@ import sys
 from types import FrameType
 
 import uvicorn
+from starlette.types import ASGIApp
 
 from dagflow._errors import DagflowError
 from dagflow._journal.store import Store
@@ -20,9 +21,7 @@ class _Server(uvicorn.Server):
     """It answers requests while it drains. Ctrl-C or a second SIGTERM ends the grace."""
 
     def __init__(self, app: App) -> None:
-        super().__init__(
-            uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=3, ws="none")
-        )
+        super().__init__(config_of(app))
         self._app = app
         self._is_terminated = False
         self._draining: asyncio.Task[None] | None = None
@@ -51,6 +50,10 @@ def run_server(app: App, host: str, port: int, new_token: str | None) -> None:
             print(f"Token: {new_token}", file=sys.stderr)
         gc.freeze()  # All that has been imported stays, so no collection need look at it again.
         _Server(app).run([listener])
+
+
+def config_of(app: ASGIApp) -> uvicorn.Config:
+    return uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=3, ws="none")
 
 
 def url_of(host: str, listener: socket.socket) -> str:

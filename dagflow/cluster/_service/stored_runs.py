@@ -10,18 +10,12 @@ import anyio
 from anyio import to_thread
 
 from dagflow._agents.threads import Threads
-from dagflow._errors import DagflowError
 from dagflow._journal.store import Listing, Store
 from dagflow._runs.run import Run, run_of
 from dagflow._runs.stored_session import StoredSession
+from dagflow.cluster._service.errors import Refused
 
 T = TypeVar("T")
-
-
-class Refused(DagflowError):
-    def __init__(self, status: int, message: str) -> None:
-        super().__init__(message)
-        self.status = status
 
 
 class StoredRuns:

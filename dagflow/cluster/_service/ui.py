@@ -12,9 +12,9 @@ from fastapi.responses import RedirectResponse
 from dagflow._journal.store import Store
 from dagflow.cluster._service.console import routes as console
 from dagflow.cluster._service.console.run_state import CommandLine
-from dagflow.cluster._service.guard import Access, Guard, refusal
-from dagflow.cluster._service.routes import explain_errors
-from dagflow.cluster._service.server import listen, url_of
+from dagflow.cluster._service.errors import Refused, explain_errors
+from dagflow.cluster._service.guard import Access, Guard
+from dagflow.cluster._service.server import config_of, listen, url_of
 from dagflow.cluster._service.stored_runs import StoredRuns
 
 _MAX_BODY = 1_000_000
@@ -36,10 +36,7 @@ def run_ui(journal: str, host: str, port: int, command_line: CommandLine) -> Non
         # A browser shares a host's cookies among its ports.
         login = _Login(f"dagflow-{listener.getsockname()[1]}", token)
         print(f"Open {url_of(host, listener)}/?token={token}", file=sys.stderr)
-        guarded = Guard(app, Access("", login.check, _MAX_BODY))
-        config = uvicorn.Config(
-            guarded, log_level="warning", timeout_graceful_shutdown=3, ws="none"
-        )
+        config = config_of(Guard(app, Access("", login.check, _MAX_BODY)))
         uvicorn.Server(config).run([listener])
 
 
@@ -56,7 +53,8 @@ class _Login:
             return welcome
         if self._is_token(request.cookies.get(self._cookie, "")):
             return True
-        return refusal(401, "open the address that `dagflow ui` printed, which has its token")
+        advice = "open the address that `dagflow ui` printed, which has its token"
+        return Refused(401, advice).response(request.scope)
 
     def _is_token(self, given: str) -> bool:
         return secrets.compare_digest(given.encode(errors="replace"), self._token.encode())

@@ -17,8 +17,9 @@ from dagflow._views import page as view
 from dagflow._views.text import one_line, printable
 from dagflow.cluster._service.console.run_list import title_of
 from dagflow.cluster._service.console.summaries import waits_of
+from dagflow.cluster._service.errors import Refused
 from dagflow.cluster._service.runs import RETRIABLE, Runs
-from dagflow.cluster._service.stored_runs import Refused, StoredRuns
+from dagflow.cluster._service.stored_runs import StoredRuns
 from dagflow.cluster._service.submission import is_submitted
 
 CommandLine = Callable[..., str]  # From the words after `dagflow`.
@@ -36,8 +37,8 @@ def run_state(
     status, session = run.status, session_of(run)
     is_served = isinstance(runs, Runs) and is_submitted(listing)
     if isinstance(runs, Runs) and is_served:
-        error = status not in ENDED and id in runs.dispatcher.troubles and runs.status(listing)
-        hint = _trouble(error["error"]) if error else ""
+        is_stuck = status not in ENDED and id in runs.dispatcher.troubles
+        hint = _trouble(runs.status(listing)["error"]) if is_stuck else ""
     else:
         hint = _how_to_go_on(runs, listing, command_line)
     version = f"{session.log.visible} {status} {len(session.answered())} {len(hint)} {depth}"

@@ -9,18 +9,17 @@ from pydantic import BaseModel, BeforeValidator, Field
 from dagflow._agents.history import message_of
 from dagflow._agents.tools import is_agent_or_group
 from dagflow._app.report import messages_data
-from dagflow._errors import GraphError
 from dagflow.cluster._service.callers import Offer
+from dagflow.cluster._service.errors import Refused
 from dagflow.cluster._service.submission import Submission
 from dagflow.models import Message
 
 _ONLY_FILES = "See what is attached."
 
 
-class BadParameter(GraphError):
+class BadParameter(Refused):
     def __init__(self, param: str, problem: str) -> None:
-        super().__init__(f"{param}: {problem}")
-        self.param = param
+        super().__init__(400, f"{param}: {problem}", param=param)
 
 
 class StreamOptions(BaseModel):

@@ -17,20 +17,14 @@ from dagflow._graph import Task
 from dagflow._history.records import ENDED
 from dagflow.cluster._service import callers
 from dagflow.cluster._service.callers import Status
-from dagflow.cluster._service.chat_request import ChatRequest
-from dagflow.cluster._service.chat_tokens import answer_so_far
+from dagflow.cluster._service.chat.request import ChatRequest
+from dagflow.cluster._service.chat.tokens import answer_so_far
 from dagflow.cluster._service.common import Json
-from dagflow.cluster._service.guard import openai_error
+from dagflow.cluster._service.errors import Refused
 from dagflow.cluster._service.runs import Runs
 
 _PING_SECONDS = 15  # Proxies close a stream that stays silent.
 _STREAM_HEADERS = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
-
-
-class NoAnswer(DagflowError):
-    def __init__(self, status: int, code: str, message: str) -> None:
-        super().__init__(message)
-        self.status, self.body = status, openai_error(status, message, code=code)
 
 
 class Completion(Response):
@@ -62,9 +56,9 @@ class Completion(Response):
     async def _reply(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
             status, message = await self._answer(scope)
-        except NoAnswer as error:
+        except Refused as error:
             # The run exists, so a client that tried again would have the work done twice.
-            reply = Json(error.body, error.status, {"X-Should-Retry": "false"})
+            reply = Json(error.for_openai(), error.status, {"X-Should-Retry": "false"})
         else:
             choice = {"index": 0, "message": message, "finish_reason": _finish_reason(status)}
             body = {"object": "chat.completion", "choices": [choice], "usage": _usage(status)}
@@ -76,7 +70,7 @@ class Completion(Response):
         try:
             status = await callers.outcome(self._runs, self._id)
         except DagflowError as error:
-            raise NoAnswer(503, "run_unreadable", f"Run {self._id}: {error}") from None
+            raise Refused(503, f"Run {self._id}: {error}", code="run_unreadable") from None
         self._has_stopped = True
         if status["status"] == "succeeded":
             message = {"role": "assistant", "content": status["answer"]}
@@ -90,8 +84,8 @@ class Completion(Response):
             text += "\n\n" + _way_on(status, f"{scope.get('root_path', '')}/runs/{self._id}")
             return status, {"role": "assistant", "content": text}
         if status["status"] in ENDED:  # Not a 5xx, which most clients and proxies try again.
-            raise NoAnswer(424, f"run_{status['status']}", text)
-        raise NoAnswer(503, "run_interrupted", text)
+            raise Refused(424, text, code=f"run_{status['status']}")
+        raise Refused(503, text, code="run_interrupted")
 
 
 class StreamedCompletion(Completion):
@@ -106,8 +100,8 @@ class StreamedCompletion(Completion):
             group.start_soon(self._pass_on_tokens)
             try:
                 await self._finish(*await self._answer(scope))
-            except NoAnswer as error:
-                await self._event(error.body)
+            except Refused as error:
+                await self._event(error.for_openai())
             group.cancel_scope.cancel()
         await send({"type": "http.response.body", "body": b"data: [DONE]\n\n"})
 
@@ -123,11 +117,11 @@ class StreamedCompletion(Completion):
 
     async def _finish(self, status: Status, message: dict[str, Any]) -> None:
         if not message["content"].startswith(self._sent):
-            raise NoAnswer(
+            raise Refused(
                 502,
-                "answer_replaced",
                 "The text so far is not the answer: the model's reply broke off or was replaced. "
                 f"Ask again, or read /runs/{self._id}/result.",
+                code="answer_replaced",
             )
         await self._extend_to(message["content"])
         named = {"name": message["name"]} if "name" in message else {}

@@ -7,7 +7,6 @@ repair or hedge can replace the reply.
 
 from __future__ import annotations
 
-import json
 import re
 from collections.abc import AsyncGenerator, Mapping
 from contextlib import aclosing
@@ -19,7 +18,7 @@ from dagflow._graph.tasks import spec_of
 from dagflow._history.records import NodeRecord
 from dagflow._runs.run import folded
 from dagflow._teams.team import Team, supervisors_of
-from dagflow.cluster._service.following import event_stream
+from dagflow.cluster._service.following import event_pages
 from dagflow.cluster._service.runs import Runs
 
 _THINKING = "<think"
@@ -39,18 +38,18 @@ async def answer_so_far(runs: Runs, id: str, worker: Task[Any]) -> AsyncGenerato
 
     writes: dict[str, bool] = {}
     writing, text, seq = None, "", 0
-    async with aclosing(event_stream(runs, id, 0)) as pages:  # type: ignore[type-var]
+    async with aclosing(event_pages(runs, id, 0)) as pages:
         async for page in pages:
             before = text
-            for event in _events_in(page):
-                if event["seq"] != (seq := seq + 1):  # Another replica's tokens are gone.
+            for entry in page:
+                if entry.seq != (seq := seq + 1):  # Another replica's tokens are gone.
                     return
-                node, kind = event["node"], event["kind"]
-                if kind == "token":
+                node, kind = entry.node, entry.kind
+                if kind == "token" and node is not None:
                     if node not in writes:
                         writes[node] = await runs.in_thread(look_up, node)
                     if writes[node]:
-                        text = (text if node == writing else "") + event["data"]["text"]
+                        text = (text if node == writing else "") + entry.public_data()["text"]
                         writing = node
                 elif node == writing and kind in ("started", "retrying", "failed"):
                     text = ""
@@ -63,10 +62,6 @@ def _replies_are_final(agent: Task[Any]) -> bool:
         return False  # A subclass may change the answer.
     is_hedged = any(spec_of(call).hedge for call in agent._caller._tasks)  # noqa: SLF001
     return not (agent._tools or agent._output or agent._check or is_hedged)  # noqa: SLF001
-
-
-def _events_in(page: bytes) -> list[dict[str, Any]]:
-    return [json.loads(line[6:]) for line in page.splitlines() if line.startswith(b"data: ")]
 
 
 def _writes_answer(nodes: Mapping[str, NodeRecord], id: str, is_team: bool) -> bool:
