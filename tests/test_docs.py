@@ -12,6 +12,7 @@ import sys
 import pytest
 
 from tests.support.cli import ROOT, environment
+from tests.support.model_server import ModelServer, wants_plan
 from tests.support.temporal import Server, free_port, workers
 
 PAGES = sorted([*ROOT.glob("README*.md"), *ROOT.glob("docs/*.md")])
@@ -43,6 +44,17 @@ def test_a_command_line_session_runs(page, tmp_path, program):
     shutil.copytree(ROOT / "graphs", tmp_path / "graphs")
     execute([program("bash"), "-e"], examples(ROOT / page, "sh session"), tmp_path)
     assert len([*tmp_path.glob("*.html"), *tmp_path.glob("*.dot")]) == 2
+
+
+@pytest.mark.parametrize("page", ["README.md", "README.zh.md"])
+def test_the_readmes_team_runs_and_a_second_time_only_resumes(page, tmp_path):
+    steps = [{"prompt": "Look.", "worker": "scout"}, {"prompt": "Cook.", "worker": "cook"}]
+    text = examples(ROOT / page, "python team")
+    with ModelServer(lambda body: {"steps": steps} if wants_plan(body) else "Tea.") as server:
+        for _ in range(2):
+            assert execute([sys.executable], text, tmp_path, OPENAI_BASE_URL=server.url) == "Tea.\n"
+    assert len(server.requests) == 4
+    assert "scout" in (tmp_path / "picnic.html").read_text(encoding="utf-8")
 
 
 def test_the_service_session_runs(tmp_path, program):

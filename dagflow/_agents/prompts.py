@@ -59,8 +59,10 @@ goal word for word, and any inputs by name. So never copy from those. Say what t
 "worker" only if it lists no skills or no other will do. "size" is small, medium or large.
 - Write the prompts in the language of the goal.
 Reply with JSON alone, shaped like the examples."""
-TOOL_PLANNER = """\
-You write the tool calls that a goal needs, as JSON: either "steps", or nested "calls"."""
+TOOL_PLANNER = "You write the tool calls that answer a goal, as JSON."
+NESTED_CALLS = """\
+Nest calls where one needs the result of another. Calls run at the same time, unless a semicolon \
+parts them. Use no more calls than the goal asks for."""
 TOOL_STEPS = """\
 A step may call one tool, with "tool" and "arguments".
 - Never guess what a tool can tell. For an argument that an earlier step finds, write \
@@ -115,13 +117,16 @@ EXAMPLE_TOOL_PLANS = {
 }
 EXAMPLE_AGAIN = "(The same library.) Goal: {goal}"
 EXAMPLE_CALLS = {
-    "Name the authors of Emma and Ulysses.": "author(book='Emma'), author(book='Ulysses')",
     "What is the phone number of the agent of Kim's author?": (
         "phone(name=agent(writer=author(book='Kim')))"
     ),
     "How long is every book on the shelf Travel?": "pages(book=books(shelf='Travel'))",
-    "Find the agents of the authors of Heidi and Nana, and the length of Rudin.": (
-        "agent(writer=author(book='Heidi')), agent(writer=author(book='Nana')), pages(book='Rudin')"
+    "Name the authors of Emma and Ulysses.": "author(book='Emma'), author(book='Ulysses')",
+    "Find the agent of the author of Heidi, the length of Rudin, and Tom Lee's phone number.": (
+        "agent(writer=author(book='Heidi')), pages(book='Rudin'), phone(name='Tom Lee')"
+    ),
+    "Who are the agents of Mary Shaw and Li Wei?": (
+        "agent(writer='Mary Shaw'), agent(writer='Li Wei')"
     ),
 }
 REPLAN = """\

@@ -7,7 +7,6 @@ from typing import Any
 
 from dagflow._plans.reader import SIZES, fresh_ids
 from dagflow._plans.references import FROM
-from dagflow._teams.nested_calls import calls_pattern
 from dagflow._teams.routing import Roster
 from dagflow._teams.toolset import SCALARS, Schema, Toolset
 from dagflow.models._json_tools import closed_object, hoisted
@@ -69,8 +68,6 @@ def plan_grammar(
         )
         for names in lists
     ]
-    if not roster.workers and (pattern := calls_pattern(roster.toolset)):
-        plans.append(closed_object(calls={**_TEXT, "pattern": pattern}))
     return {"anyOf": plans, "$defs": definitions}
 
 

@@ -21,7 +21,7 @@ from dagflow._plans.reader import read
 from dagflow._plans.references import sources_of, text_of
 from dagflow._plans.step import GOAL, Step
 from dagflow._plans.validation import input_problems, structure_problems
-from dagflow._teams.nested_calls import as_steps
+from dagflow._teams.nested_calls import CALLS_SCHEMA, as_steps, calls_grammar
 from dagflow._teams.plan_schema import plan_grammar, plan_schema
 from dagflow._teams.routing import Roster
 from dagflow.models import Message, Request
@@ -63,11 +63,7 @@ class Planner:
         self.roster = roster
         self.max_steps = max_steps
         self._has_rules = bool(rules)
-        parts = [
-            prompts.PLANNER if roster.workers else prompts.TOOL_PLANNER,
-            prompts.TOOL_STEPS if roster.toolset.tools else "",
-            rules,
-        ]
+        parts = [prompts.PLANNER if roster.workers else prompts.TOOL_PLANNER, rules]
         # Each call's setup makes its answer a plan.
         self.agent: Agent[Any] = BuiltInAgent(
             f"{team} planner",
@@ -82,7 +78,7 @@ class Planner:
         return self.agent(prompt, shown, history=examples, _setup=setup)
 
     def request(self, brief: Brief) -> Request:
-        return first_request(self.agent, *self._call(brief))
+        return first_request(self.agent, *self._call(brief, streamed=True))
 
     def profile(self) -> dict[str, Any]:
         """What its user wrote that bears on a plan."""
@@ -131,22 +127,29 @@ class Planner:
             }
         )
 
-    def _call(self, brief: Brief) -> tuple[str, dict[str, Any], list[Message], Setup]:
+    def _call(
+        self, brief: Brief, *, streamed: bool = False
+    ) -> tuple[str, dict[str, Any], list[Message], Setup]:
         def give_up(problems: list[str]) -> PlanError:
             first = f"the planner gave no valid plan, even after repair: {problems[0]}"
             return PlanError([first, *problems[1:]])
 
         roster, names = self.roster, brief.names
         verbatim = not (brief.trouble or brief.kept or self._has_rules)
-        grammar = plan_grammar(roster, names, brief.kept, self.max_steps, verbatim=verbatim)
-        output = Output(
-            plan_schema(roster, names), lambda text: self.accept(text, brief), give_up, "", grammar
-        )
+        may_nest = verbatim and not (roster.workers or brief.inputs or streamed)
+        # One form or the other: given the choice, a small model gets fewer plans right.
+        if may_nest and (grammar := calls_grammar(roster.toolset)):
+            schema, how, examples = CALLS_SCHEMA, prompts.NESTED_CALLS, _examples_of_calls()
+        else:
+            grammar = plan_grammar(roster, names, brief.kept, self.max_steps, verbatim=verbatim)
+            schema, examples = plan_schema(roster, names), self._examples()
+            how = prompts.TOOL_STEPS if roster.toolset.tools else ""
+        output = Output(schema, lambda text: self.accept(text, brief), give_up, "", grammar)
         shown = {
             name: value if name == HISTORY else _outline(to_text(value))
             for name, value in brief.inputs.items()
         }
-        return self._prompt(brief), shown, self._examples(), Setup(output=output)
+        return self._prompt(brief), shown, examples, Setup(instructions=how, output=output)
 
     def _prompt(self, brief: Brief) -> str:
         if not brief.goal.strip():
@@ -171,10 +174,16 @@ class Planner:
         for goal, plan in examples.items():
             offered = tools if goal in prompts.EXAMPLE_TOOL_PLANS else ""
             turns += [user(_asked(workers, offered, 20, goal)), Message(content=plan)]
-        for goal, calls in () if workers else prompts.EXAMPLE_CALLS.items():
-            asked = prompts.EXAMPLE_AGAIN.format(goal=goal)
-            turns += [user(asked), Message(content=json.dumps({"calls": calls}))]
         return turns
+
+
+def _examples_of_calls() -> list[Message]:
+    turns: list[Message] = []
+    for goal, calls in prompts.EXAMPLE_CALLS.items():
+        again = prompts.EXAMPLE_AGAIN.format(goal=goal)
+        asked = again if turns else _asked("", prompts.EXAMPLE_TOOLS, 20, goal)
+        turns += [user(asked), Message(content=json.dumps({"calls": calls}))]
+    return turns
 
 
 def alone(step: Step, goal: str, names: Sequence[str]) -> Step:

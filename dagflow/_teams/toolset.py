@@ -87,14 +87,14 @@ class Toolset:
             if isinstance(value, dict) and FROM in value and not path_in(value)
             if name_in(value) != name_in(list_of(step))
             and self._gives(others.get(name_in(value))) == "array"
-            and _kind(wanted.get(parameter)) in SCALARS
+            and kind_of(wanted.get(parameter)) in SCALARS
         ]
 
     def _gives(self, step: Step | None) -> str | None:
         if step is not None and step.each is not None:
             return "array"
         tool = step and self.find(step.tool or "")
-        return _kind(self.results[tool.name]) if tool else None
+        return kind_of(self.results[tool.name]) if tool else None
 
 
 def _caller(team: str, tool: Tool) -> Flow[Any]:
@@ -134,7 +134,7 @@ def _result_schema(tool: Tool) -> Schema:
         return {}
 
 
-def _kind(schema: Any) -> Any:
+def kind_of(schema: Any) -> Any:
     return schema.get("type") if isinstance(schema, dict) else None
 
 
@@ -151,8 +151,8 @@ def _signature(tool: Tool, result: Schema) -> str:
 
 
 def _shown(schema: Any) -> str:
-    if _kind(schema) == "array" and schema.keys() == {"type", "items"}:
+    if kind_of(schema) == "array" and schema.keys() == {"type", "items"}:
         return f"list[{_shown(schema['items'])}]"
-    if _kind(schema) in SCALARS and len(schema) == 1:
+    if kind_of(schema) in SCALARS and len(schema) == 1:
         return _TYPE_NAMES[schema["type"]]
     return json.dumps(schema, ensure_ascii=False)

@@ -331,8 +331,40 @@ def test_the_schema_and_the_grammar_take_these_steps_and_no_wrong_one():
         assert allows(written(towns, first))
         assert not allows(written(towns, first | {"arguments": {"city": "Arn"}}))
     assert not grammar(written(towns, first | {"arguments": {"town": ref("step2")}}))
-    assert grammar({"calls": "population(town=list_towns(region='North', most=2))"})
-    assert not grammar({"calls": "population(city='Arn')"})
+    assert not grammar({"calls": "population(town='Arn')"})
+
+
+def test_a_planner_is_asked_for_nested_calls_only_where_they_can_say_everything():
+    def towns(region: str, most: int = 9) -> list[str]: ...
+    def size(town: str) -> int: ...
+    def notify(town: str) -> None: ...
+
+    calls = {"calls": "size(town=towns(region='North', most=2))"}
+
+    def grammar(tools, context=None, **options):
+        planner = FakeModel([calls])
+        run(Team(tools=tools, model=planner, **options).plan("Go.", context))
+        return Draft202012Validator(planner.requests[0].grammar).is_valid
+
+    allows = grammar([towns, size])
+    assert allows(calls) and not allows({"calls": "size(city='Arn')"})
+    assert not grammar([towns, size, notify])(calls)
+    assert not grammar([towns, size], {"notes": "Arn"})(calls)
+    assert not grammar([towns, size], instructions="Go slowly.")(calls)
+
+
+def test_nested_calls_may_pick_an_item_and_a_semicolon_puts_them_in_order():
+    calls = "mayor(town=list_towns(region='North')[1]), echo(value='a; b'); echo(value='a; b')"
+    made = run(crew(plans=[{"calls": calls}]).plan("Go."))
+    assert made.steps[1].arguments == {"town": ref("step1") | {"path": "1"}}
+    assert [step.needs for step in made.steps[2:]] == [[], ["step1", "step2", "step3"]]
+
+
+def test_a_nested_call_that_is_written_twice_is_made_once():
+    calls = "mayor(town=echo(value='Arn')), population(town=echo(value='Arn'))"
+    made = run(crew(plans=[{"calls": calls}]).plan("Go."))
+    assert [step.tool for step in made.steps] == ["echo", "mayor", "population"]
+    assert made.steps[1].arguments == made.steps[2].arguments == {"town": ref("step1")}
 
 
 def test_a_planner_may_write_nested_calls_and_a_list_then_means_each():
