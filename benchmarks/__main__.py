@@ -200,17 +200,17 @@ def memory(_: argparse.Namespace) -> None:
 
 
 def imports(_: argparse.Namespace) -> None:
-    script = "import time; t = time.process_time(); import {}; print(time.process_time() - t)"
+    script = "import time; t = time.process_time(); {}; print(time.process_time() - t)"
     env = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
-    found = {}
-    for module in ("dagflow", "langgraph.graph"):
-        command = [sys.executable, "-c", script.format(module)]
-        found[module] = [1000 * float(subprocess.check_output(command, env=env)) for _ in range(8)][
-            1:
-        ]
-    ratio = median(found["dagflow"]) / median(found["langgraph.graph"])
-    rows = [(f"`{module}`", spread(samples, 0)) for module, samples in found.items()]
-    table(["Import", "CPU ms"], [*rows, ("**Ratio**", f"{ratio:.2f}")])
+    lines = ("from dagflow import Run, task", "from langgraph.graph import StateGraph")
+    found: dict[str, Samples] = {line: [] for line in lines}
+    for _round in range(8):
+        for line, samples in found.items():
+            command = [sys.executable, "-c", script.format(line)]
+            samples.append(1000 * float(subprocess.check_output(command, env=env)))
+    ours, theirs = (samples[1:] for samples in found.values())  # The first writes the bytecode.
+    rows = zip((f"`{line}`" for line in lines), (spread(ours, 0), spread(theirs, 0)), strict=True)
+    table(["Import", "CPU ms"], [*rows, ("**Ratio**", f"{median(ours) / median(theirs):.2f}")])
 
 
 def plot(path: Path) -> None:

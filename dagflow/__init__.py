@@ -4,24 +4,24 @@ import importlib
 from typing import TYPE_CHECKING
 
 from dagflow._context import current
-from dagflow._engine.budget import Budget
-from dagflow._engine.simulation import simulate
 from dagflow._errors import DagflowError, GraphError, JournalError, Paused, PlanError, RunError
 from dagflow._graph import Node, Outcome, Retry, Task, approval, flow, from_networkx, settle, task
 from dagflow._graph.waits import delay, signal
 from dagflow._history.records import Event
-from dagflow._journal.cache import clear_cache
-from dagflow._runs.finding import RunRecord
-from dagflow._runs.run import Run, arun, run
 
 if TYPE_CHECKING:
     from dagflow._agents import Agent
     from dagflow._agents.declared import tool
     from dagflow._agents.threads import Threads
     from dagflow._dot import from_dot
+    from dagflow._engine.budget import Budget
+    from dagflow._engine.simulation import simulate
     from dagflow._evaluation.running import evaluate
     from dagflow._history.envelope import Envelope
+    from dagflow._journal.cache import clear_cache
     from dagflow._plans import Plan, Step
+    from dagflow._runs.finding import RunRecord
+    from dagflow._runs.run import Run, arun, run
     from dagflow._teams import Team
     from dagflow.models import Message
     from dagflow.models._file import File
@@ -66,18 +66,25 @@ __all__ = [
     "tool",
 ]
 
-# These need pydantic, which takes longer to import than all the rest.
+# Only wiring is imported at once. The rest needs the engine, or pydantic, which is slower still.
 _LAZY = {
     "Agent": "_agents",
+    "Budget": "_engine.budget",
     "Envelope": "_history.envelope",
     "File": "models._file",
     "Message": "models",
     "Plan": "_plans",
+    "Run": "_runs.run",
+    "RunRecord": "_runs.finding",
     "Step": "_plans",
     "Team": "_teams",
     "Threads": "_agents.threads",
+    "arun": "_runs.run",
+    "clear_cache": "_journal.cache",
     "evaluate": "_evaluation.running",
     "from_dot": "_dot",
+    "run": "_runs.run",
+    "simulate": "_engine.simulation",
     "tool": "_agents.declared",
 }
 

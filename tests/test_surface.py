@@ -147,7 +147,7 @@ def test_a_users_file_gets_its_types(checker, program):
 
 def test_importing_dagflow_loads_nothing_heavy():
     heavy = "{'openai', 'networkx', 'pydantic', 'rich', 'temporalio'}"
-    script = f"import sys, dagflow; print(sorted({heavy} & set(sys.modules)))"
+    script = f"import sys; from dagflow import Run, task; print(sorted({heavy} & set(sys.modules)))"
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[]\n"
 
 
