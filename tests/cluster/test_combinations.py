@@ -6,10 +6,13 @@ from tests.combinations.driving import SAMPLE, check, finish
 from tests.combinations.features import FEATURES, graph
 from tests.support.temporal import workers
 
+# An undo needs a run that fails. Each answer takes seconds here, and other tests cover these waits.
+APART = {"undo", "undo_step", "approved_tool", "approved_step", "signal", "deadline_met"}
+
 
 def test_the_features_work_together(server, tmp_path):
     cluster = Temporal(server.address, queue="combinations")
-    pairs = [pair for pair in SAMPLE if not (FEATURES[pair[0]].needs_journal or "undo" in pair[0])]
+    pairs = [pair for pair in SAMPLE if not (FEATURES[pair[0]].needs_journal or pair[0] in APART)]
     flags = ["--graph", features.__file__, "--deps", features.__file__]
     with workers(server.address, tmp_path, *flags, queue="combinations"):
         answers = finish(lambda: [graph(*pair) for pair in pairs], cluster, "together").result()

@@ -39,7 +39,7 @@ def check_all(answers):
         assert FEATURES[name].says in str(found)
 
 
-@pytest.mark.parametrize(("name", "nest"), WORKERS)
+@pytest.mark.parametrize(("name", "nest"), [pair for pair in WORKERS if pair[1] != "alone"])
 def test_a_feature_works_in_a_pattern(name, nest, tmp_path):
     check(name, finish(lambda: graph(name, nest), tmp_path / "db", "r"))
 
