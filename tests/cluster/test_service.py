@@ -220,6 +220,23 @@ def test_malformed_and_oversized_bodies_and_unknown_runs_are_refused(service):
     assert service.get("/runs/nope").status_code == 404
 
 
+def test_a_refusal_stays_short_however_much_is_wrong(service):
+    steps = [{"name": "only", "needs": [f"missing{n}" for n in range(10_000)]}]
+    refusal = service.post("/runs", json={"plan": {"steps": steps}})
+    assert refusal.status_code == 422
+    assert "missing0" in refusal.text and len(refusal.text) < 30_000
+
+
+def test_an_error_has_openais_shape_only_under_v1(service):
+    assert service.put("/runs").json() == {"error": "Method Not Allowed"}
+    assert service.put("/v1/models").json()["error"]["message"] == "Method Not Allowed"
+    url = f"data:image/png;base64,{b64encode(png(1, 1)).decode()}"
+    too_many = [{"type": "image_url", "image_url": {"url": url}}] * 101
+    asked = {"model": "parrot", "messages": [{"role": "user", "content": too_many}]}
+    refusal = service.post("/v1/chat/completions", json=asked)
+    assert (refusal.status_code, refusal.json()["error"]["param"]) == (400, "files")
+
+
 def test_every_route_but_the_probes_refuses_a_missing_or_wrong_token(service):
     paths = service.get("/openapi.json").json()["paths"]
     routes = [(method.upper(), path) for path in paths for method in paths[path]]

@@ -49,6 +49,8 @@ def run_server(app: App, host: str, port: int, new_token: str | None) -> None:
         if new_token is not None:
             print(f"Token: {new_token}", file=sys.stderr)
         gc.freeze()  # All that has been imported stays, so no collection need look at it again.
+        # At Python's default, the collector keeps looking at the objects of requests under way.
+        gc.set_threshold(max(gc.get_threshold()[0], 20_000))
         _Server(app).run([listener])
 
 
