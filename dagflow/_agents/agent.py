@@ -380,6 +380,13 @@ def tools_of(agent: Agent[Any]) -> Sequence[Tool]:
     return agent._tools  # noqa: SLF001
 
 
+def replies_are_final(agent: Task[Any]) -> bool:
+    """Whether it is an agent whose answer is just the text that its model streams."""
+    if not isinstance(agent, Agent) or type(agent) not in (Agent, BuiltInAgent):
+        return False  # A subclass may change the answer.
+    return not (agent._tools or agent._output or agent._check or agent._caller.is_hedged)  # noqa: SLF001
+
+
 def models_of(agent: Agent[Any]) -> Sequence[Model]:
     return agent._caller.models  # noqa: SLF001
 

@@ -64,6 +64,7 @@ class Caller:
             )
         if not isinstance(retry, Retry):
             retry = Retry(retry, on=is_transient)
+        self.is_hedged = bool(hedge)
         self._tasks = [
             _model_task(each, f"{owner}.model{n or ''}", prepare).options(
                 retry=retry, cache=cache, hedge=hedge

@@ -11,6 +11,7 @@ from typing import Annotated
 import typer
 
 from dagflow._cli import advise, conversations, evaluate, files, journal, mcp, running, serving
+from dagflow._cli.groups import with_groups_expanded
 from dagflow._cli.output import Exit, say
 from dagflow._errors import DagflowError
 
@@ -44,7 +45,7 @@ def _options(
 
 for module in (running, evaluate, files, advise, journal, conversations, serving, mcp):
     for command in module.COMMANDS:
-        app.command()(command)
+        app.command()(with_groups_expanded(command))
 
 
 def main() -> None:

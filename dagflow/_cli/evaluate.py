@@ -31,6 +31,7 @@ def eval(
     cases: Annotated[
         str, Argument(metavar="CASES", help="A .jsonl, .json or .csv file, or FILE.py[:NAME].")
     ],
+    *,
     team: Annotated[
         list[Path] | None, Option(metavar="FILE", help="Evaluate this team file. Repeatable.")
     ] = None,
@@ -72,19 +73,13 @@ def eval(
         bool, Option("--retry-failed", help="With --id, run the rows that failed again.")
     ] = False,
     base_url: flag.BaseUrl = None,
-    reasoning: flag.Reasoning = None,
-    max_tokens: flag.MaxTokens = None,
-    temperature: flag.Temperature = None,
-    api: flag.Api = None,
-    extra_body: flag.ExtraBody = None,
+    model_flags: flag.ModelFlags,
     docs: flag.Docs = None,
     allow_code: flag.AllowCode = False,
     stream: flag.Stream = False,
     deps: flag.Deps = None,
     limit: flag.Limit = None,
-    budget_tokens: flag.BudgetTokens = None,
-    budget_cost: flag.BudgetCost = None,
-    budget_calls: flag.BudgetCalls = None,
+    budget_flags: flag.BudgetFlags,
     journal: flag.Journal = flag.DEFAULT_JOURNAL,
     json: flag.Json = False,
 ) -> None:
@@ -99,7 +94,7 @@ def eval(
             raise GraphError(f"--output would overwrite the cases in {path}; name another file")
     if retry_failed and id is None:
         raise GraphError("--retry-failed needs the --id of the evaluation whose rows failed")
-    settings = flag.settings_of(reasoning, max_tokens, temperature, api, extra_body)
+    settings = flag.settings_of(*model_flags)
 
     def crew_of(model: str | None, team: Path | None) -> Crew:
         models = [model] if model else None
@@ -113,7 +108,7 @@ def eval(
         "id": id,
         "journal": journal,
         "limit": limit,
-        "budget": flag.budget_of(budget_tokens, budget_cost, budget_calls),
+        "budget": flag.budget_of(*budget_flags),
         "deps": make_deps(load_deps(deps), id, {}),
         "retry_failed": retry_failed,
     }

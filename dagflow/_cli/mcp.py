@@ -10,13 +10,14 @@ from typing import Annotated, TextIO
 from typer import Option
 
 from dagflow._cli import options as flag
-from dagflow._cli.serving import _outlasting_exits, offered
+from dagflow._cli.serving import offered, run_outlasting_exits
 from dagflow._cli.sleeping import ways_to_answer
 from dagflow._errors import GraphError
 from dagflow._extras import require
 
 
 def mcp(
+    *,
     port: Annotated[
         int | None,
         Option(min=0, max=65535, metavar="N", help="Serve HTTP at /mcp, in place of stdio."),
@@ -35,19 +36,13 @@ def mcp(
     ] = None,
     model: flag.Models = None,
     base_url: flag.BaseUrl = None,
-    reasoning: flag.Reasoning = None,
-    max_tokens: flag.MaxTokens = None,
-    temperature: flag.Temperature = None,
-    api: flag.Api = None,
-    extra_body: flag.ExtraBody = None,
+    model_flags: flag.ModelFlags,
     team: flag.TeamFile = None,
     docs: flag.Docs = None,
     allow_code: flag.AllowCode = False,
     stream: flag.Stream = False,
     limit: flag.Limit = None,
-    budget_tokens: flag.BudgetTokens = None,
-    budget_cost: flag.BudgetCost = None,
-    budget_calls: flag.BudgetCalls = None,
+    budget_flags: flag.BudgetFlags,
     journal: flag.Journal = flag.DEFAULT_JOURNAL,
     cluster: flag.Cluster = None,
     on_change: flag.OnChange = "refuse",
@@ -63,7 +58,7 @@ def mcp(
     from dagflow.cluster._service import _token, app
     from dagflow.cluster._service.server import run_server
 
-    settings = flag.settings_of(reasoning, max_tokens, temperature, api, extra_body)
+    settings = flag.settings_of(*model_flags)
     crew = flag.crew_of(model, base_url, team, docs, allow_code, stream, settings)
     for_goals, graphs = offered(crew, graph or [], offline=cluster is not None)
     token, is_new = _token(token)
@@ -75,7 +70,7 @@ def mcp(
         token=token,
         journal=journal,
         limit=limit,
-        budget=flag.budget_of(budget_tokens, budget_cost, budget_calls),
+        budget=flag.budget_of(*budget_flags),
         on_change=on_change,
     )
     written = {name_of(each): load_named(each, "graph") for each in graph or []}
@@ -84,7 +79,7 @@ def mcp(
     ways = functools.partial(ways_to_answer, place=place)
     served = McpApp(service.setup, token, written, flag.tags_of(tag), ways)
     if pipes is not None:
-        _outlasting_exits(served.serve_stdio(*pipes))
+        run_outlasting_exits(served.serve_stdio(*pipes))
     else:
         run_server(served, host or "127.0.0.1", port or 0, token if is_new else None)
 

@@ -7,7 +7,7 @@ import os
 import re
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 from typer import Argument, Option
 
@@ -113,6 +113,25 @@ BudgetCost = Annotated[
     float | None, Option(min=0, metavar="USD", help="The most dollars to spend.")
 ]
 BudgetCalls = Annotated[int | None, Option(min=0, metavar="N", help="The most model calls.")]
+
+
+class ModelFlags(NamedTuple):
+    """A group of flags (see `groups.py`), in the order that `settings_of` takes them."""
+
+    reasoning: Reasoning = None
+    max_tokens: MaxTokens = None
+    temperature: Temperature = None
+    api: Api = None
+    extra_body: ExtraBody = None
+
+
+class BudgetFlags(NamedTuple):
+    """A group of flags, in the order that `budget_of` takes them."""
+
+    budget_tokens: BudgetTokens = None
+    budget_cost: BudgetCost = None
+    budget_calls: BudgetCalls = None
+
 
 Dot = Annotated[Path | None, Option(metavar="FILE", help="Write the run as Graphviz text.")]
 

@@ -22,17 +22,14 @@ if TYPE_CHECKING:
 
 def run(
     goal: Annotated[str | None, Argument(help="What you want done, in any language.")] = None,
+    *,
     plan: Annotated[Path | None, Option(metavar="FILE", help="Run this plan file.")] = None,
     graph: Annotated[
         str | None, Option(metavar="FILE.py[:NAME]", help="Run the graph in this file.")
     ] = None,
     model: flag.Models = None,
     base_url: flag.BaseUrl = None,
-    reasoning: flag.Reasoning = None,
-    max_tokens: flag.MaxTokens = None,
-    temperature: flag.Temperature = None,
-    api: flag.Api = None,
-    extra_body: flag.ExtraBody = None,
+    model_flags: flag.ModelFlags,
     team: flag.TeamFile = None,
     docs: flag.Docs = None,
     input: flag.Inputs = None,
@@ -45,9 +42,7 @@ def run(
     timeout: Annotated[
         float | None, Option(metavar="SECONDS", help="Fail the run after this long.")
     ] = None,
-    budget_tokens: flag.BudgetTokens = None,
-    budget_cost: flag.BudgetCost = None,
-    budget_calls: flag.BudgetCalls = None,
+    budget_flags: flag.BudgetFlags,
     journal: flag.Journal = flag.DEFAULT_JOURNAL,
     cluster: flag.Cluster = None,
     id: Annotated[
@@ -82,7 +77,7 @@ def run(
         raise GraphError("a graph file builds its own team; leave out the flags for the team")
     if stream and (approve_plan or plan):
         raise GraphError("--stream starts steps before there is a whole plan; leave it out")
-    settings = flag.settings_of(reasoning, max_tokens, temperature, api, extra_body)
+    settings = flag.settings_of(*model_flags)
     crew = flag.crew_of(model, base_url, team, docs, allow_code, stream, settings)
     job = Job(
         goal=goal,
@@ -96,7 +91,7 @@ def run(
         approve_plan=approve_plan,
         limit=limit,
         timeout=timeout,
-        budget=flag.budget_of(budget_tokens, budget_cost, budget_calls),
+        budget=flag.budget_of(*budget_flags),
     )
     place = flag.place_of(journal, cluster)
     prepared = job.prepare(place, id=id, reuse=reuse, on_change=on_change, redo=redo or ())
@@ -105,16 +100,13 @@ def run(
 
 def plan(
     goal: Annotated[str, Argument(help="What you want done, in any language.")],
+    *,
     output: Annotated[
         Path | None, Option("--output", "-o", metavar="FILE", help="Save it, as JSON, YAML or DOT.")
     ] = None,
     model: flag.Models = None,
     base_url: flag.BaseUrl = None,
-    reasoning: flag.Reasoning = None,
-    max_tokens: flag.MaxTokens = None,
-    temperature: flag.Temperature = None,
-    api: flag.Api = None,
-    extra_body: flag.ExtraBody = None,
+    model_flags: flag.ModelFlags,
     team: flag.TeamFile = None,
     docs: flag.Docs = None,
     input: flag.Inputs = None,
@@ -124,7 +116,7 @@ def plan(
     from dagflow._app.job import Job
     from dagflow._plans.plan import as_data
 
-    settings = flag.settings_of(reasoning, max_tokens, temperature, api, extra_body)
+    settings = flag.settings_of(*model_flags)
     crew = flag.crew_of(model, base_url, team, docs, settings=settings)
     job = Job(goal=goal, crew=crew, inputs=flag.inputs_of(input, crew), plan_only=True)
     prepared = job.prepare(journal)
@@ -145,6 +137,7 @@ def plan(
 
 def resume(
     id: Annotated[str | None, Argument(metavar="[RUN]", help="The run's id.")] = None,
+    *,
     due: Annotated[
         bool, Option("--due", help="Resume each run whose deadline, answer or signal has come.")
     ] = False,
@@ -156,15 +149,9 @@ def resume(
     deps: flag.Deps = None,
     model: flag.Models = None,
     base_url: flag.BaseUrl = None,
-    reasoning: flag.Reasoning = None,
-    max_tokens: flag.MaxTokens = None,
-    temperature: flag.Temperature = None,
-    api: flag.Api = None,
-    extra_body: flag.ExtraBody = None,
+    model_flags: flag.ModelFlags,
     limit: flag.Limit = None,
-    budget_tokens: flag.BudgetTokens = None,
-    budget_cost: flag.BudgetCost = None,
-    budget_calls: flag.BudgetCalls = None,
+    budget_flags: flag.BudgetFlags,
     journal: flag.Journal = flag.DEFAULT_JOURNAL,
     cluster: flag.Cluster = None,
     dot: flag.Dot = None,
@@ -190,11 +177,11 @@ def resume(
             }
             changes = {"models": other.models, "base_url": other.base_url, "settings": kept}
             job.crew = job.crew.model_copy(update=changes)
-        settings = flag.settings_of(reasoning, max_tokens, temperature, api, extra_body)
+        settings = flag.settings_of(*model_flags)
         job.crew = job.crew.model_copy(update={"settings": job.crew.settings | settings})
         job.limit = limit or job.limit
         job.deps = absolute(deps, "deps") if deps else job.deps
-        job.budget = flag.budget_of(budget_tokens, budget_cost, budget_calls, job.budget)
+        job.budget = flag.budget_of(*budget_flags, job.budget)
         prepared = job.prepare(
             place, id=id, retry_failed=retry_failed, on_change=on_change, redo=redo or ()
         )
