@@ -307,10 +307,9 @@ class Agent(Flow[T_co]):
                 text = prompts.REJECTED.format(reason=outcome.error.message)
             elif tool and not outcome.ok:
                 text = tool.failure(outcome)
-            elif tool:
+            elif tool and pending.ran:
                 text = tool.show(outcome.value)
-                call = pending.call.model_copy(update={"name": tool.name})
-                results.append(ToolResult(call, outcome.value))
+                results.append(ToolResult(pending.ran, outcome.value))
                 ended_by = results[-1] if tool.ends_turn else ended_by
             name, id = pending.call.name, pending.call.id
             files = files_in(outcome.value)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -21,7 +22,7 @@ from dagflow.models._released import EXACT
 
 @dataclass(frozen=True, slots=True)
 class ToolResult:
-    """A call that ran and succeeded. `call.name` is the tool's own name."""
+    """A call that ran and succeeded, under its tool's own name and with any slips mended."""
 
     call: ToolCall
     value: Any
@@ -64,6 +65,7 @@ class Dispatch:
     tool: Tool | None = None
     result: Any = None
     reply: str = ""
+    ran: ToolCall | None = None  # The call under its tool's own name, with any slips mended.
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -74,7 +76,7 @@ class Conversation(State):
     prompt: str
     turns_left: int
     messages: tuple[Message, ...] = ()  # Since the prompt.
-    calls: tuple[ToolCall, ...] = ()  # Those that were run, under their tools' own names.
+    calls: tuple[ToolCall, ...] = ()  # Those that were run, as in `Dispatch.ran`.
     results: tuple[ToolResult, ...] = ()
     pending: tuple[Dispatch, ...] = ()
     repairs: int = 0
@@ -170,8 +172,8 @@ class Conversation(State):
                 call = call.model_copy(update={"id": f"call_{position}_{number}"})
             ended = any(earlier.tool and earlier.tool.ends_turn for earlier in pending)
             pending.append(self._dispatch(number, call, ran, ended, reply))
-            if tool := pending[-1].tool:
-                ran += (call.model_copy(update={"name": tool.name}),)
+            if pending[-1].ran is not None:
+                ran += (pending[-1].ran,)
         sent = [p.call.model_copy(update={"name": safe_name(p.call.name or "?")}) for p in pending]
         said = reply.model_copy(update={"tool_calls": tuple(sent)})
         return self.then(said, calls=ran, pending=tuple(pending))
@@ -184,13 +186,17 @@ class Conversation(State):
         if tool is not None and ended and tool.ends_turn:
             return Dispatch(call, reply=prompts.ALREADY_ENDED)
 
+        text = call.arguments
+
         def wire() -> Any:
+            nonlocal text
             if tool is None:
                 raise NotCalled
             if reply.partial:
                 raise ValueError(prompts.CUT_OFF)
             is_exact = was_exact() or EXACT in reply.details
             arguments = arguments_of(call) if is_exact else forgiven_arguments(call, tool)
+            text = json.dumps(arguments)
             return tool.wire(arguments, *((ran, self.results) if tool.informed else ()))
 
         try:
@@ -199,10 +205,12 @@ class Conversation(State):
             listed = ", ".join(tools) or "none"
             return Dispatch(call, reply=prompts.UNKNOWN_TOOL.format(name=call.name, tools=listed))
         except ValueError as error:
-            text = prompts.BAD_ARGUMENTS.format(name=call.name, problems=complaint(error))
-            return Dispatch(call, reply=text)
+            refusal = prompts.BAD_ARGUMENTS.format(name=call.name, problems=complaint(error))
+            return Dispatch(call, reply=refusal)
         # The recorded result of a tool that is gone is shown as any other.
-        return Dispatch(call, tool or Tool(call.name, "", {}, wire), result)
+        used = tool or Tool(call.name, "", {}, wire)
+        as_run = call.model_copy(update={"name": used.name, "arguments": text})
+        return Dispatch(call, used, result, ran=as_run)
 
 
 def opening_of(inputs: Sections, prompt: str, files: tuple[File, ...]) -> Message:

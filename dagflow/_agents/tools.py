@@ -115,6 +115,13 @@ def arguments_of(call: ToolCall) -> dict[str, Any]:
     return arguments
 
 
+def required_text(arguments: dict[str, Any], name: str) -> str:
+    """For the library's own tools, which check their arguments by hand."""
+    if not (isinstance(text := arguments.get(name), str) and text.strip()):
+        raise ValueError(f"{name}: text is required")
+    return text
+
+
 def calls_in_text(reply: Message, tools: Sequence[Tool]) -> list[ToolCall] | None:
     """Tool calls that a server left in the text. None for an answer; empty if unreadable."""
     text = reply.content.strip()

@@ -85,10 +85,13 @@ class Job(BaseModel):
         """An `offline` graph is only to look at."""
         self._check_goal()
         if self.graph is not None:
-            found = load_graph(self.graph, self.crew, offline=offline)
-            given = {"context": self.inputs} if self.inputs else {}
-            return instantiate(found, self.goal, self._turn | given)
+            return self.wire(load_graph(self.graph, self.crew, offline=offline))
         return self.give_to(self.crew.build(offline=offline), self.inputs or None)
+
+    def wire(self, graph: Any) -> Node[Any]:
+        """Give the goal, inputs and thread to what `load_graph` found."""
+        given = {"context": self.inputs} if self.inputs else {}
+        return instantiate(graph, self.goal, self._turn | given)
 
     def give_to(
         self, worker: Task[Any], context: Any = None, history: Sequence[Message] = ()

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from dagflow._app.crew import Crew
-from dagflow._app.graph_file import instantiate, name_of, rehearse
+from dagflow._app.graph_file import name_of, rehearse
 from dagflow._app.job import Job, refuse_an_evaluation
 from dagflow._cli.output import print_json, print_text
 from dagflow._cli.serving import offered
@@ -95,7 +95,7 @@ def _on_cluster(temporal: Temporal, id: str | None, deploy: Deploy) -> list[dict
         has_job = isinstance(run.launch, dict) and "job" in run.launch
         job = Job.of_run(temporal, run.id) if has_job else Job(graph=deploy.file)
         found = graphs.get(name_of(job.graph)) if job.graph else None
-        graph = None if found is None else instantiate(found, job.goal, {})
+        graph = None if found is None else job.wire(found)
         return cluster.call(preview_run(cluster, run.id, catalog, request, graph))
 
     return [_verdict(run, foresee) for run in reversed(runs)]

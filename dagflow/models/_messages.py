@@ -112,9 +112,7 @@ def user(text: str, files: tuple[File, ...] = ()) -> Message:
 
 
 def files_of(request: Request) -> Iterator[File]:
-    return chain.from_iterable(
-        filter(None, filter(None, map(operator.attrgetter("files"), request.messages)))
-    )
+    return chain.from_iterable(filter(None, map(operator.attrgetter("files"), request.messages)))
 
 
 def with_files_from_user(request: Request) -> Request:

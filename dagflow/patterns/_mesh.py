@@ -16,7 +16,7 @@ from dagflow._agents.agent import tools_of
 from dagflow._agents.calls import State
 from dagflow._agents.conversation import Finished, Setup, ToolResult
 from dagflow._agents.text import clip, to_text
-from dagflow._agents.tools import Tool, arguments_of
+from dagflow._agents.tools import Tool, arguments_of, required_text
 from dagflow._errors import GraphError
 from dagflow._graph import Node, Outcome, Task
 from dagflow._graph.internal import tolerate
@@ -143,15 +143,17 @@ class _Visit(State):
     def _ask(
         self, arguments: dict[str, Any], calls: Sequence[ToolCall], results: Sequence[ToolResult]
     ) -> Node[Any]:
-        peer = self.mesh.roster.find(_text(arguments, "peer"))
+        peer = self.mesh.roster.find(required_text(arguments, "peer"))
         if peer is None or peer is self.peer:
             raise ValueError(f"peer: one of {', '.join(w.name for w in self.others)} is required")
-        return self._send(peer, _text(arguments, "question"), self._knowledge(calls, results))
+        return self._send(
+            peer, required_text(arguments, "question"), self._knowledge(calls, results)
+        )
 
     def _broadcast(
         self, arguments: dict[str, Any], calls: Sequence[ToolCall], results: Sequence[ToolResult]
     ) -> Node[Any]:
-        question, known = _text(arguments, "question"), self._knowledge(calls, results)
+        question, known = required_text(arguments, "question"), self._knowledge(calls, results)
         asked = [self._send(peer, question, known, broadcast=True) for peer in self.others]
         return self.mesh.collect([peer.name for peer in self.others], tolerate(asked))
 
@@ -209,15 +211,9 @@ def _by_name(names: list[str], outcomes: list[Outcome[Any]]) -> _Answers:
 
 
 def _share(arguments: dict[str, Any]) -> str:
-    _text(arguments, "topic")
-    _text(arguments, "text")
+    required_text(arguments, "topic")
+    required_text(arguments, "text")
     return _prompts.SHARED
-
-
-def _text(arguments: dict[str, Any], name: str) -> str:
-    if not (isinstance(text := arguments.get(name), str) and text.strip()):
-        raise ValueError(f"{name}: text is required")
-    return text
 
 
 def _entry(author: str, topic: str, text: Any) -> dict[str, str]:

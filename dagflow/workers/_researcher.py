@@ -20,7 +20,7 @@ from dagflow._agents.calls import Models
 from dagflow._agents.conversation import Conversation, Setup, ToolResult
 from dagflow._agents.output import Output, bounded_output
 from dagflow._agents.text import to_text
-from dagflow._agents.tools import Tool
+from dagflow._agents.tools import Tool, required_text
 from dagflow._errors import GraphError
 from dagflow._graph import Node, Outcome, Task
 from dagflow._graph.internal import tolerate
@@ -148,14 +148,14 @@ class Researcher(Specialist[Research]):
 
     def _search_tool(self, search: Task[Found]) -> Tool:
         def wire(arguments: dict[str, Any]) -> Node[Found]:
-            return search(_text(arguments, "query"))
+            return search(required_text(arguments, "query"))
 
         schema = closed_object(query={"type": "string"})
         return Tool(search.name, search.description, schema, wire, self._may_look)
 
     def _reader(self, linked: set[str]) -> Tool:
         def wire(arguments: dict[str, Any], _: Any, results: Sequence[ToolResult]) -> Node[Found]:
-            source, part = _bare(_text(arguments, "source")), arguments.get("part", 1)
+            source, part = _bare(required_text(arguments, "source")), arguments.get("part", 1)
             if type(part) is not int:
                 raise ValueError("part: a whole number is required")
             if self._read_file and not _URL.match(source):
@@ -225,9 +225,3 @@ def _urls(text: str) -> list[str]:
 def _bare(source: str) -> str:
     source = source.strip()
     return source[1:-1] if source.startswith("[") and source.endswith("]") else source
-
-
-def _text(arguments: dict[str, Any], name: str) -> str:
-    if not isinstance(value := arguments.get(name), str) or not value.strip():
-        raise ValueError(f"{name}: text is required")
-    return value

@@ -257,3 +257,10 @@ def test_an_ended_run_never_gives_its_result_for_another_graph(cluster):
     ended.result()
     with pytest.raises(JournalError, match="has ended"):
         Run(jobs.add(2), cluster=cluster, id=ended.id, on_change="continue").result()
+
+
+def test_a_check_gives_the_graph_the_inputs_of_its_run(shop):
+    (shop.folder / "order.txt").write_text("two hats")
+    with shop.deployed(SHOP + "\ndef graph(context):\n    return approval(last(context))\n"):
+        shop.cli("run", "--graph", "shop.py", "--input", "order.txt", "--id", shop.id, expect=3)
+    assert shop.check()["asks"] == ["approval"]

@@ -10,6 +10,7 @@ import sys
 import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 from opentelemetry import baggage, context
@@ -177,3 +178,15 @@ def test_one_users_entry_serves_that_user_in_another_process(journal):
     command = [sys.executable, "-c", script, journal]
     outputs = [subprocess.check_output([*command, who], cwd=ROOT).split() for who in USERS[:3]]
     assert outputs == [[b"called", b"ann"], [b"called", b"bob"], [b"ann"]]
+
+
+@pytest.mark.parametrize("count", [15, 150])
+def test_objects_that_all_refer_to_each_other_still_make_a_key(count):
+    peers = [SimpleNamespace(name=f"peer {number}") for number in range(count)]
+    for peer in peers:
+        peer.others = [*peers]
+    cached = task(lambda: peers[-1].name, cache=True)
+
+    assert [ask(cached, None, {})[1] for _ in range(2)] == [None, "cached"]
+    peers[-1].name = "renamed"
+    assert ask(cached, None, {}) == ("renamed", None)

@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from dagflow import Agent, Envelope, GraphError, Run, RunError, run
@@ -110,3 +112,18 @@ def test_envelopes_pair_up_and_survive_json_but_not_another_version():
     for wrong in [{"version": 2}, {"type": "gossip"}, {"sender": None}]:
         with pytest.raises(ValueError, match=next(iter(wrong))):
             Envelope.model_validate(asked.model_dump() | wrong)
+
+
+def test_calls_whose_arguments_were_mended_reach_the_knowledge_base():
+    def encoded_twice(name, **arguments):
+        return ToolCall(name=name, arguments=json.dumps(json.dumps(arguments)))
+
+    calls = [
+        encoded_twice("share", topic="team", text="5 devs"),
+        encoded_twice("ask_peer", peer="b", question="Cash?"),
+    ]
+    peers = [Agent("a", model=FakeModel([calls, "done"])), Agent("b", model=FakeModel(["tight"]))]
+    assert run(mesh(peers)("Q")).details["knowledge"] == [
+        {"author": "a", "topic": "team", "text": "5 devs"},
+        {"author": "b", "topic": "Cash?", "text": "tight"},
+    ]
