@@ -63,14 +63,16 @@ class Agent(Flow[T_co]):
 
     A call may add `history=`, or `thread=` to be a turn of a conversation that the journal keeps.
 
-    It answers with a `Message`, or with an instance of `output`. A tool is a typed function, a
-    task, a flow or another agent. `model` may be a list, tried in order. `max_turns` bounds its
-    model calls, and `retry`, `cache` and `hedge` apply to each. `description`, `skills`,
-    `keywords` and `limit` are for a `Team`.
-
-    `prepare` may change each `Request` before it is sent. `check` gets the answer, and raises
-    `ValueError` to have the model try again. Both run in tasks, and may be async. With
-    `on_reject="tell"`, a tool call that a person rejects is told to the model, and fails nothing.
+    - `model`: a model, or a list of them to try in order.
+    - `tools`: typed functions, tasks, flows or other agents.
+    - `output`: the type of the answer. With none, the answer is a `Message`.
+    - `max_turns`: the most model calls.
+    - `retry`, `cache`, `hedge`: as for a `task`. They apply to each model call.
+    - `prepare`: a plain or async function that gets each `Request`, and returns the one to send.
+    - `check`: one that gets the answer, and raises `ValueError` to have the model try again.
+    - `on_reject`: "tell" has the model hear that a person rejected a tool call, and go on.
+    - `description`, `skills`, `keywords`, `limit`: how a `Team` chooses it, and how many steps it
+      takes at once.
     """
 
     @overload

@@ -59,15 +59,15 @@ class Threads:
         self._table = ThreadTable(Store.at(journal))
 
     def names(self) -> list[str]:
-        """The one with the latest turn comes first."""
+        """The names of all threads. The one with the latest turn comes first."""
         return self._table.names()
 
     def read(self, name: str) -> list[Message]:
-        """All its messages, tool turns included, whatever has been summarised for the model."""
+        """All the messages of a thread, with tool turns, and with nothing summarised."""
         return [*_messages(self._table.turns(check_name(name)))]
 
     def delete(self, name: str) -> int:
-        """Gives how many turns it had. The runs that took them keep their own records."""
+        """Delete a thread, and give how many turns it had. Their runs keep their own records."""
         return self._table.delete(check_name(name))
 
 

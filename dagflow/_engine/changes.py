@@ -140,8 +140,8 @@ class Changes:
     def repeats(self, lost: Collection[str], taken: Collection[str]) -> Iterator[Difference]:
         """The finished tasks, among the `lost` nodes, that a new node stands ready to do again.
 
-        A task that was removed and one that was changed differ only in this: there are more new
-        nodes of its name than there are unfinished ones for them to replace.
+        A task counts as changed, and not as removed, if there are more new nodes of its name than
+        there are unfinished ones for them to replace.
         """
         replay, record = self._replay, self._record
         new = Counter(

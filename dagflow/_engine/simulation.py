@@ -29,16 +29,22 @@ _NEAR_ENOUGH = 1.01
 
 @dataclass(frozen=True)
 class Prediction:
-    """What `simulate` found. Times are in seconds."""
+    """What `simulate` found. Times are in seconds.
 
-    length: float  # Under the limit.
-    work: float  # The sum of all durations.
-    critical_path: tuple[
-        str, ...
-    ]  # The ids of the tasks and delays that set its length with no limit.
+    - `length`: how long the run takes under the limit.
+    - `work`: the sum of all tasks' durations.
+    - `critical_path`: the ids of the tasks and delays that set its length with no limit.
+    - `critical_length`: that length.
+    - `useful_limit`: a higher limit than this gains under 1%.
+    - `guessed`: how many nodes have no estimate or recorded time, and so count as one second.
+    """
+
+    length: float
+    work: float
+    critical_path: tuple[str, ...]
     critical_length: float
-    useful_limit: int  # A higher limit than this gains under 1%.
-    guessed: int  # Nodes with no estimate or recorded time, which count as one second.
+    useful_limit: int
+    guessed: int
 
 
 def simulate(graph: Any, *, limit: int | None = None) -> Prediction:

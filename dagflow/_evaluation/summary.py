@@ -19,7 +19,7 @@ class Summary:
     """One variant over all cases.
 
     `score` is the mean, and `low` and `high` bound its 95% interval. `calls`, `tokens` and `cost`
-    are means for one case. `p50` and `p95` are seconds.
+    are means for one case. `p50` and `p95` are the median and 95th percentile of their seconds.
     """
 
     variant: str
@@ -37,7 +37,11 @@ class Summary:
 
 @dataclass(frozen=True, slots=True)
 class Difference:
-    """The `best` variant against an `other`: `by` how much, and the cases that it won and lost."""
+    """The `best` variant against an `other`.
+
+    `by` is the gap between their mean scores, and `wins` and `losses` count cases. `p` is how often
+    chance alone would give such a gap, and `within_chance` means that it is 0.05 or more.
+    """
 
     best: str
     other: str

@@ -132,7 +132,7 @@ class Task(Generic[T_co]):
         return node.otherwise(fallback(*args, **kwargs))
 
     def _repeats_instance(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
-        """`options` once lost a method's instance, so programs may pass it a second time."""
+        """Older programs pass the instance again, as in `self.fetch.options(...)(self, url)`."""
         if not args or args[0] is not self._bound[0] or self._spec is self._definition.task._spec:
             return False
         with suppress(GraphError):
@@ -161,7 +161,7 @@ class Task(Generic[T_co]):
 
 
 class Flow(Task[T_co]):
-    """A task that is pure: it gets finished values, and returns a value or more nodes."""
+    """What `flow` makes: a pure function of finished values, which may return more nodes."""
 
     _kind = "flow"
 
@@ -326,7 +326,21 @@ def task(fn: Callable[..., T], /, **options: Unpack[Declaration]) -> Task[T]: ..
 @overload
 def task(**options: Unpack[Declaration]) -> _TaskDecorator: ...
 def task(fn: Callable[..., Any] | None = None, /, **options: Unpack[Declaration]) -> Any:
-    """Make an async or plain function a task: it does the work, and holds a slot meanwhile."""
+    """Make an async or plain function a task. Calling it then builds a `Node`, and runs nothing.
+
+    - `name`: what its nodes are called, if not by the function's name.
+    - `retry`: how many more times to try after an error, or a `Retry`.
+    - `timeout`: seconds for each attempt.
+    - `fallback`: a task or flow that gets the same arguments if this one fails.
+    - `undo`: a task that gets this one's result if the run later fails or is cancelled.
+    - `cache`: if True, use the result of an equal earlier call, even from another run.
+    - `hedge`: start a second attempt beside one that is slow (True), or after so many seconds.
+    - `limit`: the most calls at once in a run.
+    - `priority`, `estimate`: 0 to 10, higher first, and the expected seconds. They set the order.
+    - `after`: nodes to wait for, whose values it does not get.
+    - `metadata`: a JSON dict to keep in each node's record.
+    - `description`, `skills`, `keywords`: how a `Team` chooses it as a worker.
+    """
     return functools.partial(Task, **options) if fn is None else Task(fn, **options)
 
 

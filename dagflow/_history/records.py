@@ -56,6 +56,7 @@ class Usage:
 
     @property
     def tokens(self) -> int:
+        """Input and output together."""
         return self.input_tokens + self.output_tokens
 
     def __add__(self, other: Usage) -> Usage:
@@ -99,10 +100,12 @@ class Progress:
 
     @property
     def done(self) -> int:
+        """The nodes that have ended, in whatever way."""
         return self.succeeded + self.failed + self.skipped + self.cancelled
 
     @property
     def total(self) -> int:
+        """All the nodes known so far."""
         return self.done + self.pending + self.running + self.waiting
 
     def __str__(self) -> str:
@@ -130,9 +133,9 @@ class NodeRecord:
     `reason` is `queued` or `backoff` for a pending node, `upstream`, `unused` or `removed` for a
     skipped one, `cached` or `reused` for one that succeeded without running, and `undone` for one
     whose undo has succeeded. The `error` of a node skipped by a cascade is the root cause.
-    `usage` counts the node's own model calls, and
-    `total_usage` adds those of all the nodes inside it. Nodes inside a step or an agent have its
-    `worker`.
+
+    `usage` counts the node's own model calls, and `total_usage` adds those of all the nodes inside
+    it. Nodes inside a step or an agent have its `worker`.
     """
 
     id: str

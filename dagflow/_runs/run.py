@@ -223,7 +223,7 @@ class Run(Drawable, Generic[T_co]):
 
     @property
     def tags(self) -> dict[str, str]:
-        """Those that it was started with. Whoever resumes it can make its deps from them."""
+        """The tags that it was started with. Whoever resumes it can make its deps from them."""
         with folded(self) as fold:
             return {**fold.tags}
 

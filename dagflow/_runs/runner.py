@@ -257,19 +257,20 @@ class Runner:
         return not self._driving and self._session.status() == "running"
 
     def wait(self, conclude: Callable[[], T], *, through_delays: bool = True) -> T:
-        """Gives what `conclude` says of the stopped run, which nothing can wake meanwhile."""
+        """Wait until the run ends or pauses, then call `conclude` while nothing can wake it."""
         self._run_until_stopped()
-        log, taken = self._session.log, False
+        log, may_run_elsewhere = self._session.log, False
         while True:
             with self._session.lock:
-                if not taken and self._is_idle() and not (through_delays and self._is_asleep()):
+                is_stopped = not may_run_elsewhere and self._is_idle()
+                if is_stopped and not (through_delays and self._is_asleep()):
                     return conclude()
             self._changed.wait(functools.partial(self._has_stirred, log.visible), self._nap())
-            taken = True  # Until this process has had it: another may be first to wake it.
+            may_run_elsewhere = True  # Another process may be first to wake it.
             if not self._sleeps_on():
                 with suppress(Owned):
                     self._run_until_stopped()
-                    taken = False
+                    may_run_elsewhere = False
 
     def _run_until_stopped(self) -> None:
         if self._ended and self._is_idle():
@@ -290,18 +291,18 @@ class Runner:
 
     async def await_(self, conclude: Callable[[], T]) -> T:
         await self._await_stop()
-        log, taken = self._session.log, False
+        log, may_run_elsewhere = self._session.log, False
         while True:
             with self._session.lock:
-                if not taken and self._is_idle() and not self._is_asleep():
+                if not may_run_elsewhere and self._is_idle() and not self._is_asleep():
                     return conclude()
             with anyio.move_on_after(self._nap()):
                 await self._changed.await_(functools.partial(self._has_stirred, log.visible))
-            taken = True
+            may_run_elsewhere = True
             if not await self._off_loop(self._sleeps_on):
                 with suppress(Owned):
                     await self._await_stop()
-                    taken = False
+                    may_run_elsewhere = False
 
     async def _await_stop(self) -> None:
         if await self._off_loop(self._claim):

@@ -46,13 +46,21 @@ class Team(Flow[T_co]):
     """Workers under a supervisor. `team(goal)` plans, runs the steps and merges their results.
 
     A worker is any task called as `(prompt, context)`, so also an `Agent` or another `Team`.
-    `tools` are for steps to call directly, at no model call; with them, `workers` may be empty.
-    `model` plans and merges, unless `planner` or `aggregator` names another model for that job.
-    `aggregate` is a task that merges instead, as in `parallel`. `memory` decides what a step
-    sees. `replans` is how often the unfinished part may be planned again. `stream=True` starts
-    steps while the plan is being written. `timeout` is the seconds for each task in a step, and
-    `retry` is for the supervisor's model calls. `instructions` are house rules for the planner.
-    With `output`, the answer is of that type. A call may add `history=` or `thread=`.
+    A call may add `history=` or `thread=`.
+
+    - `model`: plans and merges, unless `planner` or `aggregator` names another model for that job.
+    - `aggregate`: a task that merges in place of a model, such as `vote()`.
+    - `tools`: for steps to call directly, with no model call. Then `workers` may be empty.
+    - `instructions`: house rules for the planner.
+    - `output`: the type of the answer. With none, the answer is a `Message`.
+    - `memory`: what a step sees. That is the results that it needs ("messages"), all that led to
+      those ("blackboard"), or every earlier step ("conversation").
+    - `replans`: how often the unfinished part may be planned again.
+    - `stream`: start steps while the plan is being written.
+    - `max_steps`: the most steps in a plan. By default, the planner may write 20.
+    - `timeout`: seconds for each task in a step.
+    - `retry`: for the model calls that plan and merge.
+    - `name`, `description`, `skills`, `keywords`, `limit`: for a team that is itself a worker.
     """
 
     def __init__(

@@ -47,6 +47,7 @@ class FakeModel(Model):
         return f"{super()._identity} {self._script_id}"
 
     async def complete(self, request: Request) -> Message:
+        """Give the script's next reply."""
         self.requests.append(request)
         if callable(self._script):
             reply = self._script(request)

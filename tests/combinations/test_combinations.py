@@ -17,6 +17,7 @@ from dagflow import (
     Threads,
     approval,
     evaluate,
+    scorers,
     simulate,
 )
 from dagflow._cli import app
@@ -77,6 +78,17 @@ def test_all_features_are_kept_in_postgres_and_shown_in_the_views(postgres, tmp_
     assert loaded.status in shown
     lines = [*map(json.loads, exported.splitlines())]
     assert [line["id"] for line in lines if line["type"] == "node"] == [*loaded.nodes]
+
+
+def test_an_evaluation_in_postgres_goes_on_under_a_larger_budget(postgres):
+    variants = {nest: WORKERS["output", nest] for nest in ("alone", "team")}
+    options = {"journal": postgres.journal(), "id": "e", "progress": False, "at_once": 1}
+    given = {"cases": [{"input": "Go.", "expected": 77}], "score": scorers.contains}
+    with pytest.warns(UserWarning, match="the budget is 2 calls"):
+        assert evaluate(variants, **given, **options, budget=Budget(calls=2)).run.usage.calls == 2
+    found = evaluate(variants, **given, **options, budget=Budget(calls=9))
+    assert [(row.score, row.calls) for row in found.rows] == [(1, 1), (1, 2)]
+    assert found.run.usage.calls == 3
 
 
 def test_all_features_go_on_after_a_kill(tmp_path):
