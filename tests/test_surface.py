@@ -145,10 +145,13 @@ def test_a_users_file_gets_its_types(checker, program):
     assert done.returncode == 0, done.stdout + done.stderr
 
 
-def test_importing_dagflow_loads_nothing_heavy():
+@pytest.mark.parametrize(
+    ("line", "allowed"), [("from dagflow import Run, task", []), ("import dagflow._cli", ["rich"])]
+)
+def test_importing_dagflow_loads_nothing_heavy(line, allowed):
     heavy = "{'openai', 'networkx', 'pydantic', 'rich', 'temporalio'}"
-    script = f"import sys; from dagflow import Run, task; print(sorted({heavy} & set(sys.modules)))"
-    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[]\n"
+    script = f"import sys; {line}; print(sorted({heavy} & set(sys.modules)))"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == f"{allowed}\n"
 
 
 if __name__ == "__main__":
