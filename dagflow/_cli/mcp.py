@@ -55,13 +55,13 @@ def mcp(
         require(module, "mcp")
     from dagflow._app.graph_file import load_deps, load_named, name_of
     from dagflow.cluster._mcp.server import McpApp
-    from dagflow.cluster._service import _token, app
+    from dagflow.cluster._service import app, token_or_new
     from dagflow.cluster._service.server import run_server
 
     settings = flag.settings_of(*model_flags)
     crew = flag.crew_of(model, base_url, team, docs, allow_code, stream, settings)
     for_goals, graphs = offered(crew, graph or [], offline=cluster is not None)
-    token, is_new = _token(token)
+    token, is_new = token_or_new(token)
     service = app(
         for_goals,
         graphs=graphs,

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 
 def serve(
+    *,
     port: Annotated[int, Option(min=0, max=65535, metavar="N", help="0 picks a free one.")] = 8000,
     host: Annotated[str, Option(metavar="ADDRESS", help="Where to listen.")] = "127.0.0.1",
     token: Annotated[
@@ -32,19 +33,13 @@ def serve(
     deps: flag.Deps = None,
     model: flag.Models = None,
     base_url: flag.BaseUrl = None,
-    reasoning: flag.Reasoning = None,
-    max_tokens: flag.MaxTokens = None,
-    temperature: flag.Temperature = None,
-    api: flag.Api = None,
-    extra_body: flag.ExtraBody = None,
+    model_flags: flag.ModelFlags,
     team: flag.TeamFile = None,
     docs: flag.Docs = None,
     allow_code: flag.AllowCode = False,
     stream: flag.Stream = False,
     limit: flag.Limit = None,
-    budget_tokens: flag.BudgetTokens = None,
-    budget_cost: flag.BudgetCost = None,
-    budget_calls: flag.BudgetCalls = None,
+    budget_flags: flag.BudgetFlags,
     journal: flag.Journal = flag.DEFAULT_JOURNAL,
     cluster: Annotated[
         str | None,
@@ -70,7 +65,7 @@ def serve(
     from dagflow import cluster as service
     from dagflow._app.graph_file import load_deps
 
-    settings = flag.settings_of(reasoning, max_tokens, temperature, api, extra_body)
+    settings = flag.settings_of(*model_flags)
     crew = flag.crew_of(model, base_url, team, docs, allow_code, stream, settings)
     for_goals, graphs = offered(crew, graph or [], offline=cluster is not None)
     service.serve(
@@ -83,7 +78,7 @@ def serve(
         token=token,
         journal=journal,
         limit=limit,
-        budget=flag.budget_of(budget_tokens, budget_cost, budget_calls),
+        budget=flag.budget_of(*budget_flags),
         on_change=on_change,
         max_active=max_active,
         max_queued=max_queued,
@@ -108,6 +103,7 @@ def ui(
 
 
 def worker(
+    *,
     cluster: Annotated[
         str | None,
         Option(
@@ -120,11 +116,7 @@ def worker(
     deps: flag.Deps = None,
     model: flag.Models = None,
     base_url: flag.BaseUrl = None,
-    reasoning: flag.Reasoning = None,
-    max_tokens: flag.MaxTokens = None,
-    temperature: flag.Temperature = None,
-    api: flag.Api = None,
-    extra_body: flag.ExtraBody = None,
+    model_flags: flag.ModelFlags,
     team: flag.TeamFile = None,
     docs: flag.Docs = None,
     allow_code: flag.AllowCode = False,
@@ -148,7 +140,7 @@ def worker(
     temporal = connection_of(Temporal(cluster))
     from dagflow.cluster._temporal.worker import work
 
-    settings = flag.settings_of(reasoning, max_tokens, temperature, api, extra_body)
+    settings = flag.settings_of(*model_flags)
     crew = flag.crew_of(model, base_url, team, docs, allow_code, stream, settings)
     for_goals, graphs = offered(crew, graph or [], offline=False)
     served = [for_goals, *map(rehearse, graphs.values())]
@@ -189,9 +181,6 @@ def run_outlasting_exits(work: Coroutine[Any, Any, None]) -> None:
             with suppress(SystemExit):
                 runner.run(join())
         main.result()
-
-
-_outlasting_exits = run_outlasting_exits
 
 
 def offered(

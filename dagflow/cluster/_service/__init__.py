@@ -161,6 +161,3 @@ def token_or_new(token: str | None) -> tuple[str, bool]:
     """Also says whether it has just been made."""
     given = (token or os.environ.get("DAGFLOW_TOKEN") or "").strip()
     return given or secrets.token_urlsafe(32), not given
-
-
-_token = token_or_new

@@ -12,9 +12,8 @@ from collections.abc import AsyncGenerator, Mapping
 from contextlib import aclosing
 from typing import Any
 
-from dagflow._agents.agent import Agent, BuiltInAgent
+from dagflow._agents.agent import replies_are_final
 from dagflow._graph import Task
-from dagflow._graph.tasks import spec_of
 from dagflow._history.records import NodeRecord
 from dagflow._runs.run import folded
 from dagflow._teams.team import Team, supervisors_of
@@ -29,7 +28,7 @@ async def answer_so_far(runs: Runs, id: str, worker: Task[Any]) -> AsyncGenerato
     """The text of the latest attempt at the answer, each time that it has grown."""
     is_team = isinstance(worker, Team)
     writer = supervisors_of(worker)[1] if isinstance(worker, Team) else worker
-    if runs.cluster is not None or not _replies_are_final(writer):
+    if runs.cluster is not None or not replies_are_final(writer):
         return
 
     def look_up(node: str) -> bool:
@@ -55,13 +54,6 @@ async def answer_so_far(runs: Runs, id: str, worker: Task[Any]) -> AsyncGenerato
                     text = ""
             if text != before and _is_fit_to_show(text):
                 yield text
-
-
-def _replies_are_final(agent: Task[Any]) -> bool:
-    if not isinstance(agent, Agent) or type(agent) not in (Agent, BuiltInAgent):
-        return False  # A subclass may change the answer.
-    is_hedged = any(spec_of(call).hedge for call in agent._caller._tasks)  # noqa: SLF001
-    return not (agent._tools or agent._output or agent._check or is_hedged)  # noqa: SLF001
 
 
 def _writes_answer(nodes: Mapping[str, NodeRecord], id: str, is_team: bool) -> bool:
