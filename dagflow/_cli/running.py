@@ -130,7 +130,7 @@ def plan(
             say(f"error: cannot write {output}: {error.strerror}", "red")
         else:
             onward = command_line("run", "--plan", str(output), place=journal)
-            return say(f"Saved. Run it with the same model, team and inputs: {onward}")
+            return say(f"Saved. Run it with the same model, inputs, --team and --docs: {onward}")
     print_json(as_data(made))
     raise typer.Exit(Exit.DONE if output is None else Exit.BAD_INPUT)
 

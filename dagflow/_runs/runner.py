@@ -91,7 +91,12 @@ class Runner:
 
     def _in_background(self) -> Callable[[], None]:
         context = contextvars.copy_context()
-        return lambda: background.spawn(self._drive_quietly, context.copy())
+
+        def spawn() -> None:
+            self._thread = None  # Whichever thread drove it before may now wait for it.
+            background.spawn(self._drive_quietly, context.copy())
+
+        return spawn
 
     def start(self) -> None:
         self._spawn = self._spawn or self._in_background()

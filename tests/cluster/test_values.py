@@ -126,6 +126,6 @@ def test_a_message_that_was_stored_before_a_field_was_added_is_recognised(monkey
         weight: int = 0
 
     stored = Message(content="Hello.").model_dump(mode="json")
-    monkeypatch.setattr("dagflow._app.report.Message", Later)
+    monkeypatch.setattr("dagflow.models.Message", Later)
     assert answer_of(stored) == "Hello."
     assert answer_of({"content": "Hello."}) == '{"content": "Hello."}'

@@ -1,3 +1,4 @@
+import asyncio
 import subprocess
 import sys
 import threading
@@ -163,3 +164,22 @@ def test_another_process_cancels(owner, journal):
     with pytest.raises(RunError, match="cancelled"):
         r.result()
     release.set()
+
+
+def test_a_thread_that_once_drove_a_run_may_later_block_for_it():
+    blocked, release = threading.Event(), threading.Event()
+
+    @task
+    async def hold_the_background_loop():
+        blocked.set()
+        release.wait()
+
+    job = Run(approval("draft"))
+    with pytest.raises(Paused):
+        asyncio.run(job.aresult())
+    other = Run(hold_the_background_loop()).start()
+    blocked.wait()
+    threading.Timer(0.1, release.set).start()
+    job.approve("approval")
+    assert job.start().result() == "draft"
+    other.result()
