@@ -57,6 +57,14 @@ def test_the_readmes_team_runs_and_a_second_time_only_resumes(page, tmp_path):
     assert "scout" in (tmp_path / "picnic.html").read_text(encoding="utf-8")
 
 
+def test_the_readmes_give_the_same_figures():
+    def figures(page):
+        rows = re.findall(r"^\|[^|]*\|( \d.*)", (ROOT / page).read_text(encoding="utf-8"), re.M)
+        return [re.findall(r"\d(?:[\d.,]*\d)?", row) for row in rows]
+
+    assert figures("README.md") == figures("README.zh.md") != []
+
+
 def test_the_service_session_runs(tmp_path, program):
     program("curl")
     shutil.copytree(ROOT / "graphs", tmp_path / "graphs")

@@ -8,7 +8,7 @@ from importlib import metadata
 import pytest
 
 from dagflow import Agent, DagflowError, Run, run
-from dagflow._cli.mcp import mcp
+from dagflow._cli import app
 from dagflow.cluster import Temporal, serve
 from dagflow.models import AnthropicModel, FakeModel, LocalModel
 from dagflow.workers import coder, mcp_tools
@@ -59,7 +59,7 @@ def ask_local_model():
         ("local", "xllamacpp", ask_local_model),
         ("workers", "coverage", lambda: coder(FakeModel([]), allow_code=True)),
         ("mcp", "mcp", lambda: mcp_tools(["never-started"])),
-        ("mcp", "prometheus_client", lambda: mcp(port=0)),
+        ("mcp", "prometheus_client", lambda: app(["mcp", "--port", "0"], standalone_mode=False)),
         ("postgres", "psycopg", lambda: Run.list("postgresql:///never_reached")),
         ("serve", "fastapi", lambda: serve(worker())),
         ("temporal", "temporalio", Temporal),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import importlib.metadata
 import signal
 import sys
@@ -49,6 +50,7 @@ for module in (running, evaluate, files, advise, journal, conversations, serving
 
 
 def main() -> None:
+    gc.set_threshold(50_000)  # By default, collecting during imports is a fifth of a short run.
     for stream in (sys.stdout, sys.stderr):
         # A console shows what it can. A file or a pipe gets UTF-8, so that nothing is lost.
         encoding = None if stream.isatty() else "utf-8"

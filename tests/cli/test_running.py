@@ -277,13 +277,22 @@ def test_version(cli):
     assert cli("--version").stdout.startswith("dagflow 0.")
 
 
+def first_command(page):
+    readme = (ROOT / page).read_text(encoding="utf-8").replace("\\\n", "")
+    line = next(line for line in readme.splitlines() if line.startswith("uv run"))
+    return shlex.split(line, comments=True)
+
+
+def test_the_readmes_commands_differ_only_in_the_language_of_the_goal():
+    pairs = zip(first_command("README.md"), first_command("README.zh.md"), strict=True)
+    assert [chinese.isascii() for english, chinese in pairs if english != chinese] == [False]
+
+
 @pytest.mark.local_model
 @pytest.mark.timeout(600)
-@pytest.mark.parametrize("page", ["README.md", "README.zh.md"])
-def test_the_readme_command_runs_on_a_real_model(page, tmp_path):
-    readme = (ROOT / page).read_text(encoding="utf-8").replace("\\\n", "")
-    line = next(line for line in readme.splitlines() if "dagflow run" in line)
-    words = shlex.split(line.partition(" dagflow ")[2], comments=True)
+def test_the_readme_command_runs_on_a_real_model(tmp_path):
+    words = first_command("README.md")
+    words = words[words.index("dagflow") + 1 :]
     done = subprocess.run(
         [*COMMAND, *words, "--id", "r"], cwd=tmp_path, env=environment(), capture_output=True
     )

@@ -273,8 +273,10 @@ def test_a_service_that_stops_says_so_and_keeps_the_run(tmp_path):
 
 def test_on_a_cluster_the_answer_comes_whole(tmp_path, server):
     with (
-        workers(server.address, tmp_path, *GRAPHS),
-        serving(tmp_path, *GRAPHS, "--cluster", server.address) as service,
+        workers(server.address, tmp_path, *GRAPHS, queue="chats"),
+        serving(
+            tmp_path, *GRAPHS, "--cluster", server.address, env={"DAGFLOW_QUEUE": "chats"}
+        ) as service,
     ):
         content = [image(f"data:image/png;base64,{PNG}")]
         seen = ask(service, "parrot", [{"role": "user", "content": content}])
