@@ -115,6 +115,8 @@ def _function_tool(owner: str, thing: Any, notes: dict[str, Any]) -> Tool:
 
     description = notes.get("description", description)
     written = [notes.get("description", docstring), parameters.written]
+    if definition_of(task).built_in:  # A release may reword its own tool, or add a parameter.
+        written = [notes.get("description"), notes.get("schema")]
     tool = Tool(task.name, description, schema, wire, check=parameters.bind, written=written)
     return replace(tool, returns=functools.partial(return_hint, fn))
 

@@ -3,8 +3,24 @@
 import pytest
 from pydantic import BaseModel
 
-from dagflow import Agent, JournalError, Paused, Plan, Run, Step, Team, approval, flow, run, task
+from dagflow import (
+    Agent,
+    JournalError,
+    Paused,
+    Plan,
+    Run,
+    Step,
+    Team,
+    approval,
+    evaluate,
+    flow,
+    run,
+    task,
+    tool,
+)
 from dagflow.models import FakeModel, ToolCall
+from dagflow.scorers import judge
+from dagflow.workers import memory_tools
 from tests.samples.agents_v1 import PROGRAMS, Stage
 from tests.support.wording import changed_library
 
@@ -214,3 +230,46 @@ def test_a_run_outlives_the_librarys_own_names_and_prompts(name, journal):
         r.approve("approval")
         reused = run(look(PROGRAMS[name](later)), journal=options["journal"], reuse="r")
         assert (reused, later.calls) == (r.result(), [])
+
+
+def remembering(model):
+    return Agent("a", model=model, tools=memory_tools("lin"), check=str)("Hello.", thread="t")
+
+
+def planning(model):
+    steps = [Step(id="kept", tool="recall"), Step(id="say", prompt="Go.", needs=["kept"])]
+    team = Team([Agent("a", model=model)], tools=memory_tools("lin"), model=model)
+    return team.execute(Plan(steps=steps))
+
+
+@pytest.mark.parametrize("wire", [remembering, planning])
+def test_a_run_outlives_the_wording_of_the_librarys_own_tools(wire, journal):
+    options, look = {"journal": journal, "id": "r"}, task(str)
+    with pytest.raises(Paused):
+        run(approval(look(wire(FakeModel(lambda _: "Yes.")))), **options)
+    with changed_library():
+        r = Run(approval(look(wire(FakeModel([])))), **options)
+        r.approve("approval")
+        assert r.result() == "Yes."
+
+
+def test_what_a_user_says_of_a_librarys_tool_still_counts(journal):
+    def graph(description):
+        tools = [tool(memory_tools("lin")[0], description=description)]
+        return approval(Agent("a", model=FakeModel(["Yes."]), tools=tools)("Hello."))
+
+    with pytest.raises(Paused):
+        run(graph("Old."), journal=journal, id="r")
+    with pytest.raises(JournalError, match="has changed its tools"):
+        run(graph("New."), journal=journal, id="r")
+
+
+def test_an_evaluation_outlives_the_judges_wording(journal):
+    def scores(answers, verdicts):
+        variants, score = {"a": Agent("a", model=FakeModel(answers))}, judge(FakeModel(verdicts))
+        options = {"journal": journal, "id": "r", "progress": False}
+        return evaluate(variants, [{"input": "Hi."}], score=score, **options).summary["a"].score
+
+    assert scores(["Hello."], [{"reason": "Polite.", "passes": True}]) == 1
+    with changed_library():
+        assert scores([], []) == 1
