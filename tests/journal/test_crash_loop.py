@@ -72,3 +72,32 @@ def test_a_suspect_can_start_a_run_and_a_mended_one_can_be_tried_again(deaths, j
     command = [sys.executable, "-c", NESTED, journal, "live"]
     runs = [subprocess.run(command, capture_output=True) for _ in range(3)]
     assert (b"ProcessDied" in runs[0].stderr, runs[-1].stdout) == (deaths == 5, b"done\n")
+
+
+UNDOING = """
+import os, sys, dagflow
+
+@dagflow.task
+def release(name):
+    print(name, dagflow.current().key, flush=True)
+    if name == sys.argv[2]:
+        os._exit(137)
+
+@dagflow.task(undo=release)
+def book(name, *_):
+    return name
+
+@dagflow.task
+def pay(_):
+    raise ValueError("declined")
+
+dagflow.run(pay(book("car", book("hotel", book("flight")))), journal=sys.argv[1], id="r")
+"""
+
+
+def test_an_undo_that_died_after_its_effect_runs_again_under_its_key(journal, capfd):
+    assert [call(UNDOING, journal, dies_in) for dies_in in ("hotel", "")] == [137, 1]
+    names, keys = zip(*map(str.split, capfd.readouterr().out.splitlines()), strict=True)
+    assert names == ("car", "hotel", "hotel", "flight")
+    assert (keys[1], len(set(keys))) == (keys[2], 3)
+    assert Run.load(journal, "r").status == "failed"
