@@ -94,7 +94,7 @@ def eval(
             raise GraphError(f"--output would overwrite the cases in {path}; name another file")
     if retry_failed and id is None:
         raise GraphError("--retry-failed needs the --id of the evaluation whose rows failed")
-    settings = flag.settings_of(*model_flags)
+    settings = model_flags.settings()
 
     def crew_of(model: str | None, team: Path | None) -> Crew:
         models = [model] if model else None
@@ -108,7 +108,7 @@ def eval(
         "id": id,
         "journal": journal,
         "limit": limit,
-        "budget": flag.budget_of(*budget_flags),
+        "budget": budget_flags.budget(),
         "deps": make_deps(load_deps(deps), id, {}),
         "retry_failed": retry_failed,
     }

@@ -25,15 +25,10 @@ def mcp(
     host: Annotated[
         str | None, Option(metavar="ADDRESS", help="Where to listen. Default: 127.0.0.1.")
     ] = None,
-    token: Annotated[
-        str | None,
-        Option(metavar="T", help="What clients must send. Default: DAGFLOW_TOKEN, or a new one."),
-    ] = None,
+    token: flag.Token = None,
     graph: flag.Graphs = None,
     deps: flag.Deps = None,
-    tag: Annotated[
-        list[str] | None, Option(metavar="NAME=VALUE", help="Keep it with each run. Repeatable.")
-    ] = None,
+    tag: flag.Tags = None,
     model: flag.Models = None,
     base_url: flag.BaseUrl = None,
     model_flags: flag.ModelFlags,
@@ -58,8 +53,7 @@ def mcp(
     from dagflow.cluster._service import app, token_or_new
     from dagflow.cluster._service.server import run_server
 
-    settings = flag.settings_of(*model_flags)
-    crew = flag.crew_of(model, base_url, team, docs, allow_code, stream, settings)
+    crew = flag.crew_of(model, base_url, team, docs, allow_code, stream, model_flags.settings())
     for_goals, graphs = offered(crew, graph or [], offline=cluster is not None)
     token, is_new = token_or_new(token)
     service = app(
@@ -70,7 +64,7 @@ def mcp(
         token=token,
         journal=journal,
         limit=limit,
-        budget=flag.budget_of(*budget_flags),
+        budget=budget_flags.budget(),
         on_change=on_change,
     )
     written = {name_of(each): load_named(each, "graph") for each in graph or []}

@@ -60,6 +60,13 @@ Deps = Annotated[
         metavar="FILE.py[:NAME]", help="A function that makes a run's deps from its id and tags."
     ),
 ]
+Tags = Annotated[
+    list[str] | None, Option(metavar="NAME=VALUE", help="Keep it with the run. Repeatable.")
+]
+Token = Annotated[
+    str | None,
+    Option(metavar="T", help="What clients must send. Default: DAGFLOW_TOKEN, or a new one."),
+]
 Graphs = Annotated[
     list[str] | None,
     Option("--graph", metavar="FILE.py[:NAME]", help="Offer the graph in this file. Repeatable."),
@@ -116,7 +123,7 @@ BudgetCalls = Annotated[int | None, Option(min=0, metavar="N", help="The most mo
 
 
 class ModelFlags(NamedTuple):
-    """A group of flags (see `groups.py`), in the order that `settings_of` takes them."""
+    """A group of flags (see `groups.py`)."""
 
     reasoning: Reasoning = None
     max_tokens: MaxTokens = None
@@ -124,13 +131,32 @@ class ModelFlags(NamedTuple):
     api: Api = None
     extra_body: ExtraBody = None
 
+    def settings(self) -> dict[str, Any]:
+        """Those that were given. They are stored with the run."""
+        from dagflow.models._options import APIS, EFFORTS, check_choice, check_temperature
+
+        given = {name: value for name, value in self._asdict().items() if value is not None}
+        for name, choices in (("reasoning", EFFORTS), ("api", APIS)):
+            if name in given:
+                given[name] = given[name].lower()
+                check_choice(f"--{name}", given[name], choices)
+        check_temperature(self.temperature)
+        if self.extra_body is not None:
+            given["extra_body"] = _fields(self.extra_body)
+        return given
+
 
 class BudgetFlags(NamedTuple):
-    """A group of flags, in the order that `budget_of` takes them."""
-
     budget_tokens: BudgetTokens = None
     budget_cost: BudgetCost = None
     budget_calls: BudgetCalls = None
+
+    def budget(self, earlier: Budget | None = None) -> Budget | None:
+        """Raising one cap leaves the `earlier` others in force."""
+        given = {"tokens": self.budget_tokens, "cost": self.budget_cost, "calls": self.budget_calls}
+        changes: dict[str, Any] = {name: most for name, most in given.items() if most is not None}
+        budget = replace(earlier or Budget(), **changes)
+        return None if budget == Budget() else budget
 
 
 Dot = Annotated[Path | None, Option(metavar="FILE", help="Write the run as Graphviz text.")]
@@ -201,25 +227,6 @@ def inputs_of(paths: list[str] | None, crew: Crew) -> dict[str, Any]:
     return read_inputs(paths, text_only=crew.team is None and any(map(is_local, crew.models)))
 
 
-def settings_of(
-    reasoning: str | None,
-    max_tokens: int | None,
-    temperature: float | None,
-    api: str | None,
-    extra_body: str | None,
-) -> dict[str, Any]:
-    """The options for the models that were given. They are stored with the run."""
-    from dagflow.models._options import APIS, EFFORTS, check_choice, check_temperature
-
-    reasoning, api = reasoning and reasoning.lower(), api and api.lower()
-    check_choice("--reasoning", reasoning, EFFORTS)
-    check_choice("--api", api, APIS)
-    check_temperature(temperature)
-    given = {"reasoning": reasoning, "max_tokens": max_tokens, "temperature": temperature}
-    given |= {"api": api, "extra_body": None if extra_body is None else _fields(extra_body)}
-    return {name: value for name, value in given.items() if value is not None}
-
-
 def _fields(text: str) -> Any:
     try:
         fields = read_json(text)
@@ -242,16 +249,6 @@ def cluster_of(address: str | None) -> Temporal | None:
 
 def place_of(journal: str, cluster: str | None) -> Place:
     return cluster_of(cluster) or journal
-
-
-def budget_of(
-    tokens: int | None, cost: float | None, calls: int | None, earlier: Budget | None = None
-) -> Budget | None:
-    """Raising one cap leaves the `earlier` others in force."""
-    given = {"tokens": tokens, "cost": cost, "calls": calls}
-    changes: dict[str, Any] = {name: most for name, most in given.items() if most is not None}
-    budget = replace(earlier or Budget(), **changes)
-    return None if budget == Budget() else budget
 
 
 def _anchored(local: str) -> str:

@@ -51,9 +51,7 @@ def run(
     thread: Annotated[
         str | None, Option(metavar="NAME", help="Take the goal as a turn of this conversation.")
     ] = None,
-    tag: Annotated[
-        list[str] | None, Option(metavar="NAME=VALUE", help="Keep it with the run. Repeatable.")
-    ] = None,
+    tag: flag.Tags = None,
     deps: flag.Deps = None,
     reuse: Annotated[
         str | None, Option(metavar="RUN", help="Start from that run's results.")
@@ -77,8 +75,7 @@ def run(
         raise GraphError("a graph file builds its own team; leave out the flags for the team")
     if stream and (approve_plan or plan):
         raise GraphError("--stream starts steps before there is a whole plan; leave it out")
-    settings = flag.settings_of(*model_flags)
-    crew = flag.crew_of(model, base_url, team, docs, allow_code, stream, settings)
+    crew = flag.crew_of(model, base_url, team, docs, allow_code, stream, model_flags.settings())
     job = Job(
         goal=goal,
         plan=None if plan is None else Plan.load(plan),
@@ -91,7 +88,7 @@ def run(
         approve_plan=approve_plan,
         limit=limit,
         timeout=timeout,
-        budget=flag.budget_of(*budget_flags),
+        budget=budget_flags.budget(),
     )
     place = flag.place_of(journal, cluster)
     prepared = job.prepare(place, id=id, reuse=reuse, on_change=on_change, redo=redo or ())
@@ -116,8 +113,7 @@ def plan(
     from dagflow._app.job import Job
     from dagflow._plans.plan import as_data
 
-    settings = flag.settings_of(*model_flags)
-    crew = flag.crew_of(model, base_url, team, docs, settings=settings)
+    crew = flag.crew_of(model, base_url, team, docs, settings=model_flags.settings())
     job = Job(goal=goal, crew=crew, inputs=flag.inputs_of(input, crew), plan_only=True)
     prepared = job.prepare(journal)
     if code := _drive(prepared, job, journal):
@@ -177,11 +173,11 @@ def resume(
             }
             changes = {"models": other.models, "base_url": other.base_url, "settings": kept}
             job.crew = job.crew.model_copy(update=changes)
-        settings = flag.settings_of(*model_flags)
+        settings = model_flags.settings()
         job.crew = job.crew.model_copy(update={"settings": job.crew.settings | settings})
         job.limit = limit or job.limit
         job.deps = absolute(deps, "deps") if deps else job.deps
-        job.budget = flag.budget_of(*budget_flags, job.budget)
+        job.budget = budget_flags.budget(job.budget)
         prepared = job.prepare(
             place, id=id, retry_failed=retry_failed, on_change=on_change, redo=redo or ()
         )

@@ -25,10 +25,7 @@ def serve(
     *,
     port: Annotated[int, Option(min=0, max=65535, metavar="N", help="0 picks a free one.")] = 8000,
     host: Annotated[str, Option(metavar="ADDRESS", help="Where to listen.")] = "127.0.0.1",
-    token: Annotated[
-        str | None,
-        Option(metavar="T", help="What clients must send. Default: DAGFLOW_TOKEN, or a new one."),
-    ] = None,
+    token: flag.Token = None,
     graph: flag.Graphs = None,
     deps: flag.Deps = None,
     model: flag.Models = None,
@@ -65,8 +62,7 @@ def serve(
     from dagflow import cluster as service
     from dagflow._app.graph_file import load_deps
 
-    settings = flag.settings_of(*model_flags)
-    crew = flag.crew_of(model, base_url, team, docs, allow_code, stream, settings)
+    crew = flag.crew_of(model, base_url, team, docs, allow_code, stream, model_flags.settings())
     for_goals, graphs = offered(crew, graph or [], offline=cluster is not None)
     service.serve(
         for_goals,
@@ -78,7 +74,7 @@ def serve(
         token=token,
         journal=journal,
         limit=limit,
-        budget=flag.budget_of(*budget_flags),
+        budget=budget_flags.budget(),
         on_change=on_change,
         max_active=max_active,
         max_queued=max_queued,
@@ -140,8 +136,7 @@ def worker(
     temporal = connection_of(Temporal(cluster))
     from dagflow.cluster._temporal.worker import work
 
-    settings = flag.settings_of(*model_flags)
-    crew = flag.crew_of(model, base_url, team, docs, allow_code, stream, settings)
+    crew = flag.crew_of(model, base_url, team, docs, allow_code, stream, model_flags.settings())
     for_goals, graphs = offered(crew, graph or [], offline=False)
     served = [for_goals, *map(rehearse, graphs.values())]
     make_deps = load_deps(deps)

@@ -20,6 +20,10 @@ class Delivery:
     announced: int  # The seq of the newest question that has been told.
 
 
+def owe(db: Database, run: int) -> None:
+    db.write([("INSERT INTO callbacks (run) VALUES (?) ON CONFLICT DO NOTHING", (run,))])
+
+
 def owed(db: Database, now: float) -> list[str]:
     return [id for (id,) in db.query(f"SELECT id {_OWED} ORDER BY updated", now)]
 

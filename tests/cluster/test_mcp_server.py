@@ -3,7 +3,6 @@
 import json
 import re
 import shlex
-import signal
 import subprocess
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -17,7 +16,7 @@ from mcp.shared.exceptions import MCPError
 from mcp_types import ElicitResult
 
 from dagflow import Run
-from tests.support.cli import COMMAND, dagflow, environment
+from tests.support.cli import COMMAND, dagflow, environment, listening
 from tests.support.service import eventually
 
 pytestmark = pytest.mark.anyio
@@ -36,18 +35,10 @@ def anyio_backend():
 def http(tmp_path_factory):
     """The process, with its `url`, `token` and `folder`."""
     folder, command = tmp_path_factory.mktemp("mcp"), [*SERVER, "--port", "0", "--tag", "by=mcp"]
-    with subprocess.Popen(
-        command, cwd=folder, env=environment(), stderr=subprocess.PIPE, text=True
-    ) as process:
-        try:
-            line = process.stderr.readline()
-            assert line.startswith("Serving on http://127.0.0.1:"), line + process.stderr.read()
-            process.url, process.folder = f"{line.split()[-1]}/mcp", folder
-            process.token = process.stderr.readline().split()[-1]
-            yield process
-        finally:
-            process.send_signal(signal.SIGINT)
-        assert "Traceback" not in (complaints := process.stderr.read()), complaints
+    with listening(command, cwd=folder, says="Serving on http://127.0.0.1:") as process:
+        process.url, process.folder = f"{process.url}/mcp", folder
+        process.token = process.stderr.readline().split()[-1]
+        yield process
 
 
 @asynccontextmanager

@@ -1,8 +1,6 @@
 """`dagflow ui`, as a real process with none of the runs' code."""
 
 import shutil
-import signal
-import subprocess
 from contextlib import contextmanager, suppress
 
 import httpx2
@@ -10,23 +8,15 @@ import httpx2
 from dagflow import Paused, Run, run
 from tests.console import offered
 from tests.console.test_console import answer, ask_in_inbox, expect, press
-from tests.support.cli import COMMAND, ROOT, dagflow, environment
+from tests.support.cli import COMMAND, ROOT, dagflow, listening
 
 
 @contextmanager
 def ui(folder, journal):
     """Gives the address that it prints."""
-    command = [*COMMAND, "ui", "--port", "0", "--journal", str(journal)]
-    with subprocess.Popen(
-        command, cwd=folder, env=environment(), stderr=subprocess.PIPE, text=True
-    ) as process:
-        try:
-            line = process.stderr.readline()
-            assert line.startswith("Open "), line + process.stderr.read()
-            yield line.split()[-1]
-        finally:
-            process.send_signal(signal.SIGINT)
-        assert "Traceback" not in (complaints := process.stderr.read()), complaints
+    command = [*COMMAND, "ui", "--port", "0", "--journal", journal]
+    with listening(command, cwd=folder, says="Open ") as process:
+        yield process.url
 
 
 def test_it_records_answers_says_how_to_go_on_and_runs_nothing(page, tmp_path, postgres):

@@ -2,8 +2,6 @@
 
 import json
 import queue
-import signal
-import subprocess
 import threading
 import time
 from contextlib import contextmanager
@@ -13,7 +11,7 @@ import httpx2
 import uvicorn
 from fastapi import FastAPI
 
-from tests.support.cli import COMMAND, environment
+from tests.support.cli import COMMAND, listening
 
 TOKEN = "a-token-for-tests"
 
@@ -94,19 +92,11 @@ def mounted(flows, prefix, port=0, **options):
 
 @contextmanager
 def serving(folder, *flags, token=TOKEN, env=None):
-    command = [*COMMAND, "serve", "--port", "0", *map(str, flags)]
-    env = environment(**(env or {}), **({"DAGFLOW_TOKEN": token} if token else {}))
-    with subprocess.Popen(
-        command, cwd=folder, env=env, stderr=subprocess.PIPE, text=True
-    ) as process:
-        try:
-            line = process.stderr.readline()
-            assert line.startswith("Serving on "), line + process.stderr.read()
-            token = token or process.stderr.readline().split()[-1]
-            headers = {"Authorization": f"Bearer {token}"}
-            with Service(base_url=line.split()[-1], headers=headers, timeout=90) as client:
-                client.process = process
-                yield client
-        finally:
-            process.send_signal(signal.SIGINT)  # SIGTERM would wait for running tasks.
-        assert "Traceback" not in (complaints := process.stderr.read()), complaints
+    command = [*COMMAND, "serve", "--port", "0", *flags]
+    env = (env or {}) | ({"DAGFLOW_TOKEN": token} if token else {})
+    with listening(command, cwd=folder, env=env) as process:
+        token = token or process.stderr.readline().split()[-1]
+        headers = {"Authorization": f"Bearer {token}"}
+        with Service(base_url=process.url, headers=headers, timeout=90) as client:
+            client.process = process
+            yield client

@@ -13,8 +13,8 @@ from dagflow import models, workers
 from tests.support.cli import ROOT
 
 _FIELD = re.compile(r"((?<!\{)\{\w+(?:!r)?\})")
-# Models write this marker and the library reads it, so it is a protocol and not wording.
 _BUILT_ON_THE_ENGINE = ("dagflow._agents", "dagflow._teams", "dagflow.patterns", "dagflow.workers")
+# Models write this marker and the library reads it, so it is a protocol and not wording.
 _KEPT = {"BLOCKED"}
 
 

@@ -29,7 +29,6 @@ _WAITS = (1, 5, 30, 120)  # Seconds after each failed try.
 _LOOK_SECONDS = 1
 _MOST_AT_ONCE = 100
 _REST = 30  # Seconds, after a run could not even be read.
-_OWE = "INSERT INTO callbacks (run) VALUES (?) ON CONFLICT DO NOTHING"
 _ENDS = ("run_succeeded", "run_failed", "run_cancelled")
 
 
@@ -74,7 +73,7 @@ class Outbox:
     def owe_again(self, listing: Listing) -> None:
         """The run has been retried, so it has another end to tell of. This blocks."""
         if "callback" in listing.launch["submission"]:
-            self._store.db.write([(_OWE, (listing.number,))])
+            callbacks.owe(self._store.db, listing.number)
 
     async def drain(self) -> None:
         """A callback that is cut off on its way may come twice, so wait for those."""
