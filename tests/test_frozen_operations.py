@@ -36,7 +36,7 @@ def test_a_paused_turn_ends_and_its_thread_goes_on_from_its_summary(frozen):
     assert len(Threads(frozen).read("t")) == 10
     r = Run(operations_v2.turn("Refund."), journal=frozen, id="refund")
     r.approve(Run.load(frozen, "refund").waiting[0].id)
-    assert (str(r.result()).split()[0], operations_v2.calls) == ("Done,", ["refund"])
+    assert (str(r.result()).split()[0], operations_v2.calls) == ("Done,", ["refund", "model"])
 
     later = Run(operations_v2.turn("Hello."), journal=frozen)
     later.result()
@@ -44,6 +44,20 @@ def test_a_paused_turn_ends_and_its_thread_goes_on_from_its_summary(frozen):
     assert "We spoke of tides." in seen.partition("Refund.")[0]
     assert "Remember." not in seen
     assert len(Threads(frozen).read("t")) == 16
+
+
+@changed_library()
+def test_a_plan_of_tool_and_each_steps_goes_on(frozen):
+    r = Run(operations_v2.planned(), journal=frozen, id="plan")
+    r.approve(Run.load(frozen, "plan").waiting[0].id)
+    assert (str(r.result()), operations_v2.calls) == ("We spoke of tides.", ["refund", "model"])
+    assert (r.nodes["team/heights"].value, r.nodes["team/refund"].value) == ([5, 4], "refunded 5")
+
+
+@changed_library()
+def test_an_evaluation_keeps_its_rows(frozen):
+    assert [row.score for row in operations_v2.evaluation(frozen).rows] == [1, 0]
+    assert operations_v2.calls == []
 
 
 def test_the_cache_holds_and_undone_work_is_done_again(frozen):

@@ -12,8 +12,22 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
-from dagflow import Agent, Paused, Run, RunError, approval, run, signal, task, tool
+from dagflow import (
+    Agent,
+    Paused,
+    Plan,
+    Run,
+    RunError,
+    Team,
+    approval,
+    evaluate,
+    run,
+    signal,
+    task,
+    tool,
+)
 from dagflow.models import FakeModel, ToolCall
+from dagflow.scorers import contains
 from dagflow.workers import memory_tools
 
 NINETY_YEARS = 90 * 365 * 86_400
@@ -21,6 +35,7 @@ calls = []
 
 
 def script(request):
+    calls.append("model")
     last = request.messages[-1]
     if last.role == "tool":
         return f"Done, after {len(request.messages)} messages."
@@ -39,6 +54,36 @@ def refund(order: int) -> str:
 def turn(prompt):
     tools = [tool(refund, approve=True), *memory_tools("lin")]
     return Agent("chat", model=FakeModel(script, context=4000), tools=tools)(prompt, thread="t")
+
+
+def ports() -> list[str]:
+    calls.append("ports")
+    return ["Brest", "Cork"]
+
+
+def height(port: str) -> int:
+    calls.append("height")
+    return len(port)
+
+
+def planned():
+    plan = Plan.parse("""
+    steps:
+      - {id: all, tool: ports}
+      - {id: heights, each: all, tool: height, arguments: {port: {$from: all}}}
+      - {id: notes, each: heights, prompt: Comment., inputs: [report]}
+      - {id: refund, tool: refund, arguments: {order: {$from: heights, path: "0"}}}
+    """)
+    model = FakeModel(script)
+    checked = Agent("checked", model=model, prepare=lambda request: request, check=str)
+    team = Team([checked], tools=[ports, height, tool(refund, approve=True)], model=model)
+    return team.execute(plan, {"report": "潮汐"})
+
+
+def evaluation(journal):
+    cases = [{"input": "Hello.", "expected": word} for word in ("tides", "tea")]
+    variants = {"solo": Agent("solo", model=FakeModel(script))}
+    return evaluate(variants, cases, score=contains, journal=journal, id="eval", progress=False)
 
 
 @task(cache=True)
@@ -90,6 +135,9 @@ def fill(journal, folder):
     for prompt in ("Remember.", "Talk.", "Talk.", "Talk.", "Refund."):
         with suppress(Paused):
             run(turn(prompt), journal=journal, id="refund" if prompt == "Refund." else None)
+    with suppress(Paused):
+        run(planned(), journal=journal, id="plan")
+    evaluation(journal)
     run(price("room"), journal=journal, id="cached")
     with suppress(RunError):
         run(pay(book("car")), journal=journal, id="undone")
