@@ -46,10 +46,14 @@ class Reuse(Comparison):
         self._reused: set[LiveNode] = set()
         self._anew: set[LiveNode] = set()  # Work that ran, and the values that follow from it.
         self._due: list[tuple[int, int, LiveNode]] = []  # In the recorded order, for quorums.
-        self._by_inputs: dict[tuple[str, str, str | None], deque[str]] = defaultdict(deque)
+        self._by_inputs: dict[tuple[str | None, ...], deque[str]] = defaultdict(deque)
+        steps: dict[str | None, str] = {}  # The name of the outermost step around a node.
         for id, row in record.rows.items():
+            if (maker := record.makers[id]) in steps or (maker is None and row.kind == "step"):
+                steps[id] = steps.get(maker, row.name)
             if id in offered and (id in record.begun or id in record.ends):
-                self._by_inputs[row.name, row.kind, record.inputs(id)].append(id)
+                for scope in {None, steps.get(id)}:
+                    self._by_inputs[scope, row.name, row.kind, record.inputs(id)].append(id)
 
     def may_use_cache(self, task: LiveNode) -> bool:
         return self._sources.get(task) not in self._redo
@@ -85,7 +89,12 @@ class Reuse(Comparison):
 
     def _search(self, live: LiveNode) -> str | None:
         inputs = self.execution.expander.identity.inputs(live)
-        ids = self._by_inputs.get((live.spec.name, live.kind, inputs)) if is_exact(inputs) else None
+        outermost = live
+        while outermost.maker is not None:
+            outermost = outermost.maker
+        scope = outermost.spec.name if outermost.spec.apart else None
+        key = scope, live.spec.name, live.kind, inputs
+        ids = self._by_inputs.get(key) if is_exact(inputs) else None
         while ids and ids[0] in self._used:
             ids.popleft()
         return next((i for i in ids or () if i not in self._used and self._fits(live, i)), None)

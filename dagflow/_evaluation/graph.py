@@ -87,11 +87,11 @@ class Wiring:
         scores = []
         for trial in self.trials:
             name, shown = trial.answering, {"variant": trial.variant, "case": trial.case.id}
-            answer = step(
-                seats, (name, models[trial.variant]), name=name, estimate=1, metadata=shown
-            )
+            given = name, models[trial.variant]
+            # Apart, or a new try or a new variant would take the results of one that is left out.
+            answer = step(seats, given, name=name, estimate=1, metadata=shown, apart=True)
             name = trial.scoring  # Its priority gives it the seat that its answer has just left.
-            scored = step(seats, (name, answer), name=name, estimate=0, priority=1)
+            scored = step(seats, (name, answer), name=name, estimate=0, priority=1, apart=True)
             # A failure that a fallback has absorbed stands when a larger budget reopens the run.
             scores.append(scored.otherwise(None))
         return tolerate(scores, rejections=True)

@@ -17,7 +17,11 @@ T = TypeVar("T")
 
 
 def step(
-    candidates: Sequence[tuple[Task[Any], float]], args: Sequence[Any], **options: Unpack[Options]
+    candidates: Sequence[tuple[Task[Any], float]],
+    args: Sequence[Any],
+    *,
+    apart: bool = False,
+    **options: Unpack[Options],
 ) -> Node[Any]:
     """Once `args` are ready and a worker has a seat, call the best one with them.
 
@@ -26,7 +30,7 @@ def step(
     """
     if not candidates:
         raise GraphError("a step needs at least one worker")
-    spec = Spec("step", "step", candidates=tuple(candidates))
+    spec = Spec("step", "step", candidates=tuple(candidates), apart=apart)
     return Node(with_options(spec, options), tuple(args))
 
 

@@ -130,6 +130,7 @@ class Spec(NamedTuple):
     passes: Severity | None = None  # A failure this severe is not absorbed.
     lock: str | None = None  # Steps that share one take turns, in place of their workers' seats.
     candidates: tuple[tuple[Task[Any], float], ...] = ()  # A step's workers, each with its match.
+    apart: bool = False  # An outermost step that shares no results with steps of other names.
 
     @property
     def question(self) -> str:

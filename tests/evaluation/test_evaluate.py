@@ -197,6 +197,31 @@ def test_failed_rows_stand_until_they_are_retried(kept):
     assert calls == ["Double 1", "Double 2", "Double 1"]
 
 
+def test_a_retried_row_of_a_flow_runs_from_the_start(kept):
+    agent = Agent("a", model=FakeModel(["Two.", "2"]))
+    parse = task(lambda answer: int(str(answer)), name="parse")
+    variants = {"a": flow(lambda text: parse(agent(text)), name="parsed")}
+    assert "ValueError" in evaluate(variants, sums(1), **kept).rows[0].error
+    (row,) = evaluate(variants, sums(1), **kept, retry_failed=True).rows
+    assert (row.answer, row.error, row.calls) == (2, None, 1)
+
+
+def test_a_variant_takes_no_result_from_one_that_is_left_out(kept):
+    asked = []
+
+    def variant(answer):
+        ask = task(lambda text: asked.append(answer) or answer, name="ask")
+        return flow(lambda text: ask(text), name="asking")
+
+    def answers(**variants):
+        return [row.answer for row in evaluate(variants, sums(1), **kept).rows]
+
+    assert answers(old=variant(3)) == [3]
+    assert answers(new=variant(2)) == [2]
+    assert answers(new=variant(2), old=variant(3)) == [2, 3]
+    assert asked == [3, 2]
+
+
 def test_a_spent_budget_keeps_what_is_paired_and_a_larger_one_goes_on(kept):
     log = []
     variants = {"a": doubler(log=log), "b": doubler(log=log)}
