@@ -23,6 +23,7 @@ from dagflow._graph import Task
 from dagflow._graph.callables import bound_names, layers
 from dagflow._graph.tasks import bound_of, definition_of, fallback_for, spec_of, with_function
 from dagflow._values.codec import return_hint
+from dagflow.models import Message
 from dagflow.models._file import File
 from dagflow.models._json_tools import closed_object
 
@@ -56,7 +57,7 @@ def _as_tool(owner: str, thing: Any, direct: bool) -> Tool:
             "an agent, and do not call it"
         )
     if not isinstance(thing, Tool):
-        tool = _function_tool(owner, thing, notes)
+        tool = _function_tool(owner, thing, notes, direct)
     elif "schema" in notes:
         raise GraphError(f"{thing.name!r} has its own parameters; schema= is for a function")
     elif "undo" in notes:
@@ -84,7 +85,7 @@ def _worker_tool(worker: Task[Any]) -> Tool:
     return Tool(worker.name, worker.description, parameters, wire, check=check)
 
 
-def _function_tool(owner: str, thing: Any, notes: dict[str, Any]) -> Tool:
+def _function_tool(owner: str, thing: Any, notes: dict[str, Any], direct: bool) -> Tool:
     *wrappers, core = layers(thing)
     is_task = isinstance(core, Task)
     task: Task[Any] = core if is_task else _as_task(thing)
@@ -107,7 +108,7 @@ def _function_tool(owner: str, thing: Any, notes: dict[str, Any]) -> Tool:
         parameters = from_signature(task.name, fn)
         description, schema = documented(docstring, parameters.schema, bound_names(fn))
     # Only one is kept, since a cluster's worker must not find two tasks under one key.
-    callee = marked(task) if is_task else _runner(task, parameters, key)
+    callee = marked(task) if is_task else _runner(task, parameters, key, direct)
 
     def wire(arguments: dict[str, Any]) -> Any:
         args, kwargs = parameters.bind(arguments)
@@ -159,7 +160,7 @@ def _bound_task(task: Task[Any], wrappers: list[Any], key: str) -> Task[Any]:
     return with_function(task, fn, key)
 
 
-def _runner(task: Task[Any], parameters: Parameters, key: str) -> Task[Any]:
+def _runner(task: Task[Any], parameters: Parameters, key: str, direct: bool) -> Task[Any]:
     """A plain function as a task over JSON, so that any result can be journaled."""
     fn: Callable[..., Any] = definition_of(task).fn
 
@@ -170,23 +171,25 @@ def _runner(task: Task[Any], parameters: Parameters, key: str) -> Task[Any]:
     def run(arguments: dict[str, Any]) -> Any:
         result = call(arguments)
         # A plain decorator can hide an async function. The driver awaits what is left to do.
-        return _awaited(result) if inspect.isawaitable(result) else _stored(result)
+        return _awaited(result, direct) if inspect.isawaitable(result) else _stored(result, direct)
 
     async def run_async(arguments: dict[str, Any]) -> Any:
-        return await _awaited(call(arguments))
+        return await _awaited(call(arguments), direct)
 
     runner = run_async if definition_of(task).is_async else run
     return Task(runner, name=task.name, key=key, role="tool")
 
 
-async def _awaited(result: Awaitable[Any]) -> Any:
+async def _awaited(result: Awaitable[Any], direct: bool) -> Any:
     while inspect.isawaitable(result):
         result = await result
-    return _stored(result)
+    return _stored(result, direct)
 
 
-def _stored(result: Any) -> Any:
+def _stored(result: Any, direct: bool) -> Any:
     files = files_in(result)
-    if isinstance(result, _JSON_LIKE):
+    # A step's result may be the next tool's argument, and `str` of an enum, say, is not read back.
+    is_for_steps = direct and not files and not isinstance(result, Message)
+    if is_for_steps or isinstance(result, _JSON_LIKE):
         return to_data(result)
     return [to_text(result), *map(to_data, files)] if files else to_text(result)

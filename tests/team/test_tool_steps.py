@@ -2,6 +2,8 @@
 
 import threading
 from dataclasses import dataclass
+from datetime import timedelta
+from enum import Enum
 
 import pytest
 from jsonschema import Draft202012Validator
@@ -432,3 +434,39 @@ def test_what_is_typed_bare_in_yaml_reaches_a_tool_as_it_asks():
     assert values(crew(tools=[label]), *Plan.parse(text).steps)["a"] == ["12", "1.10", 2, 1.5]
     with pytest.raises(PlanError, match="no prompt"):
         Plan.parse("- {id: a, arguments: {n: 1}}")
+
+
+class Size(Enum):
+    SMALL = "small"
+
+
+@dataclass
+class Town:
+    name: str
+
+    def __str__(self):
+        return f"the town of {self.name}"
+
+
+@pytest.mark.parametrize(
+    ("value", "data"),
+    [
+        (Size.SMALL, "small"),
+        (Town("Arn"), {"name": "Arn"}),
+        (Person("Ada", [1]), {"name": "Ada", "terms": [1]}),
+        (timedelta(hours=-1), "-PT1H"),
+        ({2, 1}, [1, 2]),
+    ],
+)
+@pytest.mark.parametrize("is_async", [False, True])
+def test_a_functions_result_reaches_the_next_tool_as_data(value, data, is_async, tmp_path):
+    async def later():
+        return value
+
+    def take(typed: type(value), untyped):
+        calls.append((typed, untyped))
+
+    tools = [tool(later if is_async else lambda: value, name="give"), take]
+    steps = [call("a", "give"), call("b", "take", typed=ref("a"), untyped=ref("a"))]
+    run(crew(tools=tools).execute(Plan(steps=steps)), journal=tmp_path / "runs.db")
+    assert calls == [(value, data)]
