@@ -8,7 +8,7 @@ import inspect
 import os
 import sys
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from dagflow._app.choices import Choices
 
 _PREFIX = "dagflow_file_"
+_OPERATORS = ("model", "docs")  # Parameters that are the operator's to set, never a client's.
 
 
 def split(reference: str, default: str = "graph") -> tuple[Path, str]:
@@ -83,13 +84,19 @@ def load_graph(
         supplied["model"] = crew.model(offline=offline)
 
     def wire(**input: Any) -> Any:
+        _refuse_operators(takes, input)  # A `**kwargs` lets them past the signature below.
         with _blamed_on(path):
             return found(**input, **supplied)
 
-    # Those two are the operator's to set, never a client's.
-    rest = [parameter for name, parameter in takes.items() if name not in ("model", "docs")]
+    rest = [parameter for name, parameter in takes.items() if name not in _OPERATORS]
     wire.__signature__ = signature.replace(parameters=rest)  # type: ignore[attr-defined]
     return wire
+
+
+def _refuse_operators(takes: Mapping[str, inspect.Parameter], input: dict[str, Any]) -> None:
+    for name in _OPERATORS:
+        if name in takes and name in input:
+            raise GraphError(f"the graph's {name!r} is the operator's to set; leave it out")
 
 
 def load_deps(reference: str | None) -> MakeDeps | None:
@@ -154,7 +161,8 @@ def instantiate(found: Any, goal: str | None, input: dict[str, Any]) -> Node[Any
             raise GraphError(f"the graph takes no {min(input)!r}; leave it out")
         return sink_of(found)
     try:
-        inspect.signature(found).bind(**input)
+        (signature := inspect.signature(found)).bind(**input)
     except TypeError as error:
         raise GraphError(f"the graph cannot be built from that input: {error}") from None
+    _refuse_operators(signature.parameters, input)
     return sink_of(found(**input))

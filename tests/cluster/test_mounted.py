@@ -1,6 +1,7 @@
 """The service inside a FastAPI app, behind that app's login."""
 
 import contextvars
+import functools
 import threading
 from contextlib import contextmanager
 
@@ -13,7 +14,7 @@ from dagflow import GraphError, Run, task
 from dagflow.cluster import app
 from tests.cluster import served
 from tests.support.browser import open_page
-from tests.support.service import Service, eventually
+from tests.support.service import Service, eventually, mounted
 
 user = contextvars.ContextVar("user", default="nobody")
 COOKIE = {"Cookie": "role=staff"}
@@ -85,6 +86,17 @@ def test_its_page_works_under_the_prefix(tmp_path, program):
         page.get_by_role("button", name="Approve").first.click()
         page.wait_for_selector('.df-box[data-node="upper"][data-status="succeeded"]')
         assert (page.faults, service.result(id)["answer"]) == ([], "DRAFT")
+
+
+@pytest.mark.parametrize("name", ["model", "docs"])
+def test_a_client_cannot_set_a_functions_model_or_docs(tmp_path, name):
+    graphs = {"plain": served.asking, "bound": functools.partial(served.asking, **{name: "mine"})}
+    flows = app(graphs=graphs, login=login, journal=tmp_path / "runs.db")
+    with mounted(flows, "/flows", headers=COOKIE) as service:
+        for graph in graphs:
+            reply = service.post("/runs", json={"graph": graph, "input": {name: "theirs"}})
+            assert (reply.status_code, repr(name) in reply.text) == (422, True)
+        assert service.get("/runs").json() == []
 
 
 def test_callbacks_need_a_token_beside_a_login():

@@ -143,6 +143,18 @@ def test_approve_edit_reject_and_cancel(service):
     assert service.post(f"/runs/{edited}/approve").status_code == 422
 
 
+def test_a_function_with_open_keywords_keeps_its_docs_from_clients(tmp_path):
+    (tmp_path / "open.py").write_text(
+        "from dagflow import task\n"
+        "def graph(docs='mine', **more): return task(lambda x: x, name='same')([docs, more])\n"
+    )
+    with serving(tmp_path, "--graph", "open.py") as service:
+        reply = service.post("/runs", json={"graph": "open", "input": {"docs": "theirs"}})
+        assert (reply.status_code, "'docs'" in reply.text) == (422, True)
+        id = service.submit(graph="open", input={"year": 2030})
+        assert service.result(id)["value"] == ["mine", {"year": 2030}]
+
+
 def test_the_command_line_can_answer_for_the_service(service, folder):
     id = service.submit(goal="Explain tides", approve_plan=True)
     assert service.stopped(id)["status"] == "paused"
