@@ -16,7 +16,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from dagflow._engine.settings import MakeDeps, check_make_deps
-from dagflow._errors import GraphError
+from dagflow._errors import DagflowError, GraphError
 from dagflow._graph import Node, Task
 from dagflow._graph.tasks import sink_of
 
@@ -165,4 +165,10 @@ def instantiate(found: Any, goal: str | None, input: dict[str, Any]) -> Node[Any
     except TypeError as error:
         raise GraphError(f"the graph cannot be built from that input: {error}") from None
     _refuse_operators(signature.parameters, input)
-    return sink_of(found(**input))
+    try:
+        return sink_of(found(**input))
+    except DagflowError:
+        raise
+    except Exception as error:  # Only a function from a file has `_blamed_on` around it.
+        problem = f"{type(error).__name__}: {error}"
+        raise GraphError(f"the graph cannot be built from that input: {problem}") from error

@@ -99,6 +99,20 @@ def test_a_client_cannot_set_a_functions_model_or_docs(tmp_path, name):
         assert service.get("/runs").json() == []
 
 
+def test_input_that_a_graph_function_refuses_gets_422(tmp_path):
+    def report(year):
+        if year < 2000:
+            raise ValueError("there are no books before 2000")
+        return whoami()
+
+    flows = app(graphs={"report": report}, login=login, journal=tmp_path / "runs.db")
+    with mounted(flows, "/flows", headers=COOKIE) as service:
+        for year, problem in ((1999, "no books before 2000"), (None, "TypeError")):
+            reply = service.post("/runs", json={"graph": "report", "input": {"year": year}})
+            assert reply.status_code == 422 and problem in reply.json()["error"]
+        assert service.get("/runs").json() == []
+
+
 def test_callbacks_need_a_token_beside_a_login():
     with pytest.raises(GraphError, match="signed"):
         app(graphs={"whoami": whoami}, login=login, callback_hosts=["127.0.0.1"])
