@@ -139,8 +139,8 @@ def cancel(
         return say(f"Run {id} has already ended: {run.status}.")
     run.cancel()
     if run.status in ("paused", "pending") and isinstance(place, str):
-        resume = command_line("resume", run.id, place=place)
-        return say(f"It has work to undo, which needs its code. Finish cancelling with: {resume}")
+        way_on = _way_on("Finish cancelling", run, place)
+        return say(f"It has work to undo, which needs its code. {way_on}")
     say("Cancelled." if run.status == "cancelled" else "Asked the run's process to cancel it.")
 
 
@@ -206,6 +206,13 @@ def _find(run: Run[Any], node: str) -> NodeRecord:
 
 def _confirm(verb: str, run: Run[Any], place: Place) -> None:
     idle = run.status in ("paused", "pending") and not run.waiting
-    say(
-        f"{verb}. Go on with: {command_line('resume', run.id, place=place)}" if idle else f"{verb}."
-    )
+    say(f"{verb}. {_way_on('Go on', run, place)}" if idle else f"{verb}.")
+
+
+def _way_on(lead: str, run: Run[Any], place: Place) -> str:
+    """`resume` refuses a run that the command line did not start."""
+    if isinstance(place, str):
+        launch = Store.at(place).get(run.id).launch
+        if not (isinstance(launch, dict) and "job" in launch):
+            return "It is left to the program or service that started it."
+    return f"{lead} with: {command_line('resume', run.id, place=place)}"

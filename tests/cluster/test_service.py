@@ -162,6 +162,14 @@ def test_the_command_line_can_answer_for_the_service(service, folder):
     assert service.result(id)["status"] == "succeeded"
 
 
+def test_the_command_line_does_not_advise_resuming_a_run_of_the_service(tmp_path):
+    with serving(tmp_path, "--graph", f"{SERVED}:asking") as service:
+        id = service.submit(graph="asking")
+        assert service.stopped(id)["status"] == "paused"
+    said = dagflow("approve", id, cwd=tmp_path).stderr
+    assert "dagflow resume" not in said and "service that started it" in said
+
+
 @pytest.mark.parametrize("where", ["journal", "cluster"])
 def test_a_retry_keeps_finished_work_and_each_end_has_its_callback(where, tmp_path, hook, request):
     (host, heard), graph = hook, ("--graph", f"{SERVED}:fragile")
