@@ -132,4 +132,8 @@ def publish(text: str):
     return shout(approval(approval(text, "Right?"), "Publish?"))
 
 
+def pair():
+    return [approval("a", "First?"), approval("b", "Second?")]
+
+
 ready = signal("paid", int)

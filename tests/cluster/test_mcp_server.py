@@ -21,7 +21,7 @@ from tests.support.service import eventually
 
 pytestmark = pytest.mark.anyio
 CALLED = Path(__file__).with_name("called.py")
-TOOLS = ["parrot", "broken", "team", "price", "noisy", "staged", "publish", "ready"]
+TOOLS = ["parrot", "broken", "team", "price", "noisy", "staged", "publish", "pair", "ready"]
 SERVER = [*COMMAND, "mcp", *(word for name in TOOLS for word in ("--graph", f"{CALLED}:{name}"))]
 both_protocols = pytest.mark.parametrize("mode", ["legacy", "auto"])
 
@@ -150,6 +150,15 @@ async def test_approvals_are_put_to_the_user(http, mode):
         assert put_off["status"] == "paused"
         result = await client.call_tool("wait_for_run", {"id": put_off["id"]})
         assert result.content[0].text == "LATER"
+
+
+@both_protocols
+async def test_declining_several_approvals_at_once_gives_the_runs_own_end(http, mode):
+    user = answering(*[ElicitResult(action="decline")] * 2)
+    async with connected(http, mode=mode, elicitation_callback=user) as client:
+        result = await client.call_tool("pair", {})
+        assert result.is_error and "the user declined" in result.content[0].text
+        assert result.structured_content["status"] == "failed"
 
 
 async def test_with_no_elicitation_a_pause_is_told_with_the_way_on(http, tmp_path):

@@ -20,7 +20,7 @@ from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
 from dagflow._agents.text import complaint
 from dagflow._agents.tools import schema_check
-from dagflow._errors import DagflowError
+from dagflow._errors import DagflowError, GraphError
 from dagflow._runs.run import Run
 from dagflow._values.strict_json import read_json
 from dagflow.cluster._mcp.tools import WAIT, Served
@@ -95,7 +95,7 @@ class Calls:
         return id
 
     async def _attend(
-        self, context: Context, runs: Runs, id: str, answers: Mapping[str, Any]
+        self, context: Context, runs: Runs, id: str, answers: dict[str, Any]
     ) -> Result:
         """Protocols before 2026 ask the user during the call. Later ones end it, to be repeated."""
         progress, is_put_off = _Progress(context), False
@@ -104,9 +104,15 @@ class Calls:
             waiting = status["waiting"] if callers.is_paused(status) else []
             asking = {_key_of(each): each for each in waiting}
             if answered := [key for key in asking if key in answers]:
+                given, answers = answers, {}
                 for key in answered:
-                    is_put_off |= not await _apply(runs, id, asking[key], answers[key])
-                answers = {}
+                    try:
+                        is_put_off |= not await _apply(runs, id, asking[key], given[key])
+                    except GraphError:
+                        if key == answered[0]:
+                            raise
+                        # An earlier answer may have ended this wait. The next look will tell.
+                        answers[key] = given[key]
             elif is_put_off or not asking or not _can_ask(context):
                 return await self._result(runs, status)
             elif context.protocol_version in MODERN_PROTOCOL_VERSIONS:
