@@ -8,7 +8,7 @@ import inspect
 import os
 import sys
 import traceback
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator
 from contextlib import contextmanager
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
@@ -16,7 +16,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from dagflow._engine.settings import MakeDeps, check_make_deps
-from dagflow._errors import DagflowError, GraphError
+from dagflow._errors import GraphError
 from dagflow._graph import Node, Task
 from dagflow._graph.tasks import sink_of
 
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from dagflow._app.choices import Choices
 
 _PREFIX = "dagflow_file_"
-_OPERATORS = ("model", "docs")  # Parameters that are the operator's to set, never a client's.
+OPERATORS = ("model", "docs")  # Parameters that are the operator's to set, never a client's.
 
 
 def split(reference: str, default: str = "graph") -> tuple[Path, str]:
@@ -84,17 +84,17 @@ def load_graph(
         supplied["model"] = crew.model(offline=offline)
 
     def wire(**input: Any) -> Any:
-        _refuse_operators(takes, input)  # A `**kwargs` lets them past the signature below.
+        refuse_operators(takes, input)  # A `**kwargs` lets them past the signature below.
         with _blamed_on(path):
             return found(**input, **supplied)
 
-    rest = [parameter for name, parameter in takes.items() if name not in _OPERATORS]
+    rest = [parameter for name, parameter in takes.items() if name not in OPERATORS]
     wire.__signature__ = signature.replace(parameters=rest)  # type: ignore[attr-defined]
     return wire
 
 
-def _refuse_operators(takes: Mapping[str, inspect.Parameter], input: dict[str, Any]) -> None:
-    for name in _OPERATORS:
+def refuse_operators(takes: Container[str], input: dict[str, Any]) -> None:
+    for name in OPERATORS:
         if name in takes and name in input:
             raise GraphError(f"the graph's {name!r} is the operator's to set; leave it out")
 
@@ -161,14 +161,7 @@ def instantiate(found: Any, goal: str | None, input: dict[str, Any]) -> Node[Any
             raise GraphError(f"the graph takes no {min(input)!r}; leave it out")
         return sink_of(found)
     try:
-        (signature := inspect.signature(found)).bind(**input)
+        inspect.signature(found).bind(**input)
     except TypeError as error:
         raise GraphError(f"the graph cannot be built from that input: {error}") from None
-    _refuse_operators(signature.parameters, input)
-    try:
-        return sink_of(found(**input))
-    except DagflowError:
-        raise
-    except Exception as error:  # Only a function from a file has `_blamed_on` around it.
-        problem = f"{type(error).__name__}: {error}"
-        raise GraphError(f"the graph cannot be built from that input: {problem}") from error
+    return sink_of(found(**input))

@@ -10,7 +10,7 @@ import uvicorn
 from fastapi import FastAPI, HTTPException
 from fastapi.responses import RedirectResponse
 
-from dagflow import GraphError, Run, task
+from dagflow import GraphError, Run, approval, task
 from dagflow.cluster import app
 from tests.cluster import served
 from tests.support.browser import open_page
@@ -101,6 +101,8 @@ def test_a_client_cannot_set_a_functions_model_or_docs(tmp_path, name):
 
 def test_input_that_a_graph_function_refuses_gets_422(tmp_path):
     def report(year):
+        if year == 2099:
+            raise HTTPException(403, "those books are closed")
         if year < 2000:
             raise ValueError("there are no books before 2000")
         return whoami()
@@ -110,7 +112,22 @@ def test_input_that_a_graph_function_refuses_gets_422(tmp_path):
         for year, problem in ((1999, "no books before 2000"), (None, "TypeError")):
             reply = service.post("/runs", json={"graph": "report", "input": {"year": year}})
             assert reply.status_code == 422 and problem in reply.json()["error"]
+        closed = service.post("/runs", json={"graph": "report", "input": {"year": 2099}})
+        assert closed.status_code == 403
         assert service.get("/runs").json() == []
+
+
+def test_a_model_that_the_operator_had_not_set_is_the_clients_and_its_run_goes_on(tmp_path):
+    def serve(graph):
+        flows = app(graphs={"quote": graph}, login=login, journal=tmp_path / "runs.db")
+        return mounted(flows, "/flows", headers=COOKIE)
+
+    with serve(lambda model: approval(model)) as service:
+        id = service.submit(graph="quote", input={"model": "van"})
+        assert service.stopped(id)["status"] == "paused"
+    with serve(lambda model="saloon": approval(model)) as service:
+        service.post(f"/runs/{id}/approve").raise_for_status()
+        assert service.result(id)["value"] == "van"
 
 
 def test_callbacks_need_a_token_beside_a_login():

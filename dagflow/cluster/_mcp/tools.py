@@ -11,13 +11,13 @@ from typing import Any, cast
 from dagflow._agents.parameters import Call
 from dagflow._agents.toolbox import as_tools
 from dagflow._agents.tools import safe_name, schema_check
+from dagflow._app.graph_file import OPERATORS
 from dagflow._errors import GraphError
 from dagflow._graph import Task
 from dagflow.cluster._service.callers import Offer, offers_of
 from dagflow.cluster._service.submission import Menu, Submission
 
 WAIT = "wait_for_run"
-_OPERATORS = ("model", "docs")  # Parameters that are never a client's to set.
 _NOTHING: dict[str, Any] = {"type": "object", "properties": {}, "additionalProperties": False}
 _GOAL = _NOTHING | {
     "properties": {
@@ -77,7 +77,7 @@ def _for_graph(name: str, graph: Any, written: Any) -> tuple[Served, Any]:
         return Served(description, _NOTHING, plain), graph
     if not isinstance(written, Task):
         takes = inspect.signature(written).parameters
-        written = functools.partial(written, **{key: None for key in _OPERATORS if key in takes})
+        written = functools.partial(written, **{key: None for key in OPERATORS if key in takes})
     [tool] = as_tools(name, [written])
 
     def typed(**arguments: Any) -> Any:

@@ -175,7 +175,7 @@ class Runs(StoredRuns):
         if asked.thread is not None:
             self.threads()
             check_name(asked.thread)
-        setup.menu.build(asked)
+        setup.menu.admit(asked)
         make_deps(setup.menu.deps, id, asked.tags)
         launch = {"version": asked.version, "submission": data}
         if refusal is None and store.create(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import json
 from base64 import b64decode
 from collections.abc import Mapping
@@ -9,9 +10,10 @@ from dataclasses import dataclass
 from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from starlette.exceptions import HTTPException
 
 from dagflow._agents.history import message_of
-from dagflow._app.graph_file import instantiate
+from dagflow._app.graph_file import instantiate, refuse_operators
 from dagflow._app.inputs import material_of
 from dagflow._app.job import Job
 from dagflow._engine.settings import MakeDeps, check_tags
@@ -105,6 +107,22 @@ class Menu:
     worker: Task[Any] | None
     graphs: Mapping[str, Any]
     deps: MakeDeps | None = None
+
+    def admit(self, asked: Submission) -> None:
+        """For a new submission. A stored one goes on, though an earlier release let more in."""
+        found = self.graphs.get(asked.graph or "")
+        if isinstance(found, Task) or not callable(found):
+            self.build(asked)
+            return
+        takes = inspect.signature(found).parameters.values()
+        refuse_operators({p.name for p in takes if p.default is not p.empty}, asked.input)
+        try:
+            self.build(asked)
+        except (DagflowError, HTTPException):
+            raise
+        except Exception as error:  # Users check a client's input in their graph's function.
+            problem = f"{type(error).__name__}: {error}"
+            raise GraphError(f"the graph cannot be built from that input: {problem}") from error
 
     def build(self, asked: Submission) -> Node[Any]:
         check_tags(asked.tags)

@@ -9,6 +9,7 @@ import re
 from contextlib import suppress
 from typing import Any
 
+from dagflow._app.graph_file import OPERATORS
 from dagflow._graph import Task
 from dagflow._graph.tasks import signature_of
 from dagflow._teams import Team
@@ -16,7 +17,7 @@ from dagflow._views.text import one_line
 from dagflow.cluster._service.submission import Menu
 
 _KINDS = {"str": "text", "int": "integer", "float": "number", "bool": "flag"}
-_NOT_ASKED = ("context", "history", "thread", "model", "docs")
+_NOT_ASKED = ("context", "history", "thread", *OPERATORS)
 _PLAIN = (str, int, float, list, tuple, dict, type(None))
 
 
