@@ -124,3 +124,16 @@ def export(run: Run[Any]) -> Iterator[dict[str, Any]]:
     log = session_of(run).log
     for entry in log.entries[: log.visible]:
         yield {"type": "event", **event_data(event_of(entry))}
+
+
+def takes_only_text(schema: dict[str, Any]) -> bool:
+    """Whether a signal with this schema takes text and nothing else, except perhaps null."""
+
+    def is_text(part: dict[str, Any]) -> bool:
+        if "anyOf" in part:
+            return all(map(is_text, part["anyOf"]))
+        part = schema.get("$defs", {}).get(part.get("$ref", "").rpartition("/")[2], part)
+        # Formats go unchecked here, so 60 as a duration's text would be refused only later.
+        return part.get("type") in ("string", "null") and "format" not in part
+
+    return is_text(schema.get("prefixItems", [{}])[0])

@@ -126,6 +126,8 @@ def send(
     if value is not None and not is_text:
         with suppress(ValueError):
             data = read_json(value)
+        if report.takes_only_text(wanted) and not isinstance(data, str | None):
+            data = value  # Such as 123 for `str | None`.
     run.send(name, data, key=key)
     _confirm("Sent", run, place)
 

@@ -2,8 +2,12 @@
 
 import json
 import time
+from datetime import date
+from typing import Literal
 
-from dagflow import Run, delay
+import pytest
+
+from dagflow import Paused, Run, delay, run, signal
 from tests.cluster.test_service import SERVED
 from tests.support.cli import dagflow
 
@@ -32,6 +36,30 @@ def test_resume_due_goes_on_with_the_runs_whose_time_or_signal_has_come(tmp_path
     assert Run.load(journal, "text").result() == "42"
     assert "delay  delay  until 20" in dagflow("show", "long", cwd=tmp_path).stdout
     assert "or else give --due" in dagflow("resume", cwd=tmp_path, expect=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("hint", "typed", "expected"),
+    [
+        (str | None, "123", "123"),
+        (str | None, "null", None),
+        (Literal["1", "2"], "1", "1"),
+        (str | int, "123", 123),
+    ],
+)
+def test_send_gives_text_where_only_text_fits(tmp_path, hint, typed, expected):
+    journal = tmp_path / "runs.db"
+    with pytest.raises(Paused):
+        run(signal("code", hint), journal=journal, id="r")
+    dagflow("send", "r", "code", typed, "--journal", "runs.db", cwd=tmp_path)
+    assert run(signal("code", hint), journal=journal, id="r") == expected
+
+
+def test_send_refuses_a_number_for_a_date_at_once(tmp_path):
+    with pytest.raises(Paused):
+        run(signal("day", date), journal=tmp_path / "runs.db", id="r")
+    told = dagflow("send", "r", "day", "2030", "--journal", "runs.db", cwd=tmp_path, expect=2)
+    assert "does not fit" in told.stderr
 
 
 def test_a_cancel_is_finished_by_the_next_resume(tmp_path):
