@@ -5,7 +5,7 @@ from contextlib import contextmanager, suppress
 
 import httpx2
 
-from dagflow import Paused, Run, run
+from dagflow import Paused, Run, run, signal
 from tests.console import offered
 from tests.console.test_console import answer, ask_in_inbox, expect, press
 from tests.support.cli import COMMAND, ROOT, dagflow, listening
@@ -61,6 +61,18 @@ def test_it_records_answers_says_how_to_go_on_and_runs_nothing(page, tmp_path, p
         expect(answer(page)).to_have_text("12")
     assert go_on("a/draft", offered.asking()) == "edited"
     assert [event.seq for event in Run.load(journal, cut_off).events()] == before
+
+
+def test_digits_are_sent_as_text_to_a_signal_that_takes_only_text(page, tmp_path):
+    journal, graph = tmp_path / "runs.db", signal("code", str | None)
+    with suppress(Paused):
+        run(graph, journal=journal, id="r")
+    with ui(tmp_path, "runs.db") as address:
+        page.goto(f"{address}#/inbox")
+        page.get_by_label("Value of code").fill("123")
+        press(page, "Send signal")
+        expect(page.get_by_text("Nothing waits for you")).to_be_visible()
+    assert run(graph, journal=journal, id="r") == "123"
 
 
 def test_for_a_run_of_the_command_line_it_gives_the_command_that_goes_on(page, tmp_path):

@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
+from dagflow._app.report import takes_only_text
 from dagflow._engine.inbox import schema_of_signal
 from dagflow._errors import DagflowError
 from dagflow._history.records import NO_USAGE, Usage
@@ -85,12 +86,13 @@ def waits_of(run: Run[Any]) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]
     names = {r.name: r for r in waiting if r.kind == "signal" and f"#{r.name}" not in sent}
     signals = []
     for name, record in islice(names.items(), _MOST_WAITS):
-        wanted = (schema_of_signal(session.log.entries, name) or {}).get("prefixItems", [{}])
+        wanted = schema_of_signal(session.log.entries, name) or {}
         signals.append(
             {
                 "name": name,
                 "label": one_line(name, 200),
-                "isText": wanted == [{"type": "string"}],
+                "isText": wanted.get("prefixItems") == [{"type": "string"}],
+                "takesOnlyText": takes_only_text(wanted),
                 "since": record.started,
                 "deadline": record.deadline,
             }

@@ -14,7 +14,9 @@ export function drawSignal(id, signal, sent) {
 
   async function send() {
     const text = value.value;
-    const body = signal.isText ? JSON.stringify(text) : jsonTyped(text.trim() || "null", true);
+    const json = jsonTyped(text.trim() || "null", true);
+    const isText = signal.isText || (signal.takesOnlyText && !/^("|null$)/.test(json));
+    const body = isText ? JSON.stringify(text) : json;
     await post("view/send", { id, name: signal.name }, body);
     value.value = "";
     await sent();
