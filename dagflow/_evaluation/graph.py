@@ -80,12 +80,15 @@ class Wiring:
             name, tries = following, tries + 1
         return following if name in self._failed else name
 
-    def graph(self, at_once: int) -> Node[Any]:
+    def graph(self, at_once: int, settled: Container[str]) -> Node[Any]:
+        """A row with a step in `settled` gets no nodes, and is read from the journal as it is."""
         seats = [(_Seats(self._take_seat, name="evaluate", limit=at_once), 1.0)]
         # A run may go on with another model, but rows from two models would not be one variant.
         models = {name: sorted(_models(variant)) for name, variant in self._variants.items()}
         scores = []
         for trial in self.trials:
+            if trial.answering in settled or trial.scoring in settled:
+                continue
             name, shown = trial.answering, {"variant": trial.variant, "case": trial.case.id}
             given = name, models[trial.variant]
             # Apart, or a new try or a new variant would take the results of one that is left out.

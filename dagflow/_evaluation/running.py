@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from dagflow._engine.budget import Budget
+from dagflow._engine.record import Record
 from dagflow._engine.resume import GraphChanged
 from dagflow._engine.settings import new_id
 from dagflow._errors import GraphError, JournalError, OverBudget, RunError
@@ -24,7 +25,7 @@ from dagflow._evaluation.scoring import Scorer
 from dagflow._graph import Task
 from dagflow._graph.spec import check_count
 from dagflow._history.records import Event, NodeRecord
-from dagflow._runs.run import Run, RunOptions, folded
+from dagflow._runs.run import Run, RunOptions, folded, session_of
 
 
 def evaluate(
@@ -79,10 +80,14 @@ class Evaluator:
     ) -> None:
         _check_variants(variants)
         check_count("at_once", at_once)
-        latest = _recorded_steps(options.get("journal"), options.get("id"))
+        latest, left_out = _recorded_steps(options.get("journal"), options.get("id"))
         retried = filter(has_failed, latest.values()) if options.get("retry_failed") else ()
         wiring = Wiring(variants, cases, Scorer(score), latest, {step.name for step in retried})
-        self._trials, self._graph = wiring.trials, wiring.graph(at_once)
+        # A step that is put back takes its earlier results, but would run again if it had failed.
+        settled = {
+            name for name, step in latest.items() if step.id in left_out and has_failed(step)
+        }
+        self._trials, self._graph = wiring.trials, wiring.graph(at_once, settled)
         # Past the end of a budget, every step would take its seat only to fail.
         self._options = options | {"title": TITLE + ", ".join(variants), "fail_fast": True}
         if options.get("id") is None:
@@ -156,14 +161,16 @@ def _check_variants(variants: object) -> None:
 
 def _recorded_steps(
     journal: str | os.PathLike[str] | None, id: str | None
-) -> dict[str, NodeRecord]:
+) -> tuple[dict[str, NodeRecord], set[str]]:
+    """The latest step of each name, and the ids of the nodes that have left the graph."""
     run = None
     if journal is not None and id is not None:
         with suppress(JournalError):  # It is new, or the run itself will report the trouble.
             run = Run.load(journal, id)
     if run is None:
-        return {}
+        return {}, set()
     with folded(run) as fold:
         if fold.nodes and not fold.title.startswith(TITLE):
             raise JournalError(f"run {id!r} is not an evaluation; give this one another id")
-        return {name: steps[-1] for name, steps in steps_by_name(fold.nodes).items()}
+        latest = {name: steps[-1] for name, steps in steps_by_name(fold.nodes).items()}
+    return latest, set(Record(session_of(run).log.entries).retired)

@@ -197,6 +197,33 @@ def test_failed_rows_stand_until_they_are_retried(kept):
     assert calls == ["Double 1", "Double 2", "Double 1"]
 
 
+@pytest.mark.parametrize("failing", ["variant", "scorer"])
+@pytest.mark.parametrize("retry", [False, True])
+def test_a_failed_row_that_is_left_out_comes_back_failed(failing, retry, kept):
+    calls, down = [], {2, 4}
+
+    def work(who, n):
+        if who == failing:
+            calls.append(n)
+            if n in down:
+                raise ConnectionError("down")
+        return n
+
+    variants = {"a": task(lambda text: work("variant", 2 * int(text[-1])), name="double")}
+    kept = kept | {"score": lambda answer, expected: work("scorer", answer) == expected}
+    first = evaluate(variants, sums(1, 2, 3), **kept).rows
+    down.clear()
+    evaluate(variants, sums(1), **kept, retry_failed=retry)
+    calls.clear()
+    assert evaluate(variants, sums(2), **kept).rows[0].error == first[1].error
+    back = evaluate(variants, sums(1, 2, 3), **kept).rows
+    assert [row.score for row in back] == [retry, 0, 1] and back[1] == first[1]
+    assert calls == []
+    again = evaluate(variants, sums(1, 2, 3), **kept, retry_failed=True).rows
+    assert [row.score for row in again] == [1, 1, 1]
+    assert sorted(calls) == ([4] if retry else [2, 4])
+
+
 def test_a_retried_row_of_a_flow_runs_from_the_start(kept):
     agent = Agent("a", model=FakeModel(["Two.", "2"]))
     parse = task(lambda answer: int(str(answer)), name="parse")
