@@ -85,7 +85,7 @@ def cause_of(record: NodeRecord, snapshot: Snapshot) -> str:
     """Why a node failed or was skipped."""
     if record.status == "skipped":
         if record.error is None:
-            return "not needed"
+            return "" if label_of(record) else "not needed"  # A picture's label has the cause.
         origin = snapshot.nodes.get(record.error.node)
         # To a reader, what failed is the plan's step, not a model call inside it.
         outer = origin

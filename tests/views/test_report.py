@@ -294,3 +294,14 @@ def test_a_runs_dot_file_gives_a_report_with_its_timeline(page, show, tmp_path):
     page.goto((tmp_path / "run.html").as_uri())
     assert statuses(page) == expected
     assert page.locator(".df-bar").count() > 2
+
+
+def test_a_dot_file_adds_no_cause_to_a_node_that_a_failure_skipped(tmp_path):
+    done = Run(task(str, name="after")(task(lambda: 1 / 0, name="broken")()))
+    with pytest.raises(RunError):
+        done.result()
+    done.render(tmp_path / "run.dot")
+    for name in ("run.mmd", "run.html"):
+        dagflow("draw", "run.dot", "-o", name, cwd=tmp_path)
+        text = (tmp_path / name).read_text(encoding="utf-8")
+        assert "broken failed" in text and "not needed" not in text
