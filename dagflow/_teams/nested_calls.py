@@ -81,8 +81,8 @@ def as_steps(reply: str, toolset: Toolset, taken: Collection[str]) -> str:
             if (step.tool, step.arguments) == (tool, arguments):
                 return {FROM: step.id}  # This form has no other way to use one result twice.
         step = Step(id=next(ids), tool=tool, arguments=arguments, needs=[*before])
-        if len(lists := toolset.lists_for_one(step, steps)) == 1:
-            step.each = lists[0]
+        if len(lists := set(toolset.lists_for_one(step, steps))) == 1:
+            step.each = lists.pop()
         steps[step.id] = step
         return {FROM: step.id}
 

@@ -382,6 +382,20 @@ def test_a_planner_may_write_nested_calls_and_a_list_then_means_each():
     assert "total(numbers=[400, 70]) = 470" in run(crew().execute(made)).content
 
 
+def test_one_list_that_goes_to_two_parameters_of_a_nested_call_means_each():
+    def sides() -> list[int]:
+        return [2, 3]
+
+    def area(width: int, height: int) -> int:
+        return width * height
+
+    planner = FakeModel([{"calls": "area(width=sides(), height=sides())"}])
+    team = Team(tools=[sides, area], planner=planner, model=FakeModel(["Done."]))
+    done = Run(team.execute(run(team.plan("Go."))))
+    done.result()
+    assert done.nodes["team/step2"].value == [4, 9]
+
+
 @pytest.mark.parametrize(
     "calls",
     ["echo(value=1", "echo(1)", "os.system(value='ls')", "echo(value=a + 1)", "(" * 500, "'x'"],
