@@ -133,16 +133,21 @@ def test_a_reply_typed_for_the_support_desk_is_the_answer(page, service):
 def test_a_second_click_does_not_approve_the_next_question_unread(page, service):
     visit(page, service, id := service.submit(graph="twice"))
     page.get_by_role("button", name="Approve").hover()
+    second = page.locator('[data-ask="two"]').get_by_role("button", name="Approve")
     page.clock.install()
-    page.clock.pause_at(page.evaluate("Date.now()") / 1000 + 1)
-    page.mouse.down(), page.mouse.up()
-    while not page.get_by_text("Second?").first.is_visible():
-        service.stopped(id)
-        page.evaluate("document.dispatchEvent(new Event('visibilitychange'))")
-    page.clock.run_for(500)
-    page.get_by_role("button", name="Approve").click(force=True)
-    page.clock.resume()
-    expect(page.get_by_role("button", name="Approve")).to_be_enabled()
+    try:
+        page.clock.pause_at(page.evaluate("Date.now()") / 1000 + 5)
+        page.mouse.down(), page.mouse.up()
+        while not second.is_visible():
+            with page.expect_response("**/view/state?*") as reply:
+                page.evaluate("document.dispatchEvent(new Event('visibilitychange'))")
+            reply.value.finished()
+        page.clock.run_for(500)
+        assert second.is_disabled()
+        second.click(force=True)
+    finally:
+        page.clock.resume()  # The file's other tests share this page.
+    expect(second).to_be_enabled()
     assert [asked["node"] for asked in service.stopped(id)["waiting"]] == ["two"]
 
 
