@@ -42,6 +42,8 @@ with support["ModelServer"](script) as server:
     call(COMMAND, "draw", "r", "-o", "run.html")
     assert "dagre" in Path("run.html").read_text(encoding="utf-8")
 
+    call(COMMAND, "check", "--unfinished")
+
     Path("team.yaml").write_text(
         "version: 1\nmcp: {files: {command: [never-started]}}\n"
         "workers: [{name: a, instructions: Answer., tools: [files]}]\n"

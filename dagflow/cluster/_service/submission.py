@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
-from starlette.exceptions import HTTPException
 
 from dagflow._agents.history import message_of
 from dagflow._app.graph_file import instantiate, refuse_operators
@@ -110,6 +109,8 @@ class Menu:
 
     def admit(self, asked: Submission) -> None:
         """For a new submission. A stored one goes on, though an earlier release let more in."""
+        from starlette.exceptions import HTTPException  # `dagflow check` has no `serve` extra.
+
         found = self.graphs.get(asked.graph or "")
         if isinstance(found, Task) or not callable(found):
             self.build(asked)
