@@ -21,6 +21,7 @@ from dagflow.models import FakeModel
 from tests.support import identity
 from tests.support.cli import ROOT
 from tests.support.identity import local, user
+from tests.support.service import eventually
 
 USERS = ["ann", "bob", "ann", "bob"]
 EXPECTED = [("ann", None), ("bob", None), ("ann", "cached"), ("bob", "cached")]
@@ -85,8 +86,12 @@ def test_a_user_that_cannot_be_read_is_equal_only_to_itself_and_is_not_kept(any_
         assert ask(cached, any_journal, {user: session}) == (name, None)
     del session
     ask(cached, any_journal, {user: "another"})  # An idle thread holds its last call.
-    gc.collect()
-    assert gone() is None
+
+    def is_freed():
+        gc.collect()
+        return gone() is None
+
+    assert eventually(is_freed)  # A thread lets go of a call only after it has delivered it.
 
 
 def test_two_variables_of_one_name_are_told_apart(any_journal):

@@ -17,6 +17,11 @@ TOKEN = "a-token-for-tests"
 
 
 class Service(httpx2.Client):
+    def __init__(self, **options):
+        # Both ends close an idle connection after 5 s by default, and a request can fall between.
+        limits = httpx2.Limits(max_connections=100, keepalive_expiry=1)
+        super().__init__(**{"limits": limits} | options)
+
     def submit(self, **body):
         reply = self.post("/runs", json=body)
         assert reply.status_code == 202, reply.text
