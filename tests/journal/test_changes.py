@@ -255,10 +255,9 @@ def test_reuse_goes_on_after_a_pause(work, go, journal):
 
 
 def test_with_reuse_only_a_cached_descendant_of_new_work_is_kept(go):
-    calls = []
     fetch = task(lambda: "same", name="fetch")
-    plain = task(lambda text: calls.append("plain"), name="plain")
-    cached = task(lambda text: calls.append("cached"), name="cached", cache=True)
+    plain = task(lambda text: text, name="plain")
+    cached = task(lambda text: text, name="cached", cache=True)
     source = fetch()
     go([plain(source), cached(source)], limit=1)
     r = go([plain(source), cached(source)], id="second", reuse="r", redo=["fetch"], limit=1)
