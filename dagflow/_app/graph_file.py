@@ -8,7 +8,7 @@ import inspect
 import os
 import sys
 import traceback
-from collections.abc import Container, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
@@ -84,16 +84,19 @@ def load_graph(
         supplied["model"] = crew.model(offline=offline)
 
     def wire(**input: Any) -> Any:
-        refuse_operators(takes, input)  # A `**kwargs` lets them past the signature below.
         with _blamed_on(path):
             return found(**input, **supplied)
 
     rest = [parameter for name, parameter in takes.items() if name not in OPERATORS]
     wire.__signature__ = signature.replace(parameters=rest)  # type: ignore[attr-defined]
+    wire.hidden = takes.keys() & OPERATORS  # type: ignore[attr-defined]
     return wire
 
 
-def refuse_operators(takes: Container[str], input: dict[str, Any]) -> None:
+def refuse_operators(graph: Callable[..., Any], input: dict[str, Any]) -> None:
+    """A `**kwargs` would let in even those that `load_graph` has left out of the signature."""
+    optional = (p for p in inspect.signature(graph).parameters.values() if p.default is not p.empty)
+    takes = {*getattr(graph, "hidden", ()), *(p.name for p in optional)}
     for name in OPERATORS:
         if name in takes and name in input:
             raise GraphError(f"the graph's {name!r} is the operator's to set; leave it out")

@@ -56,10 +56,9 @@ class Job(BaseModel):
     @classmethod
     def of_run(cls, place: str | Temporal, id: str) -> Job:
         listing = listing_of(place, id)
-        launch = listing.launch if isinstance(listing.launch, dict) else {}
-        if "job" not in launch:
+        if not listing.is_job:
             refuse_an_evaluation(listing)
-            if "submission" in launch:
+            if listing.is_submitted:
                 raise GraphError(
                     f"run {id!r} was submitted to the service, and goes on by itself while "
                     f"`dagflow serve` has this journal. If it has failed: POST /runs/{id}/retry"
@@ -69,7 +68,7 @@ class Job(BaseModel):
                 f"that started it, or with: dagflow run --graph FILE.py --id {id}"
             )
         try:
-            return cls.model_validate(launch["job"])
+            return cls.model_validate(listing.launch["job"])
         except ValidationError:
             raise JournalError(f"run {id!r} was started by a newer dagflow; upgrade") from None
 

@@ -126,6 +126,11 @@ def export(run: Run[Any]) -> Iterator[dict[str, Any]]:
         yield {"type": "event", **event_data(event_of(entry))}
 
 
+def takes_any_text(schema: dict[str, Any]) -> bool:
+    """Whether a signal with this schema is a plain `str`, so that even `null` is text."""
+    return schema.get("prefixItems") == [{"type": "string"}]
+
+
 def takes_only_text(schema: dict[str, Any]) -> bool:
     """Whether a signal with this schema takes text and nothing else, except perhaps null."""
 

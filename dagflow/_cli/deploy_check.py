@@ -92,8 +92,7 @@ def _on_cluster(temporal: Temporal, id: str | None, deploy: Deploy) -> list[dict
     del served  # Until now, this kept the tasks alive for the catalog to find.
 
     def foresee(run: Listing) -> Preview:
-        has_job = isinstance(run.launch, dict) and "job" in run.launch
-        job = Job.of_run(temporal, run.id) if has_job else Job(graph=deploy.file)
+        job = Job.of_run(temporal, run.id) if run.is_job else Job(graph=deploy.file)
         found = graphs.get(name_of(job.graph)) if job.graph else None
         graph = None if found is None else job.wire(found)
         return cluster.call(preview_run(cluster, run.id, catalog, request, graph))
@@ -105,10 +104,9 @@ def _graph_of(
     run: Listing, journal: str, file: str | None, crew: Crew, menu: Callable[[], Menu]
 ) -> Node[Any]:
     """Built as `serve` or `resume` would build it."""
-    launch = run.launch if isinstance(run.launch, dict) else {}
-    if "submission" in launch:
-        return menu().build(Submission.model_validate(launch["submission"]))
-    if "job" in launch:
+    if run.is_submitted:
+        return menu().build(Submission.model_validate(run.launch["submission"]))
+    if run.is_job:
         return Job.of_run(journal, run.id).build()
     refuse_an_evaluation(run)
     if file is None:

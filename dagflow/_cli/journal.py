@@ -121,9 +121,8 @@ def send(
     """Send a signal to a run."""
     run = Run.load(place := flag.place_of(journal, cluster), id)
     wanted = schema_of_signal(session_of(run).log.entries, name) or {}
-    is_text = wanted.get("prefixItems") == [{"type": "string"}]
     data: Any = value
-    if value is not None and not is_text:
+    if value is not None and not report.takes_any_text(wanted):
         with suppress(ValueError):
             data = read_json(value)
         if report.takes_only_text(wanted) and not isinstance(data, str | None):
@@ -213,8 +212,6 @@ def _confirm(verb: str, run: Run[Any], place: Place) -> None:
 
 def _way_on(lead: str, run: Run[Any], place: Place) -> str:
     """`resume` refuses a run that the command line did not start."""
-    if isinstance(place, str):
-        launch = Store.at(place).get(run.id).launch
-        if not (isinstance(launch, dict) and "job" in launch):
-            return "It is left to the program or service that started it."
+    if isinstance(place, str) and not Store.at(place).get(run.id).is_job:
+        return "It is left to the program or service that started it."
     return f"{lead} with: {command_line('resume', run.id, place=place)}"

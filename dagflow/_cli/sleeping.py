@@ -62,7 +62,7 @@ def resume_due(place: Place, resume: Callable[[str], None]) -> None:
         listing = store.find(id)
         if listing is None or listing.status in (*ENDED, "running"):
             continue
-        if not (isinstance(listing.launch, dict) and "job" in listing.launch):
+        if not listing.is_job:
             say(f"Run {id} is due, and is left to the program or service that started it.", "dim")
             continue
         try:

@@ -52,8 +52,9 @@ class Reuse(Comparison):
             if (maker := record.makers[id]) in steps or (maker is None and row.kind == "step"):
                 steps[id] = steps.get(maker, row.name)
             if id in offered and (id in record.begun or id in record.ends):
+                work = row.name, row.kind, record.inputs(id)
                 for scope in {None, steps.get(id)}:
-                    self._by_inputs[scope, row.name, row.kind, record.inputs(id)].append(id)
+                    self._by_inputs[scope, *work].append(id)
 
     def may_use_cache(self, task: LiveNode) -> bool:
         return self._sources.get(task) not in self._redo

@@ -38,6 +38,16 @@ class Listing:
         """What the command line or the service needs to build the graph again. It may be large."""
         return self.read_launch()
 
+    @property
+    def is_job(self) -> bool:
+        """Whether the command line started it."""
+        return isinstance(self.launch, dict) and "job" in self.launch
+
+    @property
+    def is_submitted(self) -> bool:
+        """Whether a service accepted it."""
+        return isinstance(self.launch, dict) and "submission" in self.launch
+
 
 @dataclass(frozen=True)
 class Filter:

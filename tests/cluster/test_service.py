@@ -13,6 +13,7 @@ import pytest
 from standardwebhooks import Webhook
 
 from dagflow import Agent, File, Retry, Run, RunError, Team, run
+from dagflow._journal.store import Store
 from dagflow.cluster import remote
 from dagflow.cluster._service.callbacks import Callbacks
 from dagflow.cluster._service.console import routes as console
@@ -153,6 +154,13 @@ def test_a_function_with_open_keywords_keeps_its_docs_from_clients(tmp_path):
         assert (reply.status_code, "'docs'" in reply.text) == (422, True)
         id = service.submit(graph="open", input={"year": 2030})
         assert service.result(id)["value"] == ["mine", {"year": 2030}]
+    # An earlier release let such a submission in, and it goes on.
+    asked = {"graph": "open", "input": {"docs": "theirs"}}
+    Store.at(tmp_path / ".dagflow/runs.db").create(
+        "old", "", {"version": 1, "submission": asked}, {}
+    )
+    with serving(tmp_path, "--graph", "open.py") as service:
+        assert service.result("old")["value"] == ["theirs", {}]
 
 
 def test_the_command_line_can_answer_for_the_service(service, folder):

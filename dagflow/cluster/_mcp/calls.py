@@ -28,7 +28,6 @@ from dagflow.cluster._service import callers
 from dagflow.cluster._service.callers import Status
 from dagflow.cluster._service.errors import Refused
 from dagflow.cluster._service.runs import Runs
-from dagflow.cluster._service.submission import is_submitted
 from dagflow.models._json_tools import closed_object
 
 Context = ServerRequestContext[Any]
@@ -90,7 +89,7 @@ class Calls:
         if id is None:
             schema_check(_WAIT_TOOL.input_schema)(arguments)
             id = str(arguments["id"])
-        if not is_submitted(await runs.in_thread(runs.find, id)):
+        if not (await runs.in_thread(runs.find, id)).is_submitted:
             raise Refused(404, f"run {id!r} was not started by a server")
         return id
 

@@ -22,7 +22,6 @@ from dagflow._runs.run import Run, folded, session_of
 from dagflow.cluster._service.callbacks import Callbacks
 from dagflow.cluster._service.endings import status_with_listing
 from dagflow.cluster._service.metrics import Metrics
-from dagflow.cluster._service.submission import is_submitted
 
 logger = logging.getLogger("dagflow")
 _WAITS = (1, 5, 30, 120)  # Seconds after each failed try.
@@ -145,7 +144,7 @@ class Outbox:
             return None
         if delivery.stop != listing.updated:
             delivery = Delivery(listing.updated, 0, None, delivery.announced)
-        asked = listing.launch["submission"] if is_submitted(listing) else {}
+        asked = listing.launch["submission"] if listing.is_submitted else {}
         if "callback" not in asked:
             callbacks.record(db, listing.number, None, claim)
             return None

@@ -29,7 +29,7 @@ from dagflow.cluster._service.metrics import Metrics
 from dagflow.cluster._service.outbox import Outbox
 from dagflow.cluster._service.setup import Setup
 from dagflow.cluster._service.stored_runs import StoredRuns
-from dagflow.cluster._service.submission import Submission, is_submitted
+from dagflow.cluster._service.submission import Submission
 from dagflow.cluster._service.upkeep import Probe, keep_deleting
 from dagflow.cluster._temporal import connection_of
 
@@ -71,7 +71,7 @@ class Runs(StoredRuns):
         resources.enter_context(Writer.shared(store))
         callbacks.try_failed_again(store.db)
         if self.cluster is not None:  # They may have been answered with no word to this journal.
-            paused = filter(is_submitted, store.runs(None, Filter(["paused"])))
+            paused = (run for run in store.runs(None, Filter(["paused"])) if run.is_submitted)
             store.db.write([change for run in paused for change in wakeups.replace(run.number, 0)])
 
     def _after_turn(self, run: Run[Any], listing: Listing) -> None:
@@ -184,7 +184,7 @@ class Runs(StoredRuns):
             return True
         if (earlier := store.find(id)) is None:
             raise refusal or Refused(503, "the run with this key is being deleted; try again")
-        if not is_submitted(earlier) or earlier.launch["submission"] != data:
+        if not earlier.is_submitted or earlier.launch["submission"] != data:
             raise Refused(409, "this Idempotency-Key was used with another body")
         return False
 
@@ -201,7 +201,7 @@ class Runs(StoredRuns):
             if (listing := self.find(id)).status not in RETRIABLE:
                 problem = f"the run's status is {listing.status}"
                 raise Refused(409, f"{problem}; only a failed or cancelled run can be retried")
-            if not is_submitted(listing):
+            if not listing.is_submitted:
                 raise Refused(409, "the service did not start this run; retry it where it began")
             return listing
 
@@ -230,7 +230,7 @@ class Runs(StoredRuns):
         if live := self._live(id):
             return action(live)
         listing = self.find(id)
-        if listing.status in ENDED or not is_submitted(listing):
+        if listing.status in ENDED or not listing.is_submitted:
             return action(self.load(listing))
         if self.cluster is None and listing.status == "running":
             return action(run_of(StoredSession(id, self.store)))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import json
 from base64 import b64decode
 from collections.abc import Mapping
@@ -18,15 +17,9 @@ from dagflow._app.job import Job
 from dagflow._engine.settings import MakeDeps, check_tags
 from dagflow._errors import DagflowError, GraphError
 from dagflow._graph import Node, Task
-from dagflow._journal.store import Listing
 from dagflow._plans import Plan
 from dagflow.models import Message
 from dagflow.models._file import File
-
-
-def is_submitted(listing: Listing) -> bool:
-    """A journal may also hold the runs of programs and of the command line."""
-    return isinstance(listing.launch, dict) and "submission" in listing.launch
 
 
 class Upload(BaseModel):
@@ -115,8 +108,7 @@ class Menu:
         if isinstance(found, Task) or not callable(found):
             self.build(asked)
             return
-        takes = inspect.signature(found).parameters.values()
-        refuse_operators({p.name for p in takes if p.default is not p.empty}, asked.input)
+        refuse_operators(found, asked.input)
         try:
             self.build(asked)
         except (DagflowError, HTTPException):

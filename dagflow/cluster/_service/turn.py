@@ -16,7 +16,6 @@ from dagflow._journal.store import Claim, Listing, Store
 from dagflow._runs.run import Run, session_of
 from dagflow._runs.stored_session import StoredSession
 from dagflow.cluster._service.setup import Setup
-from dagflow.cluster._service.submission import is_submitted
 
 
 class NotSubmitted(DagflowError):
@@ -74,7 +73,7 @@ class Turn:
             self._claims = store.db.claim([self.id])
             if not self._claims or (listing := store.find(self.id)) is None:
                 return None
-            if not is_submitted(listing):
+            if not listing.is_submitted:
                 raise NotSubmitted
             if listing.status in ENDED or (
                 listing.status == "paused" and not store.is_due(listing.number, time.time())

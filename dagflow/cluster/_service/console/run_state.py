@@ -20,7 +20,6 @@ from dagflow.cluster._service.console.summaries import waits_of
 from dagflow.cluster._service.errors import Refused
 from dagflow.cluster._service.runs import RETRIABLE, Runs
 from dagflow.cluster._service.stored_runs import StoredRuns
-from dagflow.cluster._service.submission import is_submitted
 
 CommandLine = Callable[..., str]  # From the words after `dagflow`.
 _MOST_WRITERS, _LONGEST_TAIL = 4, 2000
@@ -35,7 +34,7 @@ def run_state(
         raise Refused(409, "this run is on a cluster; open it in the console of its service")
     run = runs.get(id)
     status, session = run.status, session_of(run)
-    is_served = isinstance(runs, Runs) and is_submitted(listing)
+    is_served = isinstance(runs, Runs) and listing.is_submitted
     if isinstance(runs, Runs) and is_served:
         is_stuck = status not in ENDED and id in runs.dispatcher.troubles
         hint = _trouble(runs.status(listing)["error"]) if is_stuck else ""
@@ -71,15 +70,14 @@ def _trouble(error: dict[str, Any] | None) -> str:
 
 def _how_to_go_on(runs: StoredRuns, run: Listing, command_line: CommandLine) -> str:
     """For a run whose code is not here."""
-    is_job = isinstance(run.launch, dict) and "job" in run.launch
-    if run.status in RETRIABLE and is_job:
+    if run.status in RETRIABLE and run.is_job:
         return f"To retry it, run: {command_line('resume', run.id, '--retry-failed')}"
     is_due = run.status == "paused" and run.id in runs.store.due(time.time())
     if not (is_due or run.status == "pending") or runs.store.is_owned(run.id):
         return ""
-    if is_job:
+    if run.is_job:
         return f"Nothing is running it. To go on, run: {command_line('resume', run.id)}"
-    if is_submitted(run):
+    if run.is_submitted:
         return "Nothing is running it. It goes on when its service next takes it up."
     return "Nothing is running it. It goes on when its own program runs it again, with this id."
 
@@ -108,7 +106,7 @@ def _writing(snapshot: Snapshot, log: Log) -> list[dict[str, str]]:
 def latest_turn(runs: StoredRuns, thread: str) -> dict[str, Any] | None:
     """The journal does not say which runs took a thread's turns, so this looks among the newest."""
     with runs.store.held():
-        turns = (_turn(run, is_submitted(run)) for run in runs.store.runs(_MOST_LOOKED_AT))
+        turns = (_turn(run, run.is_submitted) for run in runs.store.runs(_MOST_LOOKED_AT))
         return next((turn for turn in turns if turn and turn["thread"] == thread), None)
 
 

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
-from dagflow._app.report import takes_only_text
+from dagflow._app.report import takes_any_text, takes_only_text
 from dagflow._engine.inbox import schema_of_signal
 from dagflow._errors import DagflowError
 from dagflow._history.records import NO_USAGE, Usage
@@ -91,7 +91,7 @@ def waits_of(run: Run[Any]) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]
             {
                 "name": name,
                 "label": one_line(name, 200),
-                "isText": wanted.get("prefixItems") == [{"type": "string"}],
+                "isText": takes_any_text(wanted),
                 "takesOnlyText": takes_only_text(wanted),
                 "since": record.started,
                 "deadline": record.deadline,
