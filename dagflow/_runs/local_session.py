@@ -98,7 +98,7 @@ class LocalSession(StoredSession):
                 self._check_deps(began)
             if self.recorder is not None:
                 self.recorder.register(self._settings.title, self._settings.tags, self.launch)
-                self.launch = None
+                self.launch, self._number = None, self.recorder.run
         except BaseException:
             self._execution = None
             self._release()

@@ -77,6 +77,8 @@ class Runner:
             self._error = None
             if not session.open():
                 self._ended = True
+                if self._spawn is not None:  # It was started here, and ended while it was paused.
+                    self._tell_of_end()
                 return False
             self._watchers = self._watchers or Watchers(session.id, session.log, self._on_event)
             self._phase = _Phase.DRIVING
@@ -177,8 +179,11 @@ class Runner:
     def _close(self) -> None:
         with self._session.lock:
             self._phase = _Phase.FINISHING
-            self._session.close()
-            self._ended = self._session.log.status() in ENDED
+            try:
+                self._session.close()
+                self._ended = self._session.log.status() in ENDED
+            finally:
+                self._changed.fire()  # A callback may be waiting for the result.
 
     def _stopped(self) -> None:
         with self._session.lock:
@@ -187,7 +192,7 @@ class Runner:
             if answered:
                 with suppress(DagflowError):  # Another process has taken the run.
                     self._go_on()
-            elif self._spawn is not None and not self._ended:
+            if self._spawn is not None and not self._ended and not self._driving:
                 self._watch_while_paused()
         self._changed.fire()
 
@@ -209,9 +214,8 @@ class Runner:
             elif session.log.status() not in ENDED:
                 with suppress(DagflowError):
                     self._go_on()
-            elif self._watchers is not None and not self._ended:
-                self._phase, self._ended = _Phase.FINISHING, True
-                background.spawn(self._call_back, contextvars.copy_context())
+            elif not self._ended:
+                self._tell_of_end()
 
     def finish_undoing(self) -> None:
         """A cancelled run that nothing drives must still run its undos."""
@@ -221,8 +225,13 @@ class Runner:
             with suppress(Owned):
                 self._run_until_stopped()
 
+    def _tell_of_end(self) -> None:
+        """Tell the callbacks of a run that ended while this process was not driving it."""
+        if self._watchers is not None:
+            self._phase, self._ended = _Phase.FINISHING, True
+            background.spawn(self._call_back, contextvars.copy_context())
+
     async def _call_back(self) -> None:
-        """Tell the callbacks of a run that was cancelled while nothing drove it."""
         assert self._watchers is not None
         try:
             async with open_loop() as self._watchers.loop:
@@ -413,9 +422,9 @@ class Runner:
                 self.refresh()
                 if session.status() == "paused" and session.seconds_to_wake():
                     return self._nap()
-                if session.status() == "paused" or session.goes_on_alone:
+                if session.status() in ("paused", *ENDED) or session.goes_on_alone:
                     self._go_on()
-            if session.status() in ("paused", "running") and not self._driving and not self._ended:
+            if session.status() != "pending" and not self._driving and not self._ended:
                 return 5 * _LOOK_SECONDS
         return None
 

@@ -1,12 +1,25 @@
 import asyncio
+import queue
 import subprocess
 import sys
 import threading
+from contextlib import suppress
 
 import pytest
 from pydantic import BaseModel, field_validator
 
-from dagflow import GraphError, Paused, Run, RunError, approval, flow, run, settle, task
+from dagflow import (
+    GraphError,
+    JournalError,
+    Paused,
+    Run,
+    RunError,
+    approval,
+    flow,
+    run,
+    settle,
+    task,
+)
 from tests.support.tasks import echo, inc, job
 
 
@@ -103,6 +116,20 @@ async def test_an_approval_inside_async_with(any_journal):
         assert [event.kind async for event in r.aevents()][-1] == "run_paused"
         r.approve("approval", value=5)
     assert (r.status, await r.aresult()) == ("succeeded", 6)
+
+
+@pytest.mark.parametrize("ending", ["cancelled", "succeeded"])
+def test_a_started_run_hears_that_another_has_ended_it(journal, ending):
+    heard, kinds, place = queue.Queue(), [], {"journal": journal, "id": "r"}
+    r = Run(approval(1), on_event=lambda e: kinds.append(e.kind), on_done=heard.put, **place)
+    with pytest.raises(Paused):
+        r.start().result()
+    other = Run(approval(1), **place)
+    other.cancel() if ending == "cancelled" else other.approve("approval")
+    with suppress(RunError, JournalError):  # `r` may be first to go on with it.
+        other.result()
+    assert (heard.get(timeout=60).status, kinds[-1]) == (ending, f"run_{ending}")
+    assert ending == "cancelled" or r.result() == 1
 
 
 def test_cancelling_a_paused_run_calls_on_done(any_journal):

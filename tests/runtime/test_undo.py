@@ -157,6 +157,20 @@ def test_cancel_undoes_at_once_if_it_has_the_code_and_else_at_the_next_resume(ke
     assert log == ["release b"]
 
 
+def test_a_cancel_is_kept_while_the_callbacks_of_a_pause_still_run(kept):
+    async def cancel_when_paused(event):
+        if event.kind == "run_paused":
+            with suppress(Paused):
+                await r.aresult()  # By then this process has given up the run.
+            r.cancel()
+
+    r = Run(approval(book("a")), on_event=cancel_when_paused, **kept).start()
+    with pytest.raises(RunError, match="cancelled\nundone: 'book'"):
+        r.result()
+    assert log == ["book a", "release a"]
+    assert [event.kind for event in r.events()].count("run_paused") == 1
+
+
 def test_a_task_that_was_cut_off_is_named_and_not_undone():
     r = finish([book("a"), job("slow", seconds=100, undo=release)], timeout=5)
     with pytest.raises(RunError, match=r"undone: 'book'\ncut off, so perhaps done.*: 'slow'$"):
