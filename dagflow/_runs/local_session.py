@@ -104,7 +104,7 @@ class LocalSession(StoredSession):
             self._release()
             raise
         self._open, self._is_first_opening = True, False
-        self._abandoned, self._answered = False, set()
+        self._abandoned, self._answered, self._served = False, set(), set()
 
     def opening(self, log: Log | None = None) -> Opening:
         settings = self._settings

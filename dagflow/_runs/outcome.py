@@ -24,8 +24,8 @@ def outcome_of(run: Run[Any], session: Session) -> Any:
         raise RunError(f"run {run.id!r} was cancelled{_effects(session)}", run)
     if status == "failed":
         raise _failure(run, session) from session.exception
-    if status == "paused" and (awaited := _awaited(run, session)):
-        raise Paused(f"run {run.id!r} waits for {awaited}{_refused(run, session)}", run)
+    if status == "paused" and (awaited := _awaited(session)):
+        raise Paused(f"run {run.id!r} waits for {awaited}{_refused(session)}", run)
     raise RunError(f"run {run.id!r} has not finished; resume it with its graph and id", run)
 
 
@@ -54,8 +54,8 @@ def _failure(run: Run[Any], session: Session) -> RunError:
     return error
 
 
-def _awaited(run: Run[Any], session: Session) -> str:
-    asked = [f"{record.id!r} ({record.metadata['question']})" for record in run.waiting]
+def _awaited(session: Session) -> str:
+    asked = [f"{record.id!r} ({record.metadata['question']})" for record in session.approvals()]
     with session.log.folded() as fold:
         others, wakes_at = [*fold.waiting.values()], fold.wakes_at
     signals = [*dict.fromkeys(repr(r.name) for r in others if r.kind == "signal")]
@@ -68,9 +68,9 @@ def _awaited(run: Run[Any], session: Session) -> str:
     return f"{awaited}; its next deadline is {when:%Y-%m-%d %H:%M:%S %Z}"
 
 
-def _refused(run: Run[Any], session: Session) -> str:
+def _refused(session: Session) -> str:
     """Whoever answered without the run's code was not told that their edit failed its checks."""
-    waiting = {record.id for record in run.waiting}
+    waiting = {record.id for record in session.approvals()}
     entries = session.log.entries if waiting else ()
     last = {e.node: e.data["problem"] for e in entries if e.kind == "refused" and e.node in waiting}
     return f". An edit was refused: {_listed([*last.values()])}" if last else ""

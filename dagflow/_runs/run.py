@@ -248,9 +248,8 @@ class Run(Drawable, Generic[T_co]):
     @property
     def waiting(self) -> builtins.list[NodeRecord]:
         """The approvals that wait for an answer. The question is in `metadata["question"]`."""
-        with folded(self) as fold:
-            asking = (id for id, record in fold.waiting.items() if record.kind == "approval")
-            return [fold.record(id) for id in asking if id not in self._session.answered()]
+        self._runner.refresh()
+        return self._session.approvals()
 
     @property
     def wakes_at(self) -> datetime | None:

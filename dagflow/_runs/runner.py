@@ -51,6 +51,7 @@ class Runner:
         self._phase = _Phase.IDLE
         self._ended = False
         self._answered_late = False  # An answer came while only callbacks were left.
+        self._paused_at: int | None = None  # The log's length, if the last drive ended in a pause.
         self._thread: int | None = None
         self._error: BaseException | None = None
         # Starts `_drive` on the loop that `start` or `enter` chose, now and after each answer.
@@ -177,11 +178,13 @@ class Runner:
             return True
 
     def _close(self) -> None:
+        log = self._session.log
         with self._session.lock:
             self._phase = _Phase.FINISHING
             try:
                 self._session.close()
-                self._ended = self._session.log.status() in ENDED
+                self._ended = log.status() in ENDED
+                self._paused_at = log.visible if log.status() == "paused" else None
             finally:
                 self._changed.fire()  # A callback may be waiting for the result.
 
@@ -270,18 +273,25 @@ class Runner:
         self.refresh()
         return not self._driving and self._session.status() == "running"
 
+    def _has_stopped(self) -> bool:
+        """False also if, since it paused here, another process has answered it or moved it on."""
+        if self._paused_at is None or self._driving or self._ended:
+            return self._is_idle()
+        self.refresh()
+        return self._session.log.visible == self._paused_at and not self._session.answered()
+
     def wait(self, conclude: Callable[[], T], *, through_delays: bool = True) -> T:
         """Wait until the run ends or pauses, then call `conclude` while nothing can wake it."""
         self._run_until_stopped()
         log, may_run_elsewhere = self._session.log, False
         while True:
             with self._session.lock:
-                is_stopped = not may_run_elsewhere and self._is_idle()
+                is_stopped = not may_run_elsewhere and self._has_stopped()
                 if is_stopped and not (through_delays and self._is_asleep()):
                     return conclude()
             self._changed.wait(functools.partial(self._has_stirred, log.visible), self._nap())
             may_run_elsewhere = True  # Another process may be first to wake it.
-            if not self._sleeps_on():
+            if not (through_delays and self._sleeps_on()):
                 with suppress(Owned):
                     self._run_until_stopped()
                     may_run_elsewhere = False
@@ -308,7 +318,7 @@ class Runner:
         log, may_run_elsewhere = self._session.log, False
         while True:
             with self._session.lock:
-                if not may_run_elsewhere and self._is_idle() and not self._is_asleep():
+                if not may_run_elsewhere and self._has_stopped() and not self._is_asleep():
                     return conclude()
             with anyio.move_on_after(self._nap()):
                 await self._changed.await_(functools.partial(self._has_stirred, log.visible))

@@ -11,7 +11,7 @@ from dagflow._engine.approvals import Decision
 from dagflow._errors import GraphError
 from dagflow._history.events import Data
 from dagflow._history.log import Log
-from dagflow._history.records import RunStatus
+from dagflow._history.records import NodeRecord, RunStatus
 
 if TYPE_CHECKING:
     from dagflow._engine.settings import Settings
@@ -84,6 +84,12 @@ class Session:
     def answered(self) -> set[str]:
         """The `node` of each request that waits for the run's next owner."""
         return set()
+
+    def approvals(self) -> list[NodeRecord]:
+        """Those that wait for an answer, as of the last refresh."""
+        with self.log.folded() as fold:
+            asking = (id for id, record in fold.waiting.items() if record.kind == "approval")
+            return [fold.record(id) for id in asking if id not in self.answered()]
 
     def now(self) -> float:
         return time.time() + self.skipped

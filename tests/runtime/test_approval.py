@@ -132,6 +132,18 @@ def test_a_started_run_hears_that_another_has_ended_it(journal, ending):
     assert ending == "cancelled" or r.result() == 1
 
 
+@pytest.mark.parametrize("wait", [Run.result, lambda r: asyncio.run(r.aresult())])
+def test_a_result_takes_in_an_answer_that_came_as_the_run_paused(journal, wait):
+    async def answer_from_outside(event):
+        if event.kind == "run_paused":
+            with suppress(Paused):
+                await r.aresult()  # By then this process has given up the run.
+            Run.load(journal, r.id).approve("approval", value=2)
+
+    r = Run(approval(1), journal=journal, on_event=answer_from_outside)
+    assert wait(r) == 2
+
+
 def test_cancelling_a_paused_run_calls_on_done(any_journal):
     done = threading.Event()
     r = paused(approval(1), journal=any_journal, on_done=lambda _: done.set())
