@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from dagflow._local.loops import Loop
     from dagflow._runs.watchers import Watchers
 
+CANCEL = ""  # Stands among the `answered` for a request to cancel, which has no node.
+
 
 class Session:
     """`Run` calls `open`, `drive` and `close` in turn, and again after a pause.

@@ -16,7 +16,7 @@ from dagflow._history.events import Data
 from dagflow._history.records import ENDED, RunStatus
 from dagflow._journal.recorder import Recorder
 from dagflow._journal.store import Claim, Owned, Store
-from dagflow._runs.session import Session
+from dagflow._runs.session import CANCEL, Session
 
 _PATIENCE = 5.0  # Seconds to wait for a live owner to act on a request.
 
@@ -40,7 +40,7 @@ class StoredSession(Session):
             if (listing := store.find(self.id)) is None:
                 return
             self._number = listing.number
-            self._answered = {request.node or "" for request in store.requests(self._number)}
+            self._answered = {request.node or CANCEL for request in store.requests(self._number)}
             live = "running" in (listing.status, self.log.status())
             self.log.extend(store.events(self._number, self.log.seq, tokens=live))
             dead = self.log.status() == "running" and store.get(self.id).status == "pending"

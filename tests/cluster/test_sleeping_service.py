@@ -1,10 +1,12 @@
 """The service wakes runs, takes signals, tells of pauses and undoes."""
 
 import time
+from contextlib import ExitStack
 
 import pytest
 
 from dagflow import Run
+from dagflow._journal.store import Store
 from tests.cluster.test_service import SERVED
 from tests.support.service import serving
 from tests.support.temporal import workers
@@ -66,3 +68,17 @@ def test_signals_pause_callbacks_and_undo(tmp_path, hook, where):
         late = service.submit(graph="ordering", input={"timeout": 0.3}, callback=f"http://{host}/")
         assert heard()[1].items() >= {"id": late, "status": "failed"}.items()
     assert (tmp_path / "calls").read_text().split() == ["1", "-1"] * 2
+
+
+def test_a_run_whose_undos_are_due_has_not_stopped(tmp_path):
+    store = Store.at(tmp_path / ".dagflow/runs.db")
+    with serving(tmp_path, *GRAPHS) as service, ExitStack() as another_replica:
+        id = service.submit(graph="ordering")
+        service.post(f"/runs/{id}/signals/paid", json=5).raise_for_status()
+        assert service.stopped(id)["waiting"]
+        another_replica.enter_context(store.own(id, patience=60))
+        store.ask_to_cancel(store.get(id).number)
+        events = service.events(id)
+        next(events)
+        another_replica.close()
+        assert [*events][-1]["kind"] == "run_cancelled"

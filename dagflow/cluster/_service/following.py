@@ -15,7 +15,8 @@ from dagflow._history.events import Entry
 from dagflow._history.log import Log
 from dagflow._history.records import ENDED, event_of
 from dagflow._journal.store import Listing
-from dagflow._runs.run import Run, session_of
+from dagflow._runs.run import Run, runner_of, session_of
+from dagflow._runs.session import CANCEL
 from dagflow.cluster._service.runs import Runs
 
 _PAGE = 500  # Events that are read and encoded at once, off the loop.
@@ -108,10 +109,13 @@ def _stored_page(runs: Runs, id: str, after: int, tokens: bool) -> tuple[bool, l
 def _has_stopped(runs: Runs, listing: Listing) -> bool:
     if runs.cluster is None and listing.status != "paused":
         return listing.status in ENDED
-    run = runs.load(listing)
-    if (status := run.status) != "paused":
-        return status in ENDED
-    return session_of(run).seconds_to_wake() > 0 or (bool(run.waiting) and run.wakes_at is None)
+    runner_of(run := runs.load(listing)).refresh()
+    session = session_of(run)
+    with session.lock, session.log.folded() as fold:  # Other requests share it, and refresh it.
+        if (status := session.status()) != "paused":
+            return status in ENDED
+        asks = bool(session.approvals()) and fold.wakes_at is None
+        return session.seconds_to_wake() > 0 or (asks and CANCEL not in session.answered())
 
 
 def _encoded(entries: list[Entry]) -> bytes:
