@@ -164,9 +164,9 @@ def test_a_cancel_is_kept_while_the_callbacks_of_a_pause_still_run(kept):
                 await r.aresult()  # By then this process has given up the run.
             r.cancel()
 
-    r = Run(approval(book("a")), on_event=cancel_when_paused, **kept).start()
+    r = Run(approval(book("a")), on_event=cancel_when_paused, **kept)
     with pytest.raises(RunError, match="cancelled\nundone: 'book'"):
-        r.result()
+        r.start().result()
     assert log == ["book a", "release a"]
     assert [event.kind for event in r.events()].count("run_paused") == 1
 
