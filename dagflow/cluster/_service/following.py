@@ -15,7 +15,7 @@ from dagflow._history.events import Entry
 from dagflow._history.log import Log
 from dagflow._history.records import ENDED, event_of
 from dagflow._journal.store import Listing
-from dagflow._runs.run import Run, runner_of, session_of
+from dagflow._runs.run import Run, folded, session_of
 from dagflow._runs.session import CANCEL
 from dagflow.cluster._service.runs import Runs
 
@@ -109,9 +109,8 @@ def _stored_page(runs: Runs, id: str, after: int, tokens: bool) -> tuple[bool, l
 def _has_stopped(runs: Runs, listing: Listing) -> bool:
     if runs.cluster is None and listing.status != "paused":
         return listing.status in ENDED
-    runner_of(run := runs.load(listing)).refresh()
-    session = session_of(run)
-    with session.lock, session.log.folded() as fold:  # Other requests share it, and refresh it.
+    session = session_of(run := runs.load(listing))
+    with session.lock, folded(run) as fold:  # Other requests share it, and refresh it.
         if (status := session.status()) != "paused":
             return status in ENDED
         asks = bool(session.approvals()) and fold.wakes_at is None
