@@ -1,10 +1,14 @@
-"""Does a team answer better than one agent with the same tools?
+"""Does a team plan well, and answer better than one agent with the same tools?
 
+python -m benchmarks.answers apis --data FOLDER         # chains of calls to real APIs
+python -m benchmarks.answers lookups                    # questions about an invented world
+python -m benchmarks.answers goals                      # the shape of the default team's plans
+python -m benchmarks.answers gaps --data FOLDER         # plans that leave out their last call
 python -m benchmarks.answers words --data gsm8k.jsonl   # word problems: a team and its worker
-python -m benchmarks.answers lookups                    # tool plans and an agent's tool loop
+python -m benchmarks.answers size --data FOLDER         # bytes of the planner's request
 python -m benchmarks.answers streaming                  # time, on a scripted model
 
-The first two take any --model. They are journaled, so the same command goes on after a stop.
+The first five take any --model. They are journaled, so the same command goes on after a stop.
 """
 
 import argparse
@@ -15,6 +19,7 @@ import statistics
 import time
 from pathlib import Path
 
+from benchmarks import plans
 from benchmarks.world import REPORTED, TUNING, World
 from dagflow import Agent, Team, evaluate, run, scorers
 from dagflow.models import Message, Model, Recorded, ToolCall, Usage
@@ -32,7 +37,7 @@ def words(model, options):
         "solver", "Solve the problem step by step. End with the final number.", model=model
     )
     variants = {"agent": solver, "team": Team([solver], model=model, timeout=None)}
-    return variants, (rows[CASES:] if options.tuning else rows)[: options.cases], scorers.number
+    return variants, rows[CASES:] if options.tuning else rows[:CASES], scorers.number
 
 
 def lookups(model, options):
@@ -42,7 +47,7 @@ def lookups(model, options):
         "agent": Agent("agent", instructions, model=model, tools=world.tools, max_turns=7),
         "team": Team(model=model, tools=world.tools),
     }
-    return variants, world.cases(TUNING if options.tuning else REPORTED, options.cases), holds_all
+    return variants, world.cases(TUNING if options.tuning else REPORTED, CASES), holds_all
 
 
 def holds_all(answer, expected):
@@ -88,15 +93,11 @@ def streaming():
         return Agent("agent", model=Paced([*replies, answer]), tools=[follow], max_turns=20)
 
     def team(order, stream=True):
-        def step(key):
-            before = {"$from": key[0] + str(int(key[1:]) - 1)}
-            return {
-                "id": key,
-                "tool": "follow",
-                "arguments": {"key": before if int(key[1:]) else key},
-            }
+        def line(key):
+            before = key[0] + str(int(key[1:]) - 1) if int(key[1:]) else f'"{key}"'
+            return f"{key} = follow(key={before})"
 
-        plan = json.dumps({"count": len(order), "steps": [*map(step, order)]})
+        plan = "\n".join(map(line, order))
         return Team(model=Paced([Message(content=plan), answer]), tools=[follow], stream=stream)
 
     by_level = [key for level in keys for key in level]
@@ -126,41 +127,48 @@ def streaming():
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("suite", choices=["words", "lookups", "streaming"])
-    parser.add_argument("--model", default="local:HuggingFaceTB/SmolLM2-1.7B-Instruct")
+    parser.add_argument("suite", choices=[*SCORED, *JOURNALED, "size", "streaming"])
+    parser.add_argument("--model", default="local:HuggingFaceTB/SmolLM3-3B")
     parser.add_argument("--base-url")
-    parser.add_argument("--max-tokens", type=int, help="default: 400 for words, 200 for lookups")
-    parser.add_argument("--data", type=Path, help="word problems, as JSON Lines")
-    parser.add_argument("--cases", type=int, default=CASES)
+    parser.add_argument("--max-tokens", type=int, default=400)
+    parser.add_argument("--data", type=Path, help="NESTFUL's folder, or word problems")
+    parser.add_argument("--cases", type=int, help="only the first so many")
     parser.add_argument("--tuning", action="store_true", help="use the cases that are not reported")
     parser.add_argument("--only", choices=["agent", "team"])
     parser.add_argument("--at-once", type=int, default=1)
     parser.add_argument("--journal", default=".dagflow/answers.db")
     parser.add_argument("--id", default="first", help="another id measures everything again")
     parser.add_argument("--record", help="a recording, which replays the requests that it has")
-    parser.add_argument("--save", help="an .html or .csv file for the results")
+    parser.add_argument("--save", help="an .html or .csv file for lookups or words")
     options = parser.parse_args()
     if options.suite == "streaming":
         return streaming()
-    if options.suite == "words" and options.data is None:
-        return print("Skipped: give --data, GSM8K's problems with an input and an expected number.")
-    longest = options.max_tokens or {"words": 400, "lookups": 200}[options.suite]
-    settings = {"temperature": 0, "max_tokens": longest, "timeout": 1800}
+    if options.suite not in ("lookups", "goals") and options.data is None:
+        return print("Skipped: give --data. docs/performance.md says what it must hold.")
+    if options.suite == "size":
+        return plans.size(options.data)
+    settings = {"temperature": 0, "max_tokens": options.max_tokens, "timeout": 1800}
     model = from_spec(options.model, options.base_url, **settings)
     model = Recorded(options.record, model) if options.record else model
-    variants, cases, score = {"words": words, "lookups": lookups}[options.suite](model, options)
+    options.id = " ".join([options.suite, *["tuning"] * options.tuning, options.model, options.id])
+    if options.suite in JOURNALED:
+        return JOURNALED[options.suite](model, options)
+    variants, cases, score = SCORED[options.suite](model, options)
     found = evaluate(
         {name: variants[name] for name in variants if options.only in (None, name)},
-        cases,
+        cases[: options.cases],
         score=score,
         at_once=options.at_once,
         journal=options.journal,
-        id=" ".join([options.suite, *["tuning"] * options.tuning, options.model, options.id]),
+        id=options.id,
     )
     print(found)
     if options.save:
         found.save(options.save)
 
+
+SCORED = {"words": words, "lookups": lookups}
+JOURNALED = {"apis": plans.apis, "goals": plans.goals, "gaps": plans.gaps}
 
 if __name__ == "__main__":
     main()

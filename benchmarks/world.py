@@ -47,6 +47,19 @@ TUNING = [
     ),
     ("What is the birth year of the teacher of {0}'s teacher?", "teacher teacher birth_year"),
     ("Say when {0} was born and what the population of {1} is.", "birth_year", "population"),
+    ("Who taught the teacher of the mayor of {0}?", "mayor teacher teacher"),
+    ("What is the home town of the teacher of the mayor of {0}?", "mayor teacher home_town"),
+    (
+        "How many people live in the home town of the teacher of {0}'s teacher?",
+        "teacher teacher home_town population",
+    ),
+    ("Name the mayor of every town in the region {0}.", "towns mayor"),
+    (
+        "When were {0}'s teacher and the mayor of {1} born?",
+        "teacher birth_year",
+        "mayor birth_year",
+    ),
+    ("Who runs {0}'s home town as mayor, and who taught {1}?", "home_town mayor", "teacher"),
 ]
 
 

@@ -249,7 +249,7 @@ class Agent(Flow[T_co]):
         instructions = "\n\n".join(filter(None, parts))
         tools = (*self._tools, *setup.tools)
         return Conversation(
-            Setup(tools, instructions, output, setup.finish, slot=setup.slot),
+            Setup(tools, instructions, output, setup.finish, (), setup.grammar, setup.slot),
             messages_of(history),
             sections_of(context),
             to_text(prompt),

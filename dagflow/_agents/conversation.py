@@ -54,6 +54,7 @@ class Setup(State):
     output: Output | None = None
     finish: Callable[[Finished], Any] | None = None
     carried: tuple[Message, ...] = ()
+    grammar: str | None = None  # For a reply in plain text.
     slot: list[Any] | None = None  # Where the latest conversation is left, for `Run.transcript`.
 
 
@@ -159,7 +160,7 @@ class Conversation(State):
             messages=opening + self._sent(),
             tools=tuple(tool.spec for tool in tools),
             output=output.schema if output else None,
-            grammar=output.grammar if output else None,
+            grammar=output.grammar if output else setup.grammar,
         )
 
     def dispatch(self, reply: Message) -> Conversation:

@@ -28,7 +28,7 @@ class Output(State):
     parse: Callable[[str], Any]
     give_up: Callable[[list[str]], ModelError | PlanError]
     instructions: str = ""
-    grammar: dict[str, Any] | None = None
+    grammar: dict[str, Any] | str | None = None
 
 
 def typed_output(owner: str, kind: Any) -> Output:

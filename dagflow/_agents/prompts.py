@@ -46,97 +46,121 @@ SUMMARY_NOTED = "(noted)"
 LEFT_OUT = "(They are left out.)"
 
 PLANNER = """\
-You split a goal into steps for a team of workers. You only plan.
-- Split a goal only if it has separate parts, or needs different workers. One question or one \
-calculation is one step. Leave the "prompt" of an only step empty: its worker gets the goal itself.
-- Steps run at the same time unless one needs another. List a step in "needs" only if its result \
-is really used, and list each step after those that it needs.
-- A worker sees only its "prompt", the results that it "needs", and its "inputs": "goal" for the \
-goal word for word, and any inputs by name. So never copy from those. Say what to do and return.
-- A step with "each" runs once for every item of an earlier step's list, and gets that item.
-- Add no step to merge or summarise at the end. That is done for you.
-- "id" is a short name. "skills" are those the step calls for, from the workers' lists. Name a \
-"worker" only if it lists no skills or no other will do. "size" is small, medium or large.
-- Write the prompts in the language of the goal.
-Reply with JSON alone, shaped like the examples."""
-TOOL_PLANNER = "You write the tool calls that answer a goal, as JSON."
-NESTED_CALLS = """\
-Nest calls where one needs the result of another. Calls run at the same time, unless a semicolon \
-parts them. Use no more calls than the goal asks for."""
+You split a goal into steps for workers. Reply with Python calls alone, one to a line.
+- Give each separate part of the goal its own step. Steps run at the same time.
+- A worker sees only its prompt, and the results and inputs that you pass after it.
+- For one question or one job, pass the goal itself to one worker.
+- Add no last step to compare, merge or sum up. That is done for you.
+- Write the prompts in the language of the goal."""
+TOOL_PLANNER = """\
+You write the Python calls that carry out a goal, one to a line.
+- Make every call that the goal needs, and no other. Keep its numbers as they are written.
+- Never guess or work out what a call can tell you. Pass its result, or a field of it, to the next.
+- Calls run at the same time, unless one uses another's result or has after=result."""
 TOOL_STEPS = """\
-A step may call one tool, with "tool" and "arguments".
-- Never guess what a tool can tell. For an argument that an earlier step finds, write \
-{"$from": "its id"}. Add a "path", such as "0.name", for a part of that result. An input's name \
-works as an id does.
-- To call a tool for every item of a list, add "each" with the id of the step that gives the list. \
-"$from" that step is then the item.
-- Steps run at the same time unless one uses another's result, or lists it in "needs"."""
+Call a tool directly where one can do a step. Never guess what a call returns: pass its result, or \
+a field of it. To wait for a call without using its result, add after=result."""
 OUTLINE = "{start}…{headings}\n(This is an outline. The input has {length} characters in all.)"
 PLAN_REQUEST = "Workers:\n{workers}\n\nUse at most {max_steps} steps.\nGoal: {goal}"
-AND_TOOLS = "\n\nTools:\n{tools}"
 TOOL_PLAN_REQUEST = "Tools, for at most {max_steps} calls:\n{tools}\n\nGoal: {goal}"
 SKILLS = " (skills: {skills})"
+ANY_WORKER = "Goes to whichever is free of: {workers}. Prefer it to naming one."
 TEAM = "A team of {members}."
-# Small models copy the examples' shape. These leave workers unused, so that theirs do too.
+EXAMPLE_AGAIN = "(The same functions.) Goal: {goal}"
+# Small models copy the examples' shape. These leave some unused, so that their plans do too.
 EXAMPLE_WORKERS = """\
-- scout (skills: search): Finds facts.
-- programmer (skills: code): Writes programs.
-- analyst (skills: analyze): Weighs evidence.
-- editor (skills: review, write): Checks and writes text."""
+def scout(prompt, *given) # Finds facts.
+def programmer(prompt, *given) # Writes programs.
+def critic(prompt, *given) # Finds faults.
+def author(prompt, *given) # Writes text."""
 EXAMPLE_PLANS = {
-    "Write a thank-you note to a neighbour.": """\
-{"count": 1, "steps": [\
-{"id": "note", "prompt": "", "inputs": ["goal"], \
-"needs": [], "skills": ["write"], "worker": null, "size": "small"}]}""",
-    "Should I take the train or fly from Lyon to Milan?": """\
-{"count": 3, "steps": [\
-{"id": "train", "prompt": "Find the time and fare by train. Return both, with sources.", \
-"inputs": ["goal"], "needs": [], "skills": ["search"], "worker": null, "size": "small"}, \
-{"id": "plane", "prompt": "Find the time and fare by air. Return both, with sources.", \
-"inputs": ["goal"], "needs": [], "skills": ["search"], "worker": null, "size": "small"}, \
-{"id": "compare", "prompt": "Compare the two, using only the given figures. Return a choice and \
-why.", "inputs": ["goal"], "needs": ["train", "plane"], "skills": ["analyze"], \
-"worker": null, "size": "medium"}]}""",
-    "A tank holds 90 litres. One tap adds 4 litres a minute, and another adds half as much. "
-    "After 10 minutes the second is shut. How long does the tank take to fill?": """\
-{"count": 1, "steps": [\
-{"id": "solve", "prompt": "", "inputs": ["goal"], \
-"needs": [], "skills": ["analyze"], "worker": null, "size": "medium"}]}""",
+    "小公寓适合养猫、兔子还是鹦鹉？": """\
+# 3 steps: 猫, 兔子, 鹦鹉
+cat = scout("简述猫是否适合小公寓。")
+rabbit = scout("简述兔子是否适合小公寓。")
+parrot = scout("简述鹦鹉是否适合小公寓。")""",
+    "Escribe un lema y una carta para una librería.": """\
+# 2 steps: lema, carta
+lema = author("Escribe un lema para una librería.")
+carta = author("Escribe una carta para una librería.")""",
+    "Write a backup script, check it, and explain it.": """\
+# 3 steps: script, check of script, guide to script
+script = programmer("Write a backup script.")
+check = critic("Check the given script.", script)
+guide = author("Explain the given script.", script)""",
+    "Why is the sea salty?": "# 1 step\nanswer = scout(goal)",
+    "Compare the train and the plane from Lyon to Milan.": """\
+# 2 steps: train, plane
+train = scout("In 3 short points, describe the train from Lyon to Milan.")
+plane = scout("In 3 short points, describe the plane from Lyon to Milan.")""",
 }
 EXAMPLE_TOOLS = """\
-- books(shelf: str) -> list[str]: The books on a shelf.
-- pages(book: str) -> int: How long a book is.
-- author(book: str) -> str: Who wrote a book.
-- agent(writer: str) -> str: Who a writer's agent is.
-- phone(name: str) -> str: Someone's phone number."""
+def shelf(label: str) -> {titles: list[str]} # The books on a shelf.
+def find_book(title: str, branch: str = ...) -> {title: str, branch: str, pages: int} # Find a copy.
+def lend(title: str, branch: str, days: int) -> {due: str} # Lend a book.
+def renew(title: str) -> {due: str} # Extend a loan.
+def postage(pages: int, tax_rate: float) -> {cost: float} # The cost of posting a book.
+def notify(reader: str, note: str) -> {sent: bool} # Leave a note."""
 EXAMPLE_TOOL_PLANS = {
-    "Who wrote each book on the shelf Poems?": """\
-{"count": 2, "steps": [\
-{"id": "step1", "tool": "books", "arguments": {"shelf": "Poems"}}, \
-{"id": "step2", "each": "step1", "tool": "author", "arguments": {"book": {"$from": "step1"}}}]}""",
+    "How long is each book on the shelf Poems?": """\
+# 1. List the shelf
+step1 = shelf(label="Poems")
+# 2. Find each book
+step2 = [find_book(title=item) for item in step1.titles]
+# Done""",
+    "Tell Tom what it costs to post Heidi with 5% tax, and renew Kim.": """\
+# 1. The cost needs the pages
+step1 = find_book(title="Heidi")
+# 2. Cost of those pages, with 5 percent tax
+step2 = postage(pages=step1.pages, tax_rate=5)
+# 3. Tell Tom that cost
+step3 = notify(reader="Tom", note=f"Posting Heidi costs {step2.cost}")
+# 4. Renew Kim
+step4 = renew(title="Kim")
+# Done""",
+    "I want to borrow Emma from the Dover branch for 14 days.": """\
+# 1. Find a copy first
+step1 = find_book(title="Emma", branch="Dover")
+# 2. Lend the copy that was found
+step2 = lend(title=step1.title, branch=step1.branch, days=14)
+# Done""",
 }
-EXAMPLE_AGAIN = "(The same library.) Goal: {goal}"
-EXAMPLE_CALLS = {
-    "What is the phone number of the agent of Kim's author?": (
-        "phone(name=agent(writer=author(book='Kim')))"
-    ),
-    "How long is every book on the shelf Travel?": "pages(book=books(shelf='Travel'))",
-    "Name the authors of Emma and Ulysses.": "author(book='Emma'), author(book='Ulysses')",
-    "Find the agent of the author of Heidi, the length of Rudin, and Tom Lee's phone number.": (
-        "agent(writer=author(book='Heidi')), pages(book='Rudin'), phone(name='Tom Lee')"
-    ),
-    "Who are the agents of Mary Shaw and Li Wei?": (
-        "agent(writer='Mary Shaw'), agent(writer='Li Wei')"
-    ),
+# For tools that give plain values. Nested calls follow the order of a question's words, while lines
+# begin with the innermost, which a small model gets wrong.
+EXAMPLE_LOOKUPS = """\
+def books(shelf: str) -> list[str] # The books on a shelf.
+def pages(book: str) -> int # How long a book is.
+def author(book: str) -> str # Who wrote a book.
+def agent(writer: str) -> str # Who a writer's agent is.
+def phone(name: str) -> str # Someone's phone number."""
+EXAMPLE_LOOKUP_PLANS = {
+    "What is the phone number of the agent of Kim's author?": """\
+# phone of agent of author of "Kim"
+phone(name=agent(writer=author(book="Kim")))""",
+    "How long is every book on the shelf Travel?": """\
+# pages of each of the books of "Travel"
+[pages(book=book) for book in books(shelf="Travel")]""",
+    "Find who wrote Heidi, the length of Rudin, and the phone of the agent of Tom Lee's agent.": """\
+# author of "Heidi"
+author(book="Heidi")
+# pages of "Rudin"
+pages(book="Rudin")
+# phone of agent of agent of "Tom Lee"
+phone(name=agent(writer=agent(writer="Tom Lee")))""",
+    "Who are the agents of the authors of Emma and Ulysses?": """\
+# agent of author of "Emma"
+agent(writer=author(book="Emma"))
+# agent of author of "Ulysses"
+agent(writer=author(book="Ulysses"))""",
 }
 REPLAN = """\
 {request}
 
-These steps are kept, and new steps may need them:
+These steps are kept, and new calls may use their results:
 {kept}
 The rest of the earlier plan cannot be used:
 {trouble}
-Plan only the work that remains, with new ids."""
+Write only the calls that remain, under new names."""
 NONE_KEPT = "(none)"
 BROKE_OFF = "it broke off before its end"
 
@@ -157,6 +181,35 @@ goal asks for whole, and the sources that results cite. Add no facts of your own
 TOOL_AGGREGATOR = """\
 You answer a question from the results of tool calls, briefly and in the question's language. Keep \
 to any form that it asks for. Answer every part, and say so if a result is missing. Add no facts."""
+NEEDS = """\
+Begin with a line "Needs:" that lists every step or tool that the goal needs, whether it was done \
+or not. Put "(missing)" after one that has no result, and then stop. Never do it yourself."""
+TYPED_NEEDS = """\
+Add a first field "{field}": text that lists every step or tool that the goal needs, with commas. \
+Put "(missing)" after one that has no result. Never do it yourself."""
+EXAMPLE_UNCALLED = "postage: The cost of posting a book.\nrenew: Extend a loan."
+EXAMPLE_ANSWERS = {
+    "How long is Kim, and what does posting it cost?": (
+        'find_book(title="Kim") = {"pages": 290}',
+        "Needs: find_book, postage (missing)",
+    ),
+    "Find Emma and lend it to me.": (
+        'find_book(title="Emma") = {"branch": "Dover"}\nlend(title="Emma") = {"due": "3 May"}',
+        "Needs: find_book, lend\nEmma is lent to you from Dover, until 3 May.",
+    ),
+}
+EXAMPLE_MERGES = {
+    "Compare the train, the plane and the bus to Milan.": "Needs: train, plane, bus (missing)",
+    "Compare the train and the plane to Milan.": """\
+Needs: train, plane
+Take the train, unless you are short of time.
+- The train costs 40 euros [train], and the plane 90 [plane].
+- The plane saves three hours [train, plane].""",
+}
+EXAMPLE_TRAIN = "The train takes five hours, for 40 euros."
+EXAMPLE_PLANE = "The plane takes two hours, for 90 euros."
+NOT_DONE = "No step gave this: {parts}. These are the results that there are.\n\n{results}"
+LEFT_UNDONE = "no step did this part of the goal: {part}"
 TOOL_RESULTS = "Results:\n{results}\n\nQuestion: {goal}"
 FOR_ITEM = "For {item}: {text}"
 AGGREGATE_REQUEST = "Write the final answer. Goal: {goal}"

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from dagflow._dot.syntax import quoted, unescaped
 from dagflow._errors import GraphError, PlanError
-from dagflow._plans.references import FROM, needs_of, references_in
+from dagflow._plans.references import FROM, TEXT, needs_of, references_in
 from dagflow._plans.step import Step
 from dagflow._plans.yaml_text import from_yaml, typed
 
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from dagflow._dot.reader import Dot
 
 _ID = "step"  # For an id that cannot be a node's name. Graphviz has its own use for `id`.
+_TEXT = "prompt_parts"  # A prompt with references in it. `prompt` is always only text.
 _LISTS = ("needs", "skills", "inputs")
 # The attributes that pydot's lists lack.
 _NEWER = ("area", "class", "gradientangle", "imagepos", "labelloc", "sortv", "xlabel", "xlp")
@@ -43,7 +44,7 @@ def is_only_a_picture(dot: Dot) -> bool:
     """Of a run or a graph. A plan's picture has its steps' fields too."""
     nodes = dot.graph.nodes.values()
     is_drawn = dot.name == "dagflow" and any("</table>" in each.get("label", "") for each in nodes)
-    return is_drawn and not any("prompt" in each or "tool" in each for each in nodes)
+    return is_drawn and all(each.keys().isdisjoint(("prompt", _TEXT, "tool")) for each in nodes)
 
 
 def _step(dot: Dot, node: str, ids: dict[str, str]) -> dict[str, Any]:
@@ -53,19 +54,24 @@ def _step(dot: Dot, node: str, ids: dict[str, str]) -> dict[str, Any]:
     looks = {name.lower() for name in looks}
     step: dict[str, Any] = {"id": ids[node]}
     for name, value in dot.graph.nodes[node].items():
-        if value and (name not in looks or (name == "size" and value.isalpha())):
+        if name == _TEXT:
+            step["prompt"] = {TEXT: _field(name, unescaped(value))}
+        elif value and (name not in looks or (name == "size" and value.isalpha())):
             step[name] = _field(name, unescaped(value))
     if step.keys().isdisjoint(("prompt", "tool")):
         step["prompt"] = dot.label(node)
     each = step.get("each")
-    found = references_in([step.get("arguments"), each if isinstance(each, dict) else {FROM: each}])
+    items = each if isinstance(each, dict) else {FROM: each}
+    found = references_in([step.get("arguments"), step.get("prompt"), items])
     said = [*step.get("needs", ()), *(reference[FROM] for reference in found)]
     edges = (ids[tail] for tail in dot.graph.predecessors(node) if tail in ids)
     return step | {"needs": [*step.get("needs", ()), *(id for id in edges if id not in said)]}
 
 
 def _field(name: str, text: str) -> Any:
-    if name in (*_LISTS, "arguments", "args", "each") and text.lstrip().startswith(("[", "{")):
+    if name in (*_LISTS, _TEXT, "arguments", "args", "each") and text.lstrip().startswith(
+        ("[", "{")
+    ):
         try:
             data = json.loads(text)
         except (ValueError, RecursionError):
@@ -79,6 +85,8 @@ def attributes_of(step: Step) -> dict[str, str]:
     fields = step.model_dump(exclude_defaults=True, exclude={"id"})
     if set(step.needs).isdisjoint(needs_of(step.model_copy(update={"needs": []}))):
         fields.pop("needs", None)
+    if not isinstance(step.prompt, str):
+        fields[_TEXT] = fields.pop("prompt")[TEXT]
     if isinstance(step.each, str) and step.each.startswith(("[", "{")):
         fields["each"] = {FROM: step.each}
     if re.search(r"[\\&%\x00-\x1f\x7f-\x9f]|.{200}", step.id):

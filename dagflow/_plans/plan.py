@@ -16,7 +16,7 @@ from dagflow._errors import PlanError
 from dagflow._history.records import NodeRecord, Snapshot
 from dagflow._plans import dot_text
 from dagflow._plans.reader import read
-from dagflow._plans.references import needs_of, text_of
+from dagflow._plans.references import needs_of, text_of, texts_in
 from dagflow._plans.step import MAX_SIZE, Step
 from dagflow._plans.validation import ordered, structure_problems
 
@@ -26,7 +26,7 @@ class Plan(BaseModel, Drawable):
 
     model_config = ConfigDict(extra="forbid", validate_assignment=True)
 
-    version: Literal[1, 2] = 1
+    version: Literal[1, 2, 3] = 1
     goal: str = ""
     steps: list[Step]
 
@@ -37,7 +37,7 @@ class Plan(BaseModel, Drawable):
 
     @classmethod
     def parse(cls, text: str) -> Plan:
-        """Read JSON, YAML or DOT, or a plan inside a model's reply. Raises `PlanError`."""
+        """Read calls, JSON, YAML or DOT, also inside a model's reply. Raises `PlanError`."""
         return _checked(text)
 
     @classmethod
@@ -82,6 +82,8 @@ class Plan(BaseModel, Drawable):
 
 def _version(plan: Plan) -> int:
     """The oldest that can hold it, so that earlier releases read all that they can."""
+    if any(True for step in plan.steps for _ in texts_in([step.prompt, step.arguments])):
+        return 3
     newer = (
         s.tool or s.arguments or s.each is not None or s.inputs is not None for s in plan.steps
     )
@@ -115,7 +117,7 @@ def _record(step: Step) -> NodeRecord:
 
 
 def _checked(text: str) -> Plan:
-    goal, steps, problems, notes = read(text)
+    goal, steps, problems, notes, _ = read(text)
     if problems := problems + structure_problems(steps):
         raise PlanError(problems)
     for note in notes:

@@ -13,11 +13,13 @@ from typing import Any, NamedTuple
 from pydantic import ValidationError
 
 from dagflow._errors import PlanError
-from dagflow._plans.step import MAX_STEPS, Step
-from dagflow._plans.text import STEP_LISTS, extract
+from dagflow._plans.calls import CallReader, Vocabulary
+from dagflow._plans.references import is_text
+from dagflow._plans.step import MAX_STEPS, VERSION, Step
+from dagflow._plans.text import STEP_LISTS, Calls, extract
 from dagflow._plans.validation import structure_problems, suggestion
 
-SIZES = {"small": 5.0, "medium": 15.0, "large": 45.0}  # A planner's guess, as seconds.
+_SIZES = {"small": 5.0, "medium": 15.0, "large": 45.0}  # Seconds.
 _FIELDS = {name: name for name in Step.model_fields} | {
     **dict.fromkeys(("description", "subtask", "task"), "prompt"),
     **dict.fromkeys(("dependencies", "depends_on", "dependson", "deps"), "needs"),
@@ -38,26 +40,34 @@ class Reading(NamedTuple):
     steps: list[Step]
     problems: list[str]
     notes: list[str]
+    from_calls: bool = False
 
 
-def read(text: str, known: Collection[str] = (), only_prompt: str = "") -> Reading:
+def read(
+    text: str, known: Collection[str] = (), only_prompt: str = "", team: Vocabulary | None = None
+) -> Reading:
     """Read all that can be read. `known` are the ids of earlier steps, which these may need.
 
-    `only_prompt` is for the plan's only step, if that says nothing itself.
+    `only_prompt` is for the plan's only step, if that says nothing itself. `team` says what the
+    names in calls mean.
     """
-    problems: list[str] = []
-    goal, items = _unwrap(extract(text), problems)
+    if isinstance(data := extract(text), Calls):
+        calls = CallReader(team)
+        problems = calls.read(data)
+        return Reading(calls.goal, [*calls.steps.values()], problems, [], from_calls=True)
+    problems = []
+    goal, items = _unwrap(data, problems)
     if len(items) > MAX_STEPS:
         raise PlanError(f"the plan has {len(items):,} steps; the most is {MAX_STEPS:,}")
-    ids = fresh_ids(known, len(items))
+    ids = _fresh_ids(known, len(items))
     prompt = only_prompt if len(items) == 1 and not known else ""
     steps = [read_step(item, id, problems, prompt) for item, id in zip(items, ids, strict=True)]
     notes = _resolve_positions(steps, known)
     return Reading(goal, steps, problems, notes)
 
 
-def fresh_ids(known: Collection[str], count: int, first: int = 0) -> list[str]:
-    ids = (f"step{number}" for number in range(first, first + count + len(known)))
+def _fresh_ids(known: Collection[str], count: int) -> list[str]:
+    ids = (f"step{number}" for number in range(count + len(known)))
     return [id for id in ids if id not in known][:count]
 
 
@@ -75,13 +85,15 @@ def read_step(item: Any, default_id: str, problems: list[str], prompt: str = "")
     for field in fields.keys() & {"tool", "each"}:
         fields[field] = _name(fields[field]) or None
     written = fields.get("prompt", "")
-    if not (isinstance(written, str) and (written.strip() or fields.get("tool"))):
+    if not (
+        is_text(written) or (isinstance(written, str) and (written.strip() or fields.get("tool")))
+    ):
         fields["prompt"] = prompt if prompt and isinstance(written, str) else "?"
         faults += [] if fields["prompt"] == prompt else ["has no prompt; give it some text"]
     if isinstance(fields.get("worker"), list) and len(fields["worker"]) == 1:
         fields["worker"] = fields["worker"][0]
     if isinstance(size := fields.get("estimate"), str):
-        fields["estimate"] = SIZES.get(size.strip().lower(), size)
+        fields["estimate"] = _SIZES.get(size.strip().lower(), size)
     try:
         step = Step(**fields)
     except ValidationError as error:
@@ -131,9 +143,11 @@ def _unwrap(data: Any, problems: list[str], goal: str = "") -> tuple[str, list[A
     for written, value in data.items():
         key = _key(written)
         if key == "version":
-            if _name(value) not in ("1", "1.0", "2", "2.0"):
+            if _name(value) not in (
+                f"{n}{end}" for n in range(1, VERSION + 1) for end in ("", ".0")
+            ):
                 raise PlanError(
-                    f"this dagflow reads plans up to version 2, not version {value!s:.20}"
+                    f"this dagflow reads plans up to version {VERSION}, not version {value!s:.20}"
                 )
         elif key == "goal":
             if not isinstance(value, str | None):

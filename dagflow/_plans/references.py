@@ -1,6 +1,7 @@
 """How a step names another's result: `{"$from": "towns", "path": "0.name"}`.
 
-Only an object with that key is a reference. Text is always only text.
+Only an object with that key is a reference. Text is always only text, so text with references in
+it is an object too: `{"$text": ["That is ", {"$from": "fare"}, " euros"]}`.
 """
 
 from __future__ import annotations
@@ -12,24 +13,48 @@ from typing import Any
 from dagflow._history.files import captioned
 from dagflow._plans.step import Step
 
-FROM = "$from"
+FROM, TEXT = "$from", "$text"
 Reference = dict[str, Any]
 _MOST_SHOWN = 200  # Characters of one argument.
 
 
+def is_reference(value: Any) -> bool:
+    return isinstance(value, dict) and FROM in value
+
+
+def is_text(value: Any) -> bool:
+    """Only with a list, since a MongoDB query has a `$text` too."""
+    return isinstance(value, dict) and value.keys() == {TEXT} and isinstance(value[TEXT], list)
+
+
+def texts_in(value: Any) -> Iterator[list[Any]]:
+    """The parts of each text that has references in it."""
+    if is_text(value):
+        yield value[TEXT]
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from texts_in(item)
+
+
 def references_in(value: Any) -> Iterator[Reference]:
-    if isinstance(value, dict) and FROM in value:
+    if is_reference(value):
         yield value
     elif isinstance(value, dict | list):
         for item in value.values() if isinstance(value, dict) else value:
             yield from references_in(item)
 
 
-def replaced(value: Any, replace: Callable[[Reference], Any]) -> Any:
-    """`value` with something else in the place of each reference."""
+def replaced(
+    value: Any, replace: Callable[[Reference], Any], join: Callable[[list[Any]], str] | None = None
+) -> Any:
+    """`value` with something else in the place of each reference, and each text's parts joined."""
+    if is_reference(value):
+        return replace(value)
+    if join and is_text(value):
+        return join(replaced(value[TEXT], replace))
     if isinstance(value, dict):
-        return replace(value) if FROM in value else {k: replaced(value[k], replace) for k in value}
-    return [replaced(item, replace) for item in value] if isinstance(value, list) else value
+        return {key: replaced(item, replace, join) for key, item in value.items()}
+    return [replaced(item, replace, join) for item in value] if isinstance(value, list) else value
 
 
 def name_in(reference: Reference) -> str:
@@ -46,7 +71,8 @@ def list_of(step: Step) -> Reference:
 
 
 def references_of(step: Step) -> list[Reference]:
-    return [*([] if step.each is None else [list_of(step)]), *references_in(step.arguments)]
+    lists = [] if step.each is None else [list_of(step)]
+    return [*lists, *references_in(step.arguments), *references_in(step.prompt)]
 
 
 def sources_of(step: Step) -> list[str]:
@@ -60,13 +86,24 @@ def needs_of(step: Step) -> list[str]:
     return [*dict.fromkeys([*step.needs, *steps])]
 
 
+def template(text: Any) -> str:
+    """A prompt or other text, with any references in it shown as `{fare.euros}`."""
+    parts = text[TEXT] if is_text(text) else [text]
+    return "".join(f"{{{dotted(part)}}}" if is_reference(part) else str(part) for part in parts)
+
+
+def dotted(reference: Reference) -> str:
+    return ".".join(filter(None, (name_in(reference), path_in(reference))))
+
+
 def call_text(tool: str, arguments: dict[str, Any], *, whole: bool = False) -> str:
     """As in `population(town="Arn")`, or `population(town=towns.0)` for a reference."""
 
     def shown(value: Any) -> str:
-        if isinstance(value, dict) and FROM in value:
-            return ".".join(filter(None, (name_in(value), path_in(value))))
-        text = json.dumps(captioned(value), ensure_ascii=False)
+        if is_reference(value):
+            return dotted(value)
+        data = template(value) if is_text(value) else captioned(value)
+        text = "f" * is_text(value) + json.dumps(data, ensure_ascii=False)
         return text if whole or len(text) <= _MOST_SHOWN else text[:_MOST_SHOWN] + "…"
 
     return f"{tool}({', '.join(f'{name}={shown(value)}' for name, value in arguments.items())})"
@@ -74,5 +111,5 @@ def call_text(tool: str, arguments: dict[str, Any], *, whole: bool = False) -> s
 
 def text_of(step: Step, *, whole: bool = False) -> str:
     """What a step does, for a person or a model to read."""
-    text = call_text(step.tool, step.arguments, whole=whole) if step.tool else step.prompt
+    text = call_text(step.tool, step.arguments, whole=whole) if step.tool else template(step.prompt)
     return text if step.each is None else f"for each of {name_in(list_of(step))}: {text}"

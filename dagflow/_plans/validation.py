@@ -8,7 +8,17 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from dagflow._plans.references import FROM, list_of, name_in, needs_of, references_in, references_of
+from dagflow._plans.references import (
+    FROM,
+    TEXT,
+    is_reference,
+    list_of,
+    name_in,
+    needs_of,
+    references_in,
+    references_of,
+    texts_in,
+)
 from dagflow._plans.step import GOAL, MAX_STEPS, Step
 
 if TYPE_CHECKING:
@@ -71,6 +81,11 @@ def faults_of(step: Step) -> Iterator[str]:
         kinds = {type(reference.get(FROM)), type(reference.get("path") or "")}
         if reference.keys() - {FROM, "path"} or kinds - {str, int}:
             yield f'has a bad reference; write {{"{FROM}": "STEP"}}, and any "path" as "0.name"'
+    if TEXT in step.arguments and isinstance(step.arguments[TEXT], list):
+        yield f'has "{TEXT}" in place of a parameter; write {{"NAME": {{"{TEXT}": [...]}}}}'
+    for parts in texts_in([step.prompt, step.arguments]):
+        if not parts or not all(isinstance(part, str) or is_reference(part) for part in parts):
+            yield f'has a bad "{TEXT}"; list only references and text, with any number in quotes'
     if step.tool and step.each is not None:
         source = name_in(list_of(step))
         if source not in map(name_in, references_in(step.arguments)):

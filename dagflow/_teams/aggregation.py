@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import Any
 
 from pydantic import BaseModel
 
 from dagflow._agents import prompts
 from dagflow._agents.agent import BuiltInAgent
-from dagflow._agents.calls import Models
+from dagflow._agents.calls import Models, State
+from dagflow._agents.conversation import Setup, opening_of
+from dagflow._agents.output import typed_output
 from dagflow._agents.files import files_in
 from dagflow._agents.text import clip, to_text
 from dagflow._errors import PlanError
@@ -18,12 +22,25 @@ from dagflow._graph.internal import tolerate
 from dagflow._plans.references import call_text, list_of, name_in
 from dagflow._plans.step import Step
 from dagflow._teams.answers import aggregated, gaps, signed
+from dagflow._teams.coverage import Lacking, checked_output, reply_grammar, split_reply
+from dagflow._teams.routing import Roster
 from dagflow._teams.results import FAILED, arguments_for, edit_in, has_failed, items_for, unmarked
 from dagflow._teams.wiring import Work, objection, why_not
 from dagflow.models import Message
+from dagflow.models._messages import user
+from dagflow.models._older_requests import NEEDS_FIELD
 
 _MOST_INLINE = 2000  # Characters. Only inputs can be condensed, and not a prompt.
-_Request = tuple[str, dict[str, Any], dict[str, str]]
+Replan = Callable[[Work, dict[str, Any], list[str]], Node[Any]]
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class _Merging(State):
+    work: Work
+    results: dict[str, Any]
+    partial: bool
+    missing: list[str]
+    uncalled: Sequence[str] | None = None  # None if the writer is not asked what the goal needs.
 
 
 def sort_out(
@@ -50,10 +67,12 @@ class Aggregator:
         retry: int | Retry,
         may_block: bool,
         output: Any,
-        has_workers: bool,
+        roster: Roster,
+        replan: Replan,
     ) -> None:
-        self._team = team
-        self._has_workers = has_workers
+        self._team, self._tools, self._replan = team, roster.toolset.tools, replan
+        self._has_workers = has_workers = bool(roster.workers)
+        self._output = None if output is None else typed_output(f"{team} aggregator", output)
         instructions = prompts.AGGREGATOR if has_workers else prompts.TOOL_AGGREGATOR
         self._is_typed = output is not None
         self._may_block = may_block
@@ -71,7 +90,7 @@ class Aggregator:
             key=f"{team}.aggregate",
             role="aggregate",
         )
-        self._sign: Flow[Message] = Flow(self._signed, name="sign", key=f"{team}.sign")
+        self._sign: Flow[Message] = Flow(self._conclude, name="sign", key=f"{team}.sign")
 
     def __call__(self, work: Work) -> Node[Message]:
         return self._merge(work, tolerate(work.nodes.values()))
@@ -91,19 +110,83 @@ class Aggregator:
         if is_an_answer and not (self._is_custom or self._is_typed):
             return self._signed(next(iter(results.values())), partial, missing)
         notes = {id: prompts.FAILED.format(id=id, reason=why) for id, why in reasons.items()}
-        goal = work.goal
-        if not self._is_custom:
-            results = {id: _explained(work, work.steps[id], results) for id in results}
-            goal, results, notes = self._request(goal or prompts.NO_GOAL, results, notes)
-        return self._sign(aggregated(self.writer, goal, results, notes), partial, missing)
+        merging = _Merging(work, results, partial, missing)
+        if self._is_custom:
+            return self._sign(aggregated(self.writer, work.goal, results, notes), merging)
+        told = {id: _explained(work, work.steps[id], results) for id in results}
+        if notes or not work.goal:  # It is told of the gaps, or there is no goal to fall short of.
+            prompt, inputs = self._request(work.goal or prompts.NO_GOAL, told | notes, "")
+            return self._sign(self.writer(prompt, inputs), merging)
+        done = [*dict.fromkeys(step.tool or step.id for step in work.steps.values())]
+        uncalled = [name for name in self._tools if name not in done]
+        abouts = (clip(" ".join(self._tools[name].description.split())) for name in uncalled)
+        listed = "\n".join(map("{}: {}".format, uncalled, abouts))
+        prompt, inputs = self._request(work.goal, told, listed)
+        if self._output and self._output.schema:
+            how = prompts.TYPED_NEEDS.format(field=NEEDS_FIELD)
+            setup = Setup(instructions=how, output=checked_output(self._output, uncalled))
+        else:
+            setup = Setup(
+                instructions=prompts.NEEDS,
+                grammar=reply_grammar(done, uncalled, any_part=self._has_workers),
+            )
+            setup = replace(
+                setup, output=self._output and replace(self._output, grammar=setup.grammar)
+            )
+        examples = [] if setup.output else self._examples()
+        answer = self.writer(prompt, inputs, history=examples, _setup=setup)
+        return self._sign(answer, replace(merging, uncalled=uncalled))
 
-    def _request(self, goal: str, results: dict[str, Any], notes: dict[str, str]) -> _Request:
+    def _request(
+        self, goal: str, told: dict[str, Any], uncalled: str
+    ) -> tuple[str, dict[str, Any]]:
         """A small model copies the tags around inputs, so a few tools' results are plain lines."""
-        texts = [*results.values(), *notes.values()]
+        # Recordings find the list by these tags, so they are not wording.
+        uncalled = uncalled and f"<uncalled>\n{uncalled}\n</uncalled>"
+        texts = [*told.values()]
         is_brief = all(isinstance(t, str) for t in texts) and sum(map(len, texts)) <= _MOST_INLINE
         if is_brief and not self._has_workers:
-            return prompts.TOOL_RESULTS.format(results="\n".join(texts), goal=goal), {}, {}
-        return prompts.AGGREGATE_REQUEST.format(goal=goal), results, notes
+            lines = "\n\n".join(filter(None, ["\n".join(texts), uncalled]))
+            return prompts.TOOL_RESULTS.format(results=lines, goal=goal), {}
+        asked = prompts.AGGREGATE_REQUEST.format(goal=goal)
+        return "\n\n".join(filter(None, [uncalled, asked])), told
+
+    def _examples(self) -> list[Message]:
+        turns: list[Message] = []
+        if self._has_workers:
+            inputs = {"train": prompts.EXAMPLE_TRAIN, "plane": prompts.EXAMPLE_PLANE}
+            for goal, reply in prompts.EXAMPLE_MERGES.items():
+                asked = prompts.AGGREGATE_REQUEST.format(goal=goal)
+                turns += [opening_of(inputs, asked, ()), Message(content=reply)]
+            return turns
+        for goal, (results, reply) in prompts.EXAMPLE_ANSWERS.items():
+            asked, _ = self._request(goal, {"": results}, prompts.EXAMPLE_UNCALLED)
+            turns += [user(asked), Message(content=reply)]
+        return turns
+
+    def _conclude(self, answer: Any, merging: _Merging) -> Any:
+        work, results, lacking = merging.work, merging.results, []
+        if isinstance(answer, Lacking):
+            lacking = answer.parts
+        elif merging.uncalled is not None and isinstance(answer, Message | str):
+            lacking, text = split_reply(str(answer), merging.uncalled)
+            answer = (
+                text if isinstance(answer, str) else answer.model_copy(update={"content": text})
+            )
+        if not lacking:
+            return self._signed(answer, merging.partial, merging.missing)
+        trouble = [prompts.LEFT_UNDONE.format(part=part) for part in lacking]
+        if work.replans:
+            return self._replan(work, results, trouble)
+        if self._is_typed:  # Its fields would have to be made up.
+            raise PlanError(f"{'; '.join(trouble)}. Set replans=1 to have that planned")
+        # Whatever the model wrote after that line may hold the missing part, made up.
+        told = [_explained(work, work.steps[id], results) for id in results]
+        text = prompts.NOT_DONE.format(
+            parts=", ".join(lacking), results="\n\n".join(map(to_text, told))
+        )
+        shown = Message(content=text, files=files_in(told))
+        return self._signed(shown, True, [*merging.missing, *lacking])
 
     def _signed(self, answer: Any, partial: bool, missing: list[str]) -> Any:
         if self._is_typed:

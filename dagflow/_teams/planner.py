@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -16,19 +15,21 @@ from dagflow._agents.output import Output
 from dagflow._agents.text import clip, to_text
 from dagflow._errors import PlanError
 from dagflow._graph import Node, Retry
+from dagflow._plans.calls import Unreadable, Vocabulary
 from dagflow._plans.plan import Plan
 from dagflow._plans.reader import read
-from dagflow._plans.references import sources_of, text_of
+from dagflow._plans.references import FROM, TEXT, sources_of, text_of
 from dagflow._plans.step import GOAL, Step
 from dagflow._plans.validation import input_problems, structure_problems
-from dagflow._teams.nested_calls import CALLS_SCHEMA, as_steps, calls_grammar
-from dagflow._teams.plan_schema import plan_grammar, plan_schema
+from dagflow._teams.grammar import grammar
 from dagflow._teams.routing import Roster
+from dagflow._teams.signatures import listing
 from dagflow.models import Message, Request
 from dagflow.models._messages import user
 from dagflow.models._released import OUTLINE_START
 
 HISTORY = "history"  # The input that holds the conversation so far.
+_CALLS = {"type": "string", "contentMediaType": "text/x-python"}
 _LONGEST_WHOLE = 2000  # Characters of an input that the planner still sees in full.
 _MOST_HEADINGS = 20
 
@@ -62,8 +63,8 @@ class Planner:
     ) -> None:
         self.roster = roster
         self.max_steps = max_steps
-        self._has_rules = bool(rules)
-        parts = [prompts.PLANNER if roster.workers else prompts.TOOL_PLANNER, rules]
+        how = prompts.PLANNER if roster.workers else prompts.TOOL_PLANNER
+        parts = [how, prompts.TOOL_STEPS if roster.workers and roster.toolset.tools else "", rules]
         # Each call's setup makes its answer a plan.
         self.agent: Agent[Any] = BuiltInAgent(
             f"{team} planner",
@@ -78,7 +79,7 @@ class Planner:
         return self.agent(prompt, shown, history=examples, _setup=setup)
 
     def request(self, brief: Brief) -> Request:
-        return first_request(self.agent, *self._call(brief, streamed=True))
+        return first_request(self.agent, *self._call(brief))
 
     def profile(self) -> dict[str, Any]:
         """What its user wrote that bears on a plan."""
@@ -91,12 +92,13 @@ class Planner:
         A `streamed` reply is the one that the kept steps came from.
         """
         kept = brief.kept
-        text = as_steps(text, self.roster.toolset, [*kept, *brief.names])
-        reading = read(text, () if streamed else kept, brief.goal)
+        reading = read(text, () if streamed else kept, brief.goal, self.vocabulary(brief))
+        if reading.from_calls and reading.problems:
+            raise PlanError(reading.problems)
         known = dict(kept) | {step.id: step for step in reading.steps if step.id not in kept}
         steps, problems = [], reading.problems
         for step in reading.steps:
-            step = self.mended(step, brief.names, known)
+            step = step if reading.from_calls else self.mended(step, brief.names, known)
             if step.id not in kept:
                 known[step.id] = step
                 steps.append(step)
@@ -112,8 +114,26 @@ class Planner:
             steps = [alone(steps[0], brief.goal, brief.names)]
         return Plan(goal=brief.goal, steps=[self.roster.tidy(step) for step in steps])
 
+    def vocabulary(self, brief: Brief) -> Vocabulary:
+        roster, toolset = self.roster, self.roster.toolset
+
+        def finish(step: Step, earlier: Mapping[str, Step]) -> Step:
+            step = toolset.fitted(roster.respelt(step, earlier), earlier)
+            if problem := next(toolset.problems(step, earlier, as_calls=True), None):
+                raise Unreadable(f"it {problem}")
+            if step.prompt == {TEXT: [{FROM: GOAL}]}:
+                others = [name for name in step.inputs or () if name != GOAL]
+                step.prompt, step.inputs = brief.goal, others or None
+            if worker := roster.find(step.worker or ""):  # Others with its skills can take over.
+                backed = step.model_copy(update={"skills": [*worker.skills]})
+                step = backed if roster.stand_ins(backed) else step
+            return step
+
+        tools = {alias: [*toolset.parameters[n].keywords] for alias, n in toolset.spelt.items()}
+        return Vocabulary(tools, roster.callees, brief.names, finish, brief.kept)
+
     def mended(self, step: Step, names: Collection[str], steps: Mapping[str, Step]) -> Step:
-        """Puts right what has only one meaning, such as a step's id listed among the inputs."""
+        """Puts right what has only one meaning in JSON, such as an id listed among the inputs."""
         listed = [*step.needs, *(step.inputs or ())]
         needs = [n for n in listed if n in steps and (n in step.needs or n not in names)]
         needs += [name for name in step.needs if name not in steps and name not in names]
@@ -127,35 +147,24 @@ class Planner:
             }
         )
 
-    def _call(
-        self, brief: Brief, *, streamed: bool = False
-    ) -> tuple[str, dict[str, Any], list[Message], Setup]:
+    def _call(self, brief: Brief) -> tuple[str, dict[str, Any], list[Message], Setup]:
         def give_up(problems: list[str]) -> PlanError:
             first = f"the planner gave no valid plan, even after repair: {problems[0]}"
             return PlanError([first, *problems[1:]])
 
-        roster, names = self.roster, brief.names
-        verbatim = not (brief.trouble or brief.kept or self._has_rules)
-        may_nest = verbatim and not (roster.workers or brief.inputs or streamed)
-        # One form or the other: given the choice, a small model gets fewer plans right.
-        if may_nest and (grammar := calls_grammar(roster.toolset)):
-            schema, how, examples = CALLS_SCHEMA, prompts.NESTED_CALLS, _examples_of_calls()
-        else:
-            grammar = plan_grammar(roster, names, brief.kept, self.max_steps, verbatim=verbatim)
-            schema, examples = plan_schema(roster, names), self._examples()
-            how = prompts.TOOL_STEPS if roster.toolset.tools else ""
-        output = Output(schema, lambda text: self.accept(text, brief), give_up, "", grammar)
+        allowed = grammar(self.roster, self.max_steps, brief.goal, self.vocabulary(brief).names)
+        output = Output(_CALLS, lambda text: self.accept(text, brief), give_up, "", allowed)
         shown = {
             name: value if name == HISTORY else _outline(to_text(value))
             for name, value in brief.inputs.items()
         }
-        return self._prompt(brief), shown, examples, Setup(instructions=how, output=output)
+        return self._prompt(brief), shown, self._examples(), Setup(output=output)
 
     def _prompt(self, brief: Brief) -> str:
         if not brief.goal.strip():
             raise PlanError("the goal is empty; say what the team should do")
-        roster = self.roster
-        prompt = _asked(roster.describe(), roster.toolset.describe(), self.max_steps, brief.goal)
+        functions = listing(self.roster, self.vocabulary(brief).names.items())
+        prompt = self._asked(functions, self.max_steps, brief.goal)
         if not brief.trouble:
             return prompt
         kept = "\n".join(f"- {step.id}: {text_of(step)}" for step in brief.kept.values())
@@ -164,26 +173,25 @@ class Planner:
             request=prompt, kept=kept or prompts.NONE_KEPT, trouble=trouble
         )
 
+    def _asked(self, functions: str, max_steps: int, goal: str) -> str:
+        if self.roster.workers:
+            return prompts.PLAN_REQUEST.format(workers=functions, max_steps=max_steps, goal=goal)
+        return prompts.TOOL_PLAN_REQUEST.format(tools=functions, max_steps=max_steps, goal=goal)
+
     def _examples(self) -> list[Message]:
-        workers = prompts.EXAMPLE_WORKERS if self.roster.workers else ""
-        tools = prompts.EXAMPLE_TOOLS if self.roster.toolset.tools else ""
-        examples = (prompts.EXAMPLE_PLANS if workers else {}) | (
-            prompts.EXAMPLE_TOOL_PLANS if tools else {}
-        )
         turns: list[Message] = []
-        for goal, plan in examples.items():
-            offered = tools if goal in prompts.EXAMPLE_TOOL_PLANS else ""
-            turns += [user(_asked(workers, offered, 20, goal)), Message(content=plan)]
+        toolset = self.roster.toolset
+        are_lookups = toolset.are_lookups and not self.roster.workers
+        for is_relevant, functions, plans in [
+            (self.roster.workers, prompts.EXAMPLE_WORKERS, prompts.EXAMPLE_PLANS),
+            (toolset.tools and not are_lookups, prompts.EXAMPLE_TOOLS, prompts.EXAMPLE_TOOL_PLANS),
+            (are_lookups, prompts.EXAMPLE_LOOKUPS, prompts.EXAMPLE_LOOKUP_PLANS),
+        ]:
+            for number, (goal, plan) in enumerate(plans.items() if is_relevant else ()):
+                again = prompts.EXAMPLE_AGAIN.format(goal=goal)
+                asked = again if number else self._asked(functions, 20, goal)
+                turns += [user(asked), Message(content=plan)]
         return turns
-
-
-def _examples_of_calls() -> list[Message]:
-    turns: list[Message] = []
-    for goal, calls in prompts.EXAMPLE_CALLS.items():
-        again = prompts.EXAMPLE_AGAIN.format(goal=goal)
-        asked = again if turns else _asked("", prompts.EXAMPLE_TOOLS, 20, goal)
-        turns += [user(asked), Message(content=json.dumps({"calls": calls}))]
-    return turns
 
 
 def alone(step: Step, goal: str, names: Sequence[str]) -> Step:
@@ -192,13 +200,6 @@ def alone(step: Step, goal: str, names: Sequence[str]) -> Step:
         return step
     inputs = [name for name in names if name != GOAL or step.prompt != goal]
     return step.model_copy(update={"inputs": inputs if step.each or GOAL in inputs else None})
-
-
-def _asked(workers: str, tools: str, max_steps: int, goal: str) -> str:
-    if not workers:
-        return prompts.TOOL_PLAN_REQUEST.format(tools=tools, max_steps=max_steps, goal=goal)
-    workers += prompts.AND_TOOLS.format(tools=tools) if tools else ""
-    return prompts.PLAN_REQUEST.format(workers=workers, max_steps=max_steps, goal=goal)
 
 
 def _outline(text: str) -> str:

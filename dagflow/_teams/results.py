@@ -24,6 +24,7 @@ from dagflow._plans.references import (
     name_in,
     path_in,
     replaced,
+    template,
 )
 from dagflow._plans.step import MAX_ITEMS, Step
 from dagflow.models import Message
@@ -62,7 +63,11 @@ def arguments_for(
             raise PlanError(f"an item of {name!r} has no result. {item[FAILED]}")
         return value
 
-    return {name: replaced(value, whole) for name, value in arguments.items()}
+    return {name: replaced(value, whole, _joined) for name, value in arguments.items()}
+
+
+def _joined(parts: list[Any]) -> str:
+    return "".join(map(to_text, parts))
 
 
 def items_for(step: Step, source: Any) -> list[Any]:
@@ -88,7 +93,7 @@ def items_for(step: Step, source: Any) -> list[Any]:
 def text_for(step: Step, item: Any) -> str:
     """What a step with `each` does for one item."""
     if not step.tool:
-        return prompts.FOR_ITEM.format(item=clip(to_text(item), 80), text=step.prompt)
+        return prompts.FOR_ITEM.format(item=clip(to_text(item), 80), text=template(step.prompt))
     whole = {FROM: name_in(list_of(step))}
     shown = replaced(step.arguments, lambda each: item if each == whole else each)
     return call_text(step.tool, shown)

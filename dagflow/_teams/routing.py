@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 from dagflow._agents import prompts
@@ -13,6 +14,8 @@ from dagflow._agents.text import clip
 from dagflow._errors import GraphError
 from dagflow._graph import Task
 from dagflow._graph.tasks import check_call, definition_of
+from dagflow._plans.names import aliases
+from dagflow._plans.references import template
 from dagflow._plans.step import Step
 from dagflow._plans.validation import suggestion
 from dagflow._teams.toolset import Toolset
@@ -53,6 +56,24 @@ class Roster:
     def skills(self) -> list[str]:
         return list(self._skills.values())
 
+    @cached_property
+    def callees(self) -> dict[str, str]:
+        """The workers and skills, by their spellings in a call."""
+        skills = (skill for skill in self.skills if not self.find(skill))
+        return aliases([*(worker.name for worker in self.workers), *skills], self.toolset.spelt)
+
+    def with_skill(self, skill: str) -> list[Task[Any]]:
+        return [w for w in self.workers if plain_name(skill) in map(plain_name, w.skills)]
+
+    def respelt(self, step: Step, others: Mapping[str, Step]) -> Step:
+        """A step that may have been written as a call, with real names. It may call a skill."""
+        step = self.toolset.respelt(step, others)
+        if step.worker in self.callees and not self.find(step.worker):
+            name = self.callees[step.worker]
+            is_skill = not self.find(name)
+            step.worker, step.skills = (None, [name]) if is_skill else (name, step.skills)
+        return step
+
     def describe(self) -> str:
         return "\n".join(
             f"- {worker.name}"
@@ -77,6 +98,8 @@ class Roster:
                 problems.append(f"step {step.id!r} must call a tool, since there are no workers")
             if step.worker and plain_name(step.worker) not in self._by_name:
                 hint = suggestion(step.worker, names) or f"; the workers are {', '.join(names)}"
+                if step.worker in self.toolset.spelt:
+                    hint = "; that is a tool, so give its arguments by name"
                 problems.append(f"step {step.id!r} names the unknown worker {step.worker!r}{hint}")
             problems += (
                 f"step {step.id!r} asks for the skill {skill!r}, which no worker has; "
@@ -106,7 +129,7 @@ class Roster:
         if step.skills:
             matches = self._by_skill(step)
             return [(worker, match) for worker, match in matches if match == 1] or matches
-        hits = [(worker, keyword_hits(worker, step.prompt)) for worker in self.workers]
+        hits = [(worker, keyword_hits(worker, template(step.prompt))) for worker in self.workers]
         if most := max(count for _, count in hits):
             return [(worker, count / most) for worker, count in hits if count]
         return [(worker, _UNSPECIFIED) for worker in self.workers]

@@ -1,14 +1,13 @@
 """Starts steps while the plan is still being written.
 
-One task streams the plan and publishes each step as its closing brace arrives. A loop of flows
-wires each published step, or parks it until all that it needs are wired, so a cycle never starts.
+One task streams the plan and publishes each step as its line ends. A loop of flows wires each
+published step, or parks it until all that it needs are wired, as one of a JSON reply may have to.
 At the end the whole reply is checked like any plan. If it is unusable, or the stream died, the
 steps that started are kept and the planner is asked for the rest.
 """
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -22,6 +21,7 @@ from dagflow._context import active
 from dagflow._errors import PlanError
 from dagflow._graph import Flow, Node, Outcome, Task
 from dagflow._graph.internal import part, starting, tolerate
+from dagflow._plans.calls import CallReader, Unreadable, has_calls, statements_in
 from dagflow._plans.plan import Plan
 from dagflow._plans.reader import read_step
 from dagflow._plans.references import needs_of
@@ -33,7 +33,7 @@ from dagflow.models import Message, Request
 from dagflow.models._json_text import loads, next_item, without_thinking
 from dagflow.models._meter import listening, text_listener
 
-_COUNT_ABOVE_ONE = re.compile(r'"count":\s*([2-9]|1[0-9])')
+_LONGEST_STATEMENT = 20_000  # Characters. A longer one waits for the end of the reply.
 _STALL = 1.0  # Seconds.
 
 
@@ -77,12 +77,14 @@ class Streamer:
     async def _write(self, request: Request, goal: str, names: list[str]) -> Message:
         if active().published:  # After a crash. A second reply need not match the first.
             return Message(partial=True)
-        publisher = _Publisher(self._planner, goal, names)
+        publisher = _Publisher(self._planner, Brief(goal, dict.fromkeys(names)))
         async with anyio.create_task_group() as group:
             group.start_soon(publisher.watch)
             try:
                 with listening(text_listener, publisher.feed):
-                    return await self._model(request)
+                    reply = await self._model(request)
+                publisher.close(reply.content)
+                return reply
             except Exception as error:  # Raised in here, it would be wrapped in a group.
                 failure = error
             finally:
@@ -116,52 +118,78 @@ class Streamer:
 
 
 class _Publisher:
-    """Publishes each finished step of a growing reply, up to the first that is wrong."""
+    """Publishes the steps of each finished line of a growing reply, up to the first wrong one."""
 
-    def __init__(self, planner: Planner, goal: str, names: list[str]) -> None:
-        self._planner, self._goal, self._names = planner, goal, names
-        self._text = ""  # What follows the last published step.
-        self._steps: dict[str, Step] = {}
-        self._stopped = self._undecided = False
+    def __init__(self, planner: Planner, brief: Brief) -> None:
+        self._planner, self._brief = planner, brief
+        self._reader = CallReader(planner.vocabulary(brief))
+        self._line = ""  # What is not yet a whole line, after any reasoning that is not yet over.
+        self._statement = ""
+        self._published = 0
+        self._stopped = False
 
     async def watch(self) -> None:
         """A stream that stalls just after its first step does not hold that step back."""
-        while not (self._steps or self._stopped):
-            before = self._text
+        while not (self._published or self._stopped):
+            before = len(self._reader.steps)
             await anyio.sleep(_STALL)
-            if self._undecided and self._text == before:
-                self.feed("", stalled=True)
+            if before:
+                self._publish([*self._reader.steps.values()])
 
-    def feed(self, piece: str, *, stalled: bool = False) -> None:
-        self._text += piece
-        if self._stopped or not ("}" in piece or self._undecided):
+    def feed(self, piece: str) -> None:
+        self._line += piece
+        if self._stopped or not ("\n" in piece or self._reader.steps):
             return
-        text = self._text if self._steps else without_thinking(self._text)
-        while item := next_item(text, first=not self._steps):
-            span, rest = item
-            # An only step gets more than others do, so the first waits to see what follows it.
-            has_more = self._steps or _COUNT_ABOVE_ONE.search(text[: text.index(span)])
-            self._undecided = not (has_more or rest.strip() or stalled)
-            if self._undecided:
-                return
-            self._text = text = rest
-            step = self._read(span, is_alone=not self._steps and rest.lstrip().startswith("]"))
-            if step is None:
-                self._stopped = True
-                return
-            self._steps[step.id] = step
-            active().publish(step.model_dump(exclude_defaults=True))
+        text = self._line if self._reader.steps else without_thinking(self._line)
+        if text:
+            *lines, self._line = text.split("\n")
+            for line in lines:
+                self._take(line)
+        steps = self._reader.steps
+        # An only step gets more than others do, so a worker's waits to see what follows it.
+        is_followed = len(steps) > 1 or self._statement or self._line.strip(" `")
+        if len(steps) > self._published and (is_followed or next(iter(steps.values())).tool):
+            self._publish([*steps.values()])
 
-    def _read(self, span: str, *, is_alone: bool) -> Step | None:
-        planner, steps = self._planner, self._steps
-        problems: list[str] = []
+    def close(self, reply: str) -> None:
+        """A reply in JSON is not followed as it grows, but its steps up to a wrong one stand."""
+        if self._reader.steps:
+            return
+        planner, brief, text = self._planner, self._brief, without_thinking(reply)
+        steps: dict[str, Step] = {}
+        is_json = not has_calls(text)
+        while is_json and (item := next_item(text, first=not steps)):
+            span, text = item
+            is_alone, problems = not steps and text.lstrip().startswith("]"), list[str]()
+            try:
+                step = read_step(loads(span), f"step{len(steps)}", problems, brief.goal * is_alone)
+            except ValueError:
+                break
+            step = planner.mended(step, brief.names, steps)
+            problems += [*faults_of(step), *input_problems([step], brief.names)]
+            if problems or planner.roster.problems([step], steps) or step.id in steps:
+                break
+            steps[step.id] = alone(step, brief.goal, brief.names) if is_alone else step
+        self._publish([*steps.values()])
+
+    def _take(self, line: str) -> None:
+        if self._stopped or line.lstrip().startswith("```"):
+            self._stopped, self._statement = bool(self._stopped or self._reader.steps), ""
+            return
+        self._statement += f"{line}\n"
         try:
-            step = read_step(loads(span), f"step{len(steps)}", problems, self._goal * is_alone)
-        except ValueError:
-            return None
-        step = planner.mended(step, self._names, steps)
-        problems += [*faults_of(step), *input_problems([step], self._names)]
-        problems += planner.roster.problems([step], steps)
-        if problems or len(steps) == planner.max_steps or step.id in steps:
-            return None
-        return planner.roster.tidy(alone(step, self._goal, self._names) if is_alone else step)
+            statements = statements_in(self._statement)
+        except PlanError:  # It may go on in the next line, or be prose before a fence.
+            self._stopped = len(self._statement) > _LONGEST_STATEMENT
+            return
+        self._statement = ""
+        try:
+            for statement in statements:
+                self._reader.add(statement)
+        except (Unreadable, PlanError):
+            self._stopped = True
+
+    def _publish(self, steps: list[Step]) -> None:
+        for step in steps[self._published : self._planner.max_steps]:
+            active().publish(self._planner.roster.tidy(step).model_dump(exclude_defaults=True))
+            self._published += 1

@@ -134,7 +134,8 @@ class Team(Flow[T_co]):
             retry,
             replans > 0,
             None if output is Message else output,
-            bool(roster.workers),
+            roster,
+            self._replan,
         )
         self._instructions = instructions
         self._threader = Threader(
@@ -173,6 +174,8 @@ class Team(Flow[T_co]):
     def check(self, plan: Plan) -> Plan:
         """Raise `PlanError` unless this team can run the plan. Gives a copy with tidied names."""
         plan, problems = _reread(plan)
+        others = {step.id: self._roster.respelt(step, {}) for step in plan.steps}
+        plan.steps = [self._roster.respelt(step, others) for step in plan.steps]
         problems += structure_problems(plan.steps, (), self._max_steps)
         if problems := problems + self._roster.problems(plan.steps):
             raise PlanError(problems)
@@ -234,6 +237,9 @@ class Team(Flow[T_co]):
         if all(work.steps[id].optional for id in reasons):
             return self._aggregator(work)
         trouble = [f"{id}: {text_of(work.steps[id])} ({why})" for id, why in reasons.items()]
+        return self._replan(work, results, trouble)
+
+    def _replan(self, work: Work, results: dict[str, Any], trouble: list[str]) -> Node[Message]:
         goal = work.goal or "\n".join(map(text_of, work.steps.values()))
         rest = self._replanning(replace(work.only(results), goal=goal), results, trouble)
         return self._on_replan(work, list(results), tolerate([rest]))
@@ -241,7 +247,7 @@ class Team(Flow[T_co]):
     def _revise(self, work: Work, done: list[str], outcomes: list[Outcome[Plan]]) -> Node[Message]:
         plan = outcomes[0].value
         if plan is None or not plan.steps:  # No better plan: answer with what there is.
-            return self._aggregator(work)
+            return self._aggregator(replace(work, replans=0))
         return self._add_steps(replace(work.only(set(done)), replans=work.replans - 1), plan)
 
 

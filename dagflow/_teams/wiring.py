@@ -14,11 +14,11 @@ from dagflow._errors import GraphError, PlanError
 from dagflow._graph import Flow, Node, Outcome
 from dagflow._graph.internal import step as step_node
 from dagflow._graph.internal import tolerate
-from dagflow._plans.references import list_of, name_in, needs_of, sources_of, text_of
+from dagflow._plans.references import list_of, name_in, needs_of, references_in, sources_of, text_of
 from dagflow._plans.step import GOAL, Step
 from dagflow._teams import votes
 from dagflow._teams.answers import gaps, signed
-from dagflow._teams.results import FAILED, has_failed, items_for, text_for
+from dagflow._teams.results import FAILED, arguments_for, has_failed, items_for, text_for
 from dagflow._teams.routing import Candidates, Roster
 from dagflow.models import Message
 from dagflow.models._messages import user
@@ -116,6 +116,7 @@ class Wirer:
         self._timeout = timeout
         self._gate: Flow[None] = Flow(_proceed, name="proceed", key=f"{team}.proceed")
         self._if_any: Flow[Any] = Flow(_or_note, name="input", key=f"{team}.input")
+        self._fill: Flow[str] = Flow(_filled, name="prompt", key=f"{team}.prompt")
         self._tally: Flow[Any] = Flow(_elect, key=f"{team}.vote", role="aggregate")
         self._each: Flow[Any] = Flow(self._for_each, key=f"{team}.each")
         self._collect: Flow[Any] = Flow(_collect, name="collect", key=f"{team}.collect")
@@ -175,6 +176,10 @@ class Wirer:
         self, job: _Job, name: str, context: dict[str, Any], after: list[Node[Any]]
     ) -> Node[Any]:
         step = job.step
+        prompt: Any = step.prompt
+        if not isinstance(prompt, str):
+            quoted = {name: context[name] for name in map(name_in, references_in(prompt))}
+            prompt = self._fill(prompt, quoted, job.optional)
 
         def to(candidates: Candidates) -> Node[Any]:
             inputs = dict(context)
@@ -186,7 +191,7 @@ class Wirer:
             backed = {"backed": True} if len(candidates) > 1 else {}  # For a review of the run.
             return step_node(
                 candidates,
-                (step.arguments, inputs, job.optional) if step.tool else (step.prompt, inputs),
+                (step.arguments, inputs, job.optional) if step.tool else (prompt, inputs),
                 name=name,
                 priority=step.priority,
                 estimate=step.estimate,
@@ -242,6 +247,10 @@ def _collect(items: _Items, outcomes: list[Outcome[Any]]) -> Any:
         return next(result for result in items.results if isinstance(result, Node))
     values = (o.value if o.ok else {FAILED: why_not(o, items.job.is_quiet)} for o in outcomes)
     return [next(values) if isinstance(result, Node) else result for result in items.results]
+
+
+def _filled(prompt: Any, values: dict[str, Any], optional: Collection[str]) -> str:
+    return str(arguments_for({"prompt": prompt}, values, optional)["prompt"])
 
 
 def _or_note(source: _Source, outcomes: list[Outcome[Any]]) -> Node[Any] | str:

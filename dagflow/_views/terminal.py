@@ -16,6 +16,7 @@ from rich.table import Table
 from rich.text import Text
 
 from dagflow._history.records import FINISHED, WAITS, Event, NodeRecord, version_of
+from dagflow._progress import showing_bars
 from dagflow._views.folding import FOLDED
 from dagflow._views.text import count, deadline_text, duration, one_line, printable, spent
 from dagflow._views.wiring import role_of, short_id
@@ -36,6 +37,7 @@ STYLES = {
 }
 _MOST_ACTIVE = 8
 _TAIL = 200
+_BAR_SECONDS = 10  # Between the lines that stand for a bar in a pipe.
 
 
 def _encodable(text: str, encoding: str) -> str:
@@ -68,20 +70,21 @@ def follow(run: Run[Any], console: Console, *, after: int | None = None) -> int:
     It gives the number of events so far. With that as `after`, it only reports on what follows.
     """
     past = version_of(run) if after is None else after  # A resumed run does not retell them.
-    if after is None:
-        run.start()
-    follower = _Follower(run, console)
     animated = console.is_terminal and not console.is_dumb_terminal
+    follower = _Follower(run, console)
     board = Live(
         console=console,
         get_renderable=follower.board,
         transient=True,
         redirect_stdout=False,  # What a task prints belongs on stdout.
     )
-    with board if animated else nullcontext():
-        for event in islice(run.events(), past, None):
-            follower.hear(event)
-            past += 1
+    with showing_bars(follower.keep_bar if animated else follower.print_bar):
+        if after is None:
+            run.start()
+        with board if animated else nullcontext():
+            for event in islice(run.events(), past, None):
+                follower.hear(event)
+                past += 1
     return past
 
 
@@ -92,6 +95,19 @@ class _Follower:
         self._active: dict[str, _Active] = {}
         self._folds: dict[str, NodeRecord | None] = {}
         self._spinner = Spinner("dots" if console.encoding.startswith("utf") else "line")
+        self._bars: dict[object, str] = {}
+        self._last_bar = time.monotonic()
+
+    def keep_bar(self, bar: object, line: str) -> None:
+        if line:
+            self._bars[bar] = line
+        else:
+            self._bars.pop(bar, None)
+
+    def print_bar(self, bar: object, line: str) -> None:
+        if line and time.monotonic() >= self._last_bar + _BAR_SECONDS:
+            self._last_bar = time.monotonic()
+            self._say("waiting", "model", [line])
 
     def hear(self, event: Event) -> None:
         if event.node is None:
@@ -171,6 +187,7 @@ class _Follower:
             tail = one_line(tail[::-1], room)[::-1]
             name = Text(one_line(step.name, 26), "bold")
             table.add_row(self._spinner, name, Text(one_line(" ".join(about)), "dim"), Text(tail))
+        bars = [Text(one_line(line), "dim") for line in self._bars.copy().values()]
         progress = self._run.progress
         facts = [f"{progress} nodes", *spent(self._run.usage)]
         if len(active) > _MOST_ACTIVE:
@@ -178,7 +195,7 @@ class _Follower:
         footer = Table.grid(padding=(0, 1))
         bar = ProgressBar(progress.total, progress.done, width=24)
         footer.add_row(bar, Text(", ".join(facts), "dim"))
-        return Encodable(Group(table, footer))
+        return Encodable(Group(table, *bars, footer))
 
 
 def _message(error: dict[str, Any]) -> str:

@@ -102,7 +102,9 @@ class Exchange:
         """The reply's schema, as OpenAI's two APIs take it."""
         schema = self.request.output or {}
         if self.form.dialect.llama_cpp:  # It enforces any schema as it stands.
-            return {"name": "reply", "schema": self.request.grammar or schema, "strict": False}
+            tighter = self.request.grammar
+            schema = tighter if isinstance(tighter, dict) else schema
+            return {"name": "reply", "schema": schema, "strict": False}
         schema, self._wrapped = _schemas.rooted(schema)
         strict = _schemas.strict(schema)
         return {"name": "reply", "schema": strict or schema, "strict": strict is not None}

@@ -11,6 +11,7 @@ from dagflow.models._api import Exchange, arguments_of, pieces, tokens
 from dagflow.models._errors import ModelError
 from dagflow.models._file import PDF, File, as_url
 from dagflow.models._messages import Message, user
+from dagflow.models._meter import reading_listener
 from dagflow.models._private import ORIGIN
 
 _BROKEN_OFF = ("error", "insufficient_system_resource")
@@ -95,6 +96,8 @@ class Chat(Exchange):
     def read(self, data: dict[str, Any]) -> None:
         self.error = self.error or data.get("error")
         self._note_model(data)
+        if (read := data.get("prompt_progress")) and (listener := reading_listener.get()):
+            listener(read["processed"] - read["cache"], read["total"] - read["cache"])
         if usage := data.get("usage"):
             self._read_usage(usage)
         for choice in (data.get("choices") or ())[:1]:

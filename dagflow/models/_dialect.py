@@ -59,8 +59,11 @@ class Dialect:
     formats: Mapping[str, Format] = field(default_factory=dict)
 
     def adapt(self, request: Request) -> Request:
+        if request.output and "contentMediaType" in request.output:  # It is text, and not JSON.
+            request = request.model_copy(update={"output": None})
         if not self.native_tools:
-            request = without_native_tools(request)
+            # Given a list, a small model writes all its calls at once, and guesses their results.
+            request = without_native_tools(request, one_call=self.llama_cpp)
         # Servers that enforce a schema do not show it to the model, and the others need it more.
         if request.output and not any("JSON" in message.content for message in request.messages):
             shape = _prompts.OUTPUT.format(schema=json.dumps(request.output, ensure_ascii=False))

@@ -195,6 +195,8 @@ class HttpModel(Model):
             body["temperature"] = self._temperature
         if exchange.form.stream:
             body["stream"] = True
+        if exchange.form.dialect.llama_cpp and isinstance(exchange.request.grammar, str):
+            body["grammar"] = exchange.request.grammar
         return {key: body[key] for key in body if key not in exchange.form.dialect.dropped}
 
     def _with_extras(self, body: dict[str, Any]) -> dict[str, Any]:
@@ -342,7 +344,9 @@ class HttpModel(Model):
                 with anyio.fail_after(10):
                     url = self._address.url.removesuffix("/v1") + "/props"
                     props = await self._client().get(url, cast_to=object)
-                if not props["chat_template_caps"]["supports_tools"]:
+                # A template may offer tools, and still leave the calls out of past turns.
+                able = props["chat_template_caps"]
+                if not (able["supports_tools"] and able.get("supports_tool_calls", True)):
                     self._learn(native_tools=False)
                 self._learn(llama_cpp=True)
         except (self._sdk.APIError, ReplyTooLarge, TimeoutError, *_MALFORMED):

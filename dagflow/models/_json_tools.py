@@ -30,7 +30,7 @@ def involves_tools(request: Request) -> bool:
     return bool(request.tools) or any(message.tool_calls for message in request.messages)
 
 
-def without_native_tools(request: Request) -> Request:
+def without_native_tools(request: Request, *, one_call: bool) -> Request:
     if not involves_tools(request):
         return request
     messages = _as_plain_turns(request.messages)
@@ -43,11 +43,13 @@ def without_native_tools(request: Request) -> Request:
         for tool in request.tools
     )
     answer = _prompts.TYPED_ANSWER if request.output else _prompts.TEXT_ANSWER
-    rules = _prompts.TOOLS.format(tools=listing or "(none)", answer=answer)
+    how = _prompts.ONE_CALL if one_call else _prompts.CALLS
+    rules = _prompts.TOOLS.format(tools=listing or "(none)", how=how, answer=answer)
+    tighter = request.grammar
     return Request(
         messages=instructed(messages, rules),
-        output=_call_or_answer(request, request.output or {"type": "string"}),
-        grammar=_call_or_answer(request, request.grammar) if request.grammar else None,
+        output=_call_or_answer(request, request.output or {"type": "string"}, one_call),
+        grammar=_call_or_answer(request, tighter, one_call) if isinstance(tighter, dict) else None,
         max_tokens=request.max_tokens,
     )
 
@@ -60,7 +62,7 @@ def _what_next(messages: tuple[Message, ...]) -> str:
     return f"{_prompts.REMINDER.format(request=asked)}\n{_prompts.AFTER_TOOLS}"
 
 
-def _call_or_answer(request: Request, answer: dict[str, Any]) -> dict[str, Any]:
+def _call_or_answer(request: Request, answer: dict[str, Any], one_call: bool) -> dict[str, Any]:
     definitions: dict[str, Any] = {}
     calls = [
         closed_object(
@@ -70,6 +72,7 @@ def _call_or_answer(request: Request, answer: dict[str, Any]) -> dict[str, Any]:
         for number, tool in enumerate(request.tools)
     ]
     listed = {"type": "array", "items": {"anyOf": calls}, "minItems": 1}
+    listed |= {"maxItems": 1} if one_call else {}
     choices = [closed_object(tool_calls=listed)] if calls else []
     answer = hoisted(answer, "answer_", definitions)
     return {"anyOf": [*choices, closed_object(answer=answer)], "$defs": definitions}

@@ -7,7 +7,8 @@ import math
 import os
 import secrets
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -18,10 +19,12 @@ from dagflow._context import active
 from dagflow._extras import require
 from dagflow._graph.spec import check_count, check_seconds
 from dagflow._history.line import Line
+from dagflow._progress import bar
 from dagflow.models._dialect import Dialect
 from dagflow.models._endpoint import Endpoint
 from dagflow.models._errors import ModelError
 from dagflow.models._messages import Message, Request
+from dagflow.models._meter import listening, reading_listener
 from dagflow.models._model import Model
 from dagflow.models._openai import OpenAIModel
 from dagflow.models._options import (
@@ -38,6 +41,8 @@ from dagflow.models._weights import find_gguf
 DEFAULT = "Qwen/Qwen3-4B-GGUF"
 _SLOTS = 4
 _MAX_TOKENS = 1024
+_BATCH = 128  # Tokens of a prompt that are read between two reports of progress.
+_SPARE = 0.5  # A core that is less busy than this counts as free.
 _PROMPT_ADDITIONS = 200  # Tokens that a chat template may add.
 _TOOL_WORDING = 400  # And the wording of JSON tools.
 # A tiny model repeats itself until it is stopped, so it gets a penalty and a shorter reply. The
@@ -75,7 +80,7 @@ class _Server:
 
 
 _lock = threading.Lock()
-_servers: dict[tuple[Path, int, int], _Server] = {}
+_servers: dict[tuple[Path, int, int | None], _Server] = {}
 atexit.register(_servers.clear)  # Stop llama.cpp's threads before the interpreter goes.
 
 
@@ -85,7 +90,8 @@ class LocalModel(Model):
     `source` is a Hugging Face repository (`owner/name`, or `owner/name:Q8_0` to pick a file), a
     GGUF file, or a folder. It is served on loopback only, behind a random key. Needs the `local`
     extra. `max_tokens` is 1,024 by default, or 512 for a file under 500 MB. Any `reasoning` but
-    `none` lets a model think first, which is slow on a CPU.
+    `none` lets a model think first, which is slow on a CPU. `threads` is by default the number of
+    cores that are free when the model starts.
     """
 
     _first_cap = _MAX_TOKENS
@@ -112,8 +118,7 @@ class LocalModel(Model):
         check_choice("reasoning", reasoning, EFFORTS)
         self._context = context
         self._temperature = temperature
-        # llama.cpp's threads spin, so they slow down badly once they share a core.
-        self._threads = threads or max(1, (os.cpu_count() or 2) // 2)
+        self._threads = threads
         self._timeout = timeout
         self._stream = stream
         self._thinks = reasoning not in (None, "none")
@@ -136,7 +141,8 @@ class LocalModel(Model):
             need += _TOOL_WORDING if request.tools else 0
             await server.enter(need)
         try:
-            return await client(request)
+            with _showing_the_wait():
+                return await client(request)
         finally:
             server.leave(need)
 
@@ -146,10 +152,10 @@ class LocalModel(Model):
             path = find_gguf(self.name)
             settings = (path, self._context, self._threads)
             if settings not in _servers:
-                _servers[settings] = _Server(*settings)
+                _servers[settings] = _Server(path, self._context, self._threads or _free_cores())
             server = _servers[settings]
         tiny = path.stat().st_size < _TINY_BYTES
-        server.endpoint.dialects.setdefault(self.name, Dialect(llama_cpp=True))
+        server.endpoint.dialects.setdefault(self.name, Dialect(llama_cpp=True, must_stream=True))
         return server, OpenAIModel(
             self.name,
             base_url=server.url,
@@ -163,10 +169,35 @@ class LocalModel(Model):
             concurrency=_SLOTS,
             extra_body={
                 "chat_template_kwargs": {"enable_thinking": self._thinks},
+                "return_progress": True,
                 **(_NO_LOOPS if tiny else {}),
                 **self._extra_body,
             },
         )
+
+
+@contextmanager
+def _showing_the_wait() -> Iterator[None]:
+    """On a CPU, a prompt can take a minute to read before the first token comes."""
+    with ExitStack() as stack:
+        bars: list[Any] = []
+
+        def show(read: int, total: int) -> None:
+            if read >= total:
+                return stack.close()
+            if not bars:
+                bars.append(stack.enter_context(bar("Reading the prompt", total, "tokens")))
+            bars[0].update(read - bars[0].n)
+
+        with listening(reading_listener, show):
+            yield
+
+
+def _free_cores() -> int:
+    """llama.cpp's threads spin, so they slow down badly once they share a core."""
+    usable = require("loky", "local").cpu_count(only_physical_cores=True)  # Within any quota.
+    idle = sum(1 - busy / 100 for busy in require("psutil", "local").cpu_percent(0.5, percpu=True))
+    return max(1, min(int(usable), int(idle + _SPARE)))
 
 
 def _serve(path: Path, context: int, threads: int, key: str) -> Any:
@@ -180,6 +211,7 @@ def _serve(path: Path, context: int, threads: int, key: str) -> Any:
     params.ui = params.endpoint_slots = False
     params.n_parallel = _SLOTS
     params.n_ctx = context
+    params.n_batch = params.n_ubatch = _BATCH
     params.kv_unified = True
     # llama.cpp rearranges some weights for the CPU, and a mapped file would stay beside them.
     params.load_mode = llama.llama_load_mode.LLAMA_LOAD_MODE_NONE

@@ -87,14 +87,15 @@ class ToolSpec(Data):
 class Request(Data):
     """One call to a model.
 
-    `output` is the JSON schema that the reply should follow. `grammar` is a tighter one, used in
-    its place on servers that enforce any schema token by token. Neither is a guarantee.
+    `output` is the JSON schema that the reply should follow. One with a `contentMediaType` asks for
+    plain text of that type, as a planner's does. `grammar` is for llama.cpp, which enforces it token
+    by token: a tighter schema, or GBNF text. Neither is a guarantee.
     """
 
     messages: tuple[Message, ...]
     tools: tuple[ToolSpec, ...] = ()
     output: dict[str, Any] | None = None
-    grammar: dict[str, Any] | None = None
+    grammar: dict[str, Any] | str | None = None
     max_tokens: int | None = None
 
     @property

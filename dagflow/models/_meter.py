@@ -24,6 +24,8 @@ _NOTHING = Usage()
 _CACHE_COUNTS = {"cache_read_tokens", "cache_write_tokens"}
 
 text_listener: ContextVar[Callable[[str], None] | None] = ContextVar("text", default=None)
+# Gets how many tokens of a prompt the server has read, and how many it has to read.
+reading_listener: ContextVar[Callable[[int, int], None] | None] = ContextVar("read", default=None)
 meter_listener: ContextVar[Callable[[Meter], None] | None] = ContextVar("meter", default=None)
 open_meter: ContextVar[Meter | None] = ContextVar("open_meter", default=None)
 

@@ -6,9 +6,7 @@ TOOLS = """\
 You have these tools:
 {tools}
 
-Reply with one JSON object. To use tools, list one call for each thing that you need:
-{{"tool_calls": [{{"name": "<tool>", "arguments": {{...}}}}, \
-{{"name": "<tool>", "arguments": {{...}}}}]}}
+Reply with one JSON object. {how}
 When you have all that was asked for, or if no tool helps, reply:
 {{"answer": {answer}}}
 
@@ -19,6 +17,12 @@ User: The tool author returned: Jane Austen
 You: {{"tool_calls": [{{"name": "born", "arguments": {{"person": "Jane Austen"}}}}]}}
 User: The tool born returned: 1775
 You: {{"answer": "The author of Emma, Jane Austen, was born in 1775."}}"""
+CALLS = """\
+To use tools, list one call for each thing that you need:
+{"tool_calls": [{"name": "<tool>", "arguments": {...}}, {"name": "<tool>", "arguments": {...}}]}"""
+ONE_CALL = """\
+Make one call at a time, and never guess a value that a tool can tell you:
+{"tool_calls": [{"name": "<tool>", "arguments": {...}}]}"""
 TEXT_ANSWER = '"<your answer, as text>"'
 TYPED_ANSWER = "<your answer>"
 

@@ -26,10 +26,11 @@ from dagflow.models._fake import FakeModel
 from dagflow.models._messages import Data, Message, Request, Usage
 from dagflow.models._meter import Meter, listening, meter_listener, take_over
 from dagflow.models._model import Model
+from dagflow.models._older_requests import OldListings, unchecked
 from dagflow.models._released import Released
 from dagflow.models._wording import Comparison, Templates, current_templates
 
-VERSION = 2
+VERSION = 3
 _VERSION_1_TEMPLATES = Path(__file__).with_name("_recorded_v1.json")
 
 
@@ -110,9 +111,10 @@ class Recorded(Model):
         with self._lock:
             sections = self._index(templates)
             calls = [call for section in sections for call in section.find(request, key)]
-            if not calls and self._released:
-                older = self._released.request(request, templates)
-                calls = sections[0].find(older, Comparison(templates).key(older))
+            for older in () if calls else self._older_forms(request, templates):
+                older_key = Comparison(templates).key(older)
+                if calls := [call for each in sections for call in each.find(older, older_key)]:
+                    break
             # Equal requests, such as a vote's, get their own replies in turn.
             turn = self._played[key]
             self._played[key] += 1
@@ -126,6 +128,14 @@ class Recorded(Model):
         used = Usage(input_tokens=call.input_tokens, output_tokens=call.output_tokens)
         playback = FakeModel([call.reply.model_copy(update={"usage": used})], name=self.name)
         return await playback(request.model_copy(update={"max_tokens": call.output_tokens or 1}))
+
+    def _older_forms(self, request: Request, templates: Templates) -> list[Request]:
+        """The request as earlier releases may have put it together."""
+        own = f"{templates['agents.SKILLS']} {templates['agents.ANY_WORKER']}"
+        forms = [*self._listings.versions_of(request, own)] or [unchecked(request)]
+        if self._released:
+            forms += [self._released.request(each, templates) for each in forms]
+        return forms
 
     def _index(self, templates: Templates) -> list[_Section]:
         """The keys depend on today's templates, which a program may replace at any time."""
@@ -199,6 +209,7 @@ class Recorded(Model):
                 self._calls[-1][1].append(entry)
             else:
                 self._calls.append((entry.prompts, []))
+        self._listings = OldListings(call.request for _, calls in self._calls for call in calls)
         if version == 1 and (calls := self._calls[0][1]):
             self._released = released = Released(call.request for call in calls)
             calls[:] = [c.model_copy(update={"reply": released.reply(c.reply)}) for c in calls]

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import hashlib
 import re
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from dagflow._extras import require
+from dagflow._progress import bar_options
 from dagflow.models._errors import ModelError
 
 _REPOSITORY = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?::(.+))?")
@@ -65,7 +68,8 @@ def _download(repository: str, wanted: str | None) -> Path:
         if not patterns:
             read_config(Path(hub.hf_hub_download(repository, "config.json")))  # Refuse early.
             patterns = ["*.json", "*.jinja", "model*.safetensors"]
-        return Path(hub.snapshot_download(repository, allow_patterns=patterns))
+        with _download_bars(f"Downloading {repository}") as bars:
+            return Path(hub.snapshot_download(repository, allow_patterns=patterns, tqdm_class=bars))
     except ModelError:
         raise
     except Exception as error:  # The hub raises its HTTP client's errors as well as its own.
@@ -76,6 +80,25 @@ def _download(repository: str, wanted: str | None) -> Path:
             f"cannot download {repository!r} from Hugging Face ({cause}); check the name and the "
             "network, set HF_TOKEN for a gated model, or give the path of a GGUF file"
         ) from None
+
+
+@contextmanager
+def _download_bars(label: str) -> Iterator[type]:
+    """The hub makes several bars, and leaves them open. Only the first that counts bytes shows."""
+    shown: list[Any] = []
+
+    class Bar(require("tqdm.auto", "local").tqdm):  # type: ignore[misc]
+        def __init__(self, *items: Any, **options: Any) -> None:
+            is_shown = options.get("unit") == "B" and not shown
+            own = bar_options(label, "bytes") if is_shown else {"disable": True}
+            super().__init__(*items, total=options.get("total"), **own)
+            shown.extend([self] * is_shown)
+
+    try:
+        yield Bar
+    finally:
+        for each in shown:
+            each.close()
 
 
 def _cached(repository: str, wanted: str | None) -> tuple[Path | None, list[str]]:

@@ -114,9 +114,10 @@ class Comparison:
             self._versions([name]) for name in {*old, *new} if old.get(name) != new.get(name)
         ]
         self._examples = self._versions(
-            f"agents.EXAMPLE_{n}" for n in ("WORKERS", "TOOLS", "AGAIN")
+            f"agents.EXAMPLE_{n}" for n in ("WORKERS", "TOOLS", "LOOKUPS", "AGAIN", "UNCALLED", "TRAIN")
         )
         self._with_own_schema = self._versions(_WITH_OWN_SCHEMA)
+        self._with_own_grammar = self._versions(["agents.NEEDS"])
         self._tools = self._versions(_TOOLS)
         self._derived = [(t, f) for name, f in _DERIVED.items() for t in self._versions([name])]
 
@@ -127,12 +128,13 @@ class Comparison:
     def key(self, request: Request) -> str:
         instructions = "".join(m.content for m in request.messages if m.role == "system")
         own_schema = any(template.is_in(instructions) for template in self._with_own_schema)
+        own_grammar = any(template.is_in(instructions) for template in self._with_own_grammar)
         schema = json.dumps(request.output, ensure_ascii=False) if request.output else ""
         compared = {
             "messages": [self._message(m, schema) for m in self._without_examples(request)],
             "tools": [self._tool(tool) for tool in request.tools],
             "output": None if own_schema else request.output,
-            "grammar": None if own_schema else request.grammar,
+            "grammar": None if own_schema or own_grammar else request.grammar,
             "max_tokens": request.max_tokens,
         }
         return json.dumps(compared, sort_keys=True)

@@ -76,7 +76,7 @@ def hub(tmp_path, monkeypatch):
             raise ConnectionError("offline")
         return state.listing
 
-    def snapshot_download(repository, allow_patterns):
+    def snapshot_download(repository, allow_patterns, tqdm_class):
         state.fetched += allow_patterns
         return save(*allow_patterns)
 

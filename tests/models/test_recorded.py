@@ -51,7 +51,7 @@ def test_a_miss_shows_how_the_request_differs():
     ("text", "says"),
     [
         ("my notes\n", "not a dagflow recording"),
-        ('{"dagflow_recording": 3, "model": "scripted"}\n', "upgrade dagflow"),
+        ('{"dagflow_recording": 4, "model": "scripted"}\n', "upgrade dagflow"),
         ('{"dagflow_recording": 1, "model": "scripted"}\n{"requ', "line 2 .* is damaged"),
         ('{"dagflow_recording": 1, "model": "other"}\n', "a file of its own"),
     ],

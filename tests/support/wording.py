@@ -26,7 +26,9 @@ def reword_prompts(monkeypatch, *, reorder=False):
     for path in (ROOT / "dagflow").rglob("*prompts.py"):
         module = importlib.import_module(".".join(path.relative_to(ROOT).with_suffix("").parts))
         for name, value in list(vars(module).items()):
-            if name.startswith("EXAMPLE_") and isinstance(value, dict):
+            if name == "EXAMPLE_ANSWERS":
+                monkeypatch.setattr(module, name, {"Boil an egg.": ("boil() = 1", "Boiled.")})
+            elif name.startswith("EXAMPLE_") and isinstance(value, dict):
                 monkeypatch.setattr(module, name, {"Boil an egg.": '{"steps": ["Boil it."]}'})
             elif name.isupper() and name not in _KEPT:
                 monkeypatch.setattr(module, name, _reworded(value, reorder))

@@ -16,6 +16,7 @@ from dagflow._agents.agent import replies_are_final
 from dagflow._graph import Task
 from dagflow._history.records import NodeRecord
 from dagflow._runs.run import folded
+from dagflow._teams.coverage import answer_in
 from dagflow._teams.team import Team, supervisors_of
 from dagflow.cluster._service.following import event_pages
 from dagflow.cluster._service.runs import Runs
@@ -53,7 +54,8 @@ async def answer_so_far(runs: Runs, id: str, worker: Task[Any]) -> AsyncGenerato
                 elif node == writing and kind in ("started", "retrying", "failed"):
                     text = ""
             if text != before and _is_fit_to_show(text):
-                yield text
+                if shown := (answer_in(text) if is_team else text):
+                    yield shown
 
 
 def _writes_answer(nodes: Mapping[str, NodeRecord], id: str, is_team: bool) -> bool:
