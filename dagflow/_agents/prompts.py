@@ -74,11 +74,10 @@ def programmer(prompt, *given) # Writes programs.
 def critic(prompt, *given) # Finds faults.
 def author(prompt, *given) # Writes text."""
 EXAMPLE_PLANS = {
-    "小公寓适合养猫、兔子还是鹦鹉？": """\
-# 3 steps: 猫, 兔子, 鹦鹉
-cat = scout("简述猫是否适合小公寓。")
-rabbit = scout("简述兔子是否适合小公寓。")
-parrot = scout("简述鹦鹉是否适合小公寓。")""",
+    "Compare the train and the plane for a family.": """\
+# 2 steps: train, plane
+train = scout("Briefly describe the train for a family.")
+plane = scout("Briefly describe the plane for a family.")""",
     "Escribe un lema y una carta para una librería.": """\
 # 2 steps: lema, carta
 lema = author("Escribe un lema para una librería.")
@@ -88,11 +87,16 @@ carta = author("Escribe una carta para una librería.")""",
 script = programmer("Write a backup script.")
 check = critic("Check the given script.", script)
 guide = author("Explain the given script.", script)""",
+    "小公寓适合养猫还是养狗？": """\
+# 2 steps: 猫, 狗
+cat = scout("简述猫是否适合小公寓。")
+dog = scout("简述狗是否适合小公寓。")""",
     "Why is the sea salty?": "# 1 step\nanswer = scout(goal)",
-    "Compare the train and the plane from Lyon to Milan.": """\
-# 2 steps: train, plane
-train = scout("In 3 short points, describe the train from Lyon to Milan.")
-plane = scout("In 3 short points, describe the plane from Lyon to Milan.")""",
+    "Which suits a small garden: apples, pears or figs?": """\
+# 3 steps: apples, pears, figs
+apples = scout("Briefly say how apples suit a small garden.")
+pears = scout("Briefly say how pears suit a small garden.")
+figs = scout("Briefly say how figs suit a small garden.")""",
 }
 EXAMPLE_TOOLS = """\
 def shelf(label: str) -> {titles: list[str]} # The books on a shelf.
@@ -135,22 +139,24 @@ def agent(writer: str) -> str # Who a writer's agent is.
 def phone(name: str) -> str # Someone's phone number."""
 EXAMPLE_LOOKUP_PLANS = {
     "What is the phone number of the agent of Kim's author?": """\
-# phone of agent of author of "Kim"
+# phone of agent of author of Kim
 phone(name=agent(writer=author(book="Kim")))""",
     "How long is every book on the shelf Travel?": """\
-# pages of each of the books of "Travel"
+# pages of each of the books of Travel
 [pages(book=book) for book in books(shelf="Travel")]""",
-    "Find who wrote Heidi, the length of Rudin, and the phone of the agent of Tom Lee's agent.": """\
-# author of "Heidi"
+    "Find who wrote Heidi, the length of Rudin, and the phone of the agent of Tom Lee's agent.": (
+        """\
+# author of Heidi
 author(book="Heidi")
-# pages of "Rudin"
+# pages of Rudin
 pages(book="Rudin")
-# phone of agent of agent of "Tom Lee"
-phone(name=agent(writer=agent(writer="Tom Lee")))""",
+# phone of agent of agent of Tom Lee
+phone(name=agent(writer=agent(writer="Tom Lee")))"""
+    ),
     "Who are the agents of the authors of Emma and Ulysses?": """\
-# agent of author of "Emma"
+# agent of author of Emma
 agent(writer=author(book="Emma"))
-# agent of author of "Ulysses"
+# agent of author of Ulysses
 agent(writer=author(book="Ulysses"))""",
 }
 REPLAN = """\
@@ -185,7 +191,7 @@ NEEDS = """\
 Begin with a line "Needs:" that lists every step or tool that the goal needs, whether it was done \
 or not. Put "(missing)" after one that has no result, and then stop. Never do it yourself."""
 TYPED_NEEDS = """\
-Add a first field "{field}": text that lists every step or tool that the goal needs, with commas. \
+Add a first field "_needs": text that lists every step or tool that the goal needs, with commas. \
 Put "(missing)" after one that has no result. Never do it yourself."""
 EXAMPLE_UNCALLED = "postage: The cost of posting a book.\nrenew: Extend a loan."
 EXAMPLE_ANSWERS = {
@@ -209,6 +215,7 @@ Take the train, unless you are short of time.
 EXAMPLE_TRAIN = "The train takes five hours, for 40 euros."
 EXAMPLE_PLANE = "The plane takes two hours, for 90 euros."
 NOT_DONE = "No step gave this: {parts}. These are the results that there are.\n\n{results}"
+THE_ANSWER = "the final answer"
 LEFT_UNDONE = "no step did this part of the goal: {part}"
 TOOL_RESULTS = "Results:\n{results}\n\nQuestion: {goal}"
 FOR_ITEM = "For {item}: {text}"

@@ -92,7 +92,9 @@ class Vocabulary:
 
 
 def has_calls(text: str) -> bool:
-    return _CALL.search(text) is not None
+    """Only a comment is a plan too: one with nothing left to do."""
+    lines = filter(None, map(str.strip, text.split("\n")))
+    return bool(_CALL.search(text) or (text.strip() and all(line[0] == "#" for line in lines)))
 
 
 def statements_in(code: str) -> list[ast.stmt]:
@@ -109,10 +111,10 @@ def statements_in(code: str) -> list[ast.stmt]:
 
 def _code_in(text: str) -> str:
     """Without any prose around its fence, but with the same line numbers."""
-    blocks = [block for block in _FENCED.finditer(text) if has_calls(block[1])]
+    blocks = [block for block in _FENCED.finditer(text) if _CALL.search(block[1])]
     if len(blocks) > 1:  # A correction would run twice, and a second half not at all.
         raise PlanError("the calls are in several code blocks; write the whole plan in one")
-    if not blocks or has_calls(_FENCED.sub("", text)):
+    if not blocks or _CALL.search(_FENCED.sub("", text)):
         return re.sub(r"(?m)^[ \t]*```\w*[ \t]*$", "", text)
     if not blocks[0][2]:
         raise PlanError("the plan is cut off: its code fence is never closed")
@@ -128,9 +130,12 @@ class CallReader:
 
     def __init__(self, vocabulary: Vocabulary | None = None) -> None:
         self.steps: dict[str, Step] = {}
+        self.goal = ""  # The text that was assigned to that name, if any.
         self._team = vocabulary
-        self._unclaimed = dict(vocabulary.kept) if vocabulary else {}
-        self._known = dict(self._unclaimed)
+        self._known = dict(vocabulary.kept) if vocabulary else {}
+        self._unclaimed: dict[str, list[str]] = {}  # Kept steps, by the work that they do.
+        for step in self._known.values():
+            self._unclaimed.setdefault(_work(step), []).append(step.id)
         self._inputs = {*vocabulary.inputs} if vocabulary else {GOAL}
         given = vocabulary.names if vocabulary else {GOAL: GOAL}
         self._values = ChainMap[str, Any]({alias: {FROM: name} for alias, name in given.items()})
@@ -142,11 +147,6 @@ class CallReader:
         self._on_line: list[str] = []  # The steps of this line, which wait at each semicolon.
         self._before: list[str] = []
         self._in_statement: dict[str, str] = {}
-
-    @property
-    def goal(self) -> str:
-        """The text that was assigned to `goal`, if any."""
-        return goal if isinstance(goal := self._values[GOAL], str) else ""
 
     def read(self, text: str) -> list[str]:
         """Read a whole plan, and give its problems."""
@@ -180,7 +180,11 @@ class CallReader:
         if isinstance(statement, ast.Assign | ast.AnnAssign) and statement.value:
             if len(names := _targets(statement)) != 1:
                 raise Unreadable("assign to one plain name, as in name = function(...)")
-            self._values[names[0]] = self._value(statement.value, 0, names[0])
+            value = self._value(statement.value, 0, names[0])
+            if names == [GOAL] and isinstance(value, str):
+                self.goal = value
+            else:
+                self._values[names[0]] = value
             self._failed.discard(names[0])
         elif not isinstance(statement, ast.Expr):
             raise _refusal(statement)
@@ -355,9 +359,8 @@ class CallReader:
         work = _work(step)
         if work not in self._in_statement:
             # Asked for the rest of a plan, a model often writes all of it again.
-            kept = [id for id, old in self._unclaimed.items() if _work(old) == work]
-            if kept:
-                step = self._unclaimed.pop(name if name in kept else kept[0])
+            if kept := self._unclaimed.get(work):
+                step = self._known[kept.pop(kept.index(name) if name in kept else 0)]
             else:
                 self.steps[step.id] = self._known[step.id] = step
             self._in_statement[work] = step.id
@@ -394,7 +397,7 @@ def _refusal(node: ast.AST) -> Unreadable:
 
 
 def _work(step: Step) -> str:
-    return step.model_dump_json(include={"tool", "arguments", "worker", "prompt", "needs", "each"})
+    return step.model_dump_json(exclude={"id", "inputs"})
 
 
 def _joined(values: list[Any]) -> Any:

@@ -13,8 +13,8 @@ from dagflow._agents import prompts
 from dagflow._agents.agent import BuiltInAgent
 from dagflow._agents.calls import Models, State
 from dagflow._agents.conversation import Setup, opening_of
-from dagflow._agents.output import typed_output
 from dagflow._agents.files import files_in
+from dagflow._agents.output import typed_output
 from dagflow._agents.text import clip, to_text
 from dagflow._errors import PlanError
 from dagflow._graph import Flow, Node, Outcome, Retry, Task
@@ -23,12 +23,11 @@ from dagflow._plans.references import call_text, list_of, name_in
 from dagflow._plans.step import Step
 from dagflow._teams.answers import aggregated, gaps, signed
 from dagflow._teams.coverage import Lacking, checked_output, reply_grammar, split_reply
-from dagflow._teams.routing import Roster
 from dagflow._teams.results import FAILED, arguments_for, edit_in, has_failed, items_for, unmarked
+from dagflow._teams.routing import Roster
 from dagflow._teams.wiring import Work, objection, why_not
 from dagflow.models import Message
 from dagflow.models._messages import user
-from dagflow.models._older_requests import NEEDS_FIELD
 
 _MOST_INLINE = 2000  # Characters. Only inputs can be condensed, and not a prompt.
 Replan = Callable[[Work, dict[str, Any], list[str]], Node[Any]]
@@ -117,23 +116,22 @@ class Aggregator:
         if notes or not work.goal:  # It is told of the gaps, or there is no goal to fall short of.
             prompt, inputs = self._request(work.goal or prompts.NO_GOAL, told | notes, "")
             return self._sign(self.writer(prompt, inputs), merging)
+        return self._ask_with_check(merging, told)
+
+    def _ask_with_check(self, merging: _Merging, told: dict[str, Any]) -> Node[Any]:
+        work, output = merging.work, self._output
         done = [*dict.fromkeys(step.tool or step.id for step in work.steps.values())]
         uncalled = [name for name in self._tools if name not in done]
         abouts = (clip(" ".join(self._tools[name].description.split())) for name in uncalled)
         listed = "\n".join(map("{}: {}".format, uncalled, abouts))
         prompt, inputs = self._request(work.goal, told, listed)
-        if self._output and self._output.schema:
-            how = prompts.TYPED_NEEDS.format(field=NEEDS_FIELD)
-            setup = Setup(instructions=how, output=checked_output(self._output, uncalled))
+        if output and output.schema:
+            how, examples = prompts.TYPED_NEEDS, []
+            setup = Setup(instructions=how, output=checked_output(output, uncalled))
         else:
-            setup = Setup(
-                instructions=prompts.NEEDS,
-                grammar=reply_grammar(done, uncalled, any_part=self._has_workers),
-            )
-            setup = replace(
-                setup, output=self._output and replace(self._output, grammar=setup.grammar)
-            )
-        examples = [] if setup.output else self._examples()
+            grammar = reply_grammar(done, uncalled, any_part=self._has_workers)
+            output, examples = output and replace(output, grammar=grammar), self._examples()
+            setup = Setup(instructions=prompts.NEEDS, output=output, grammar=grammar)
         answer = self.writer(prompt, inputs, history=examples, _setup=setup)
         return self._sign(answer, replace(merging, uncalled=uncalled))
 
@@ -165,26 +163,27 @@ class Aggregator:
         return turns
 
     def _conclude(self, answer: Any, merging: _Merging) -> Any:
-        work, results, lacking = merging.work, merging.results, []
         if isinstance(answer, Lacking):
-            lacking = answer.parts
-        elif merging.uncalled is not None and isinstance(answer, Message | str):
+            return self._fall_short(answer.parts, merging)
+        if merging.uncalled is not None and isinstance(answer, Message | str):
             lacking, text = split_reply(str(answer), merging.uncalled)
-            answer = (
-                text if isinstance(answer, str) else answer.model_copy(update={"content": text})
-            )
-        if not lacking:
-            return self._signed(answer, merging.partial, merging.missing)
+            if lacking or (str(answer) and not text):
+                return self._fall_short(lacking or [prompts.THE_ANSWER], merging)
+            is_text = isinstance(answer, str)
+            answer = text if is_text else answer.model_copy(update={"content": text})
+        return self._signed(answer, merging.partial, merging.missing)
+
+    def _fall_short(self, lacking: list[str], merging: _Merging) -> Any:
+        """Nothing that the model wrote is used, since it may hold the missing part, made up."""
+        work, results = merging.work, merging.results
         trouble = [prompts.LEFT_UNDONE.format(part=part) for part in lacking]
         if work.replans:
             return self._replan(work, results, trouble)
-        if self._is_typed:  # Its fields would have to be made up.
+        if self._is_typed:
             raise PlanError(f"{'; '.join(trouble)}. Set replans=1 to have that planned")
-        # Whatever the model wrote after that line may hold the missing part, made up.
         told = [_explained(work, work.steps[id], results) for id in results]
-        text = prompts.NOT_DONE.format(
-            parts=", ".join(lacking), results="\n\n".join(map(to_text, told))
-        )
+        listed = "\n\n".join(map(to_text, told))
+        text = prompts.NOT_DONE.format(parts=", ".join(lacking), results=listed)
         shown = Message(content=text, files=files_in(told))
         return self._signed(shown, True, [*merging.missing, *lacking])
 

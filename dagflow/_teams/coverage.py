@@ -21,7 +21,8 @@ from dagflow.models._older_requests import NEEDS_FIELD
 
 # Models write these and the library reads them, so they are not wording.
 NEEDS, MISSING = "Needs:", "(missing)"
-_LINE = re.compile(rf"\s*{NEEDS}(.*)(?:\n\s*|\Z)")
+_OPENING = " \n*#"
+_LINE = re.compile(rf"[{_OPENING}]*+{NEEDS}[* ]*+(.+|(?:\n++[-*] .*)+)\s*")
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,12 +40,15 @@ def split_reply(text: str, uncalled: Collection[str] = ()) -> tuple[list[str], s
 
 def answer_in(text: str) -> str:
     """As much of a growing reply as is sure to be the answer."""
+    if not NEEDS.startswith(text.lstrip(_OPENING)[: len(NEEDS)]):
+        return text
     missing, answer = split_reply(text)
-    return "" if missing or NEEDS.startswith(text.lstrip()) else answer
+    is_one_line = text.partition(NEEDS)[2].partition("\n")[0].strip(" *")
+    return answer if is_one_line and not missing else ""
 
 
 def _missing(listed: str, uncalled: Collection[str]) -> list[str]:
-    parts = (part.strip(" `.") for part in re.split("[,，]", listed))
+    parts = (part.strip(" `.*-") for part in re.split("[,，\n]", listed))
     found = (p.replace(MISSING, "").strip(" `") for p in parts if MISSING in p or p in uncalled)
     return [*dict.fromkeys(clip(part, 100) for part in found if part)]
 

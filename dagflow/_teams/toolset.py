@@ -92,8 +92,7 @@ class Toolset:
 
         A result stands for its field if only one can be meant, and a list for each of its items.
         """
-        whole = step.model_copy(update={"each": None})
-        checked = [(list_of(step), whole)] if step.each else []
+        checked = [(list_of(step), step.model_copy(update={"each": None}))] if step.each else []
         checked += ((r, step) for r in references_in([step.arguments, step.prompt]))
         for reference, user in checked:
             if problem := self._follow(reference, user, others)[2]:
@@ -106,6 +105,12 @@ class Toolset:
             if not (isinstance(value, dict) and FROM in value and wanted.kind):
                 continue
             found = self._follow(value, step, others)[1]
+            if found.kind == "array" and wanted.kind in SCALARS and path_in(value):
+                whole = dotted(value)
+                raise Unreadable(
+                    f"{whole} is a list, and {alias} takes one value; pick one, as in {whole}[0], "
+                    "or make the call for each item"
+                )
             if found.is_closed and wanted.kind != "object":
                 meant = [*found.fields] if len(found.fields) == 1 else [name]
                 if meant[0] not in found.fields:

@@ -14,7 +14,7 @@ from dagflow._errors import GraphError, PlanError
 from dagflow._graph import Flow, Node, Outcome
 from dagflow._graph.internal import step as step_node
 from dagflow._graph.internal import tolerate
-from dagflow._plans.references import list_of, name_in, needs_of, references_in, sources_of, text_of
+from dagflow._plans.references import list_of, name_in, needs_of, sources_of, text_of
 from dagflow._plans.step import GOAL, Step
 from dagflow._teams import votes
 from dagflow._teams.answers import gaps, signed
@@ -116,7 +116,7 @@ class Wirer:
         self._timeout = timeout
         self._gate: Flow[None] = Flow(_proceed, name="proceed", key=f"{team}.proceed")
         self._if_any: Flow[Any] = Flow(_or_note, name="input", key=f"{team}.input")
-        self._fill: Flow[str] = Flow(_filled, name="prompt", key=f"{team}.prompt")
+        self._fill: Flow[Any] = Flow(self._with_prompt, key=f"{team}.prompt")
         self._tally: Flow[Any] = Flow(_elect, key=f"{team}.vote", role="aggregate")
         self._each: Flow[Any] = Flow(self._for_each, key=f"{team}.each")
         self._collect: Flow[Any] = Flow(_collect, name="collect", key=f"{team}.collect")
@@ -149,8 +149,7 @@ class Wirer:
         context = sources if step.tool else self._context(work, step, required, positions) | sources
         if step.each is None:
             return self._once(job, context, after)
-        each = self._each.options(name=step.id, after=after, metadata={"prompt": job.text})
-        return each.options(priority=step.priority, estimate=step.estimate)(job, context)
+        return _as_step(self._each, job, after)(job, context)
 
     def _for_each(self, job: _Job, context: dict[str, Any]) -> Any:
         name = name_in(list_of(job.step))
@@ -164,8 +163,15 @@ class Wirer:
         # A person who rejects one item's call has said nothing about the others.
         return self._collect(_Items(job, results), tolerate(nodes, rejections=True))
 
+    def _with_prompt(self, job: _Job, context: dict[str, Any]) -> Node[Any]:
+        filled = arguments_for({"prompt": job.step.prompt}, context, job.optional)
+        step = job.step.model_copy(update=filled)
+        return self._once(replace(job, step=step, text=clip(filled["prompt"])), context, [])
+
     def _once(self, job: _Job, context: dict[str, Any], after: list[Node[Any]]) -> Node[Any]:
         step = job.step
+        if not (step.tool or isinstance(step.prompt, str)):
+            return _as_step(self._fill, job, after)(job, context)
         if step.votes == 1:
             return self._assign(job, step.id, context, after)
         names = (f"{step.id}.{number + 1}" for number in range(step.votes))
@@ -176,10 +182,6 @@ class Wirer:
         self, job: _Job, name: str, context: dict[str, Any], after: list[Node[Any]]
     ) -> Node[Any]:
         step = job.step
-        prompt: Any = step.prompt
-        if not isinstance(prompt, str):
-            quoted = {name: context[name] for name in map(name_in, references_in(prompt))}
-            prompt = self._fill(prompt, quoted, job.optional)
 
         def to(candidates: Candidates) -> Node[Any]:
             inputs = dict(context)
@@ -191,7 +193,7 @@ class Wirer:
             backed = {"backed": True} if len(candidates) > 1 else {}  # For a review of the run.
             return step_node(
                 candidates,
-                (step.arguments, inputs, job.optional) if step.tool else (prompt, inputs),
+                (step.arguments, inputs, job.optional) if step.tool else (step.prompt, inputs),
                 name=name,
                 priority=step.priority,
                 estimate=step.estimate,
@@ -230,6 +232,11 @@ class Wirer:
         return work.lenient[id]
 
 
+def _as_step(flow: Flow[Any], job: _Job, after: list[Node[Any]]) -> Flow[Any]:
+    named = flow.options(name=job.step.id, after=after, metadata={"prompt": job.text})
+    return named.options(priority=job.step.priority, estimate=job.step.estimate)
+
+
 def _ancestors(work: Work, step: Step) -> set[str]:
     found: set[str] = set()
     unseen = needs_of(step)
@@ -247,10 +254,6 @@ def _collect(items: _Items, outcomes: list[Outcome[Any]]) -> Any:
         return next(result for result in items.results if isinstance(result, Node))
     values = (o.value if o.ok else {FAILED: why_not(o, items.job.is_quiet)} for o in outcomes)
     return [next(values) if isinstance(result, Node) else result for result in items.results]
-
-
-def _filled(prompt: Any, values: dict[str, Any], optional: Collection[str]) -> str:
-    return str(arguments_for({"prompt": prompt}, values, optional)["prompt"])
 
 
 def _or_note(source: _Source, outcomes: list[Outcome[Any]]) -> Node[Any] | str:

@@ -22,6 +22,7 @@ _SCHEMAS_REMEMBERED = 200
 _OPTIONAL = {  # The fields that a request can do without, and the words that refuse each.
     "temperature": re.compile("temperature"),
     "stream_options": re.compile("stream_options"),
+    "grammar": re.compile("grammar"),
     "include": re.compile(r"['\"`]include['\"`]|Encrypted content is not supported"),
 }
 _FORMAT = re.compile(

@@ -88,8 +88,8 @@ class Request(Data):
     """One call to a model.
 
     `output` is the JSON schema that the reply should follow. One with a `contentMediaType` asks for
-    plain text of that type, as a planner's does. `grammar` is for llama.cpp, which enforces it token
-    by token: a tighter schema, or GBNF text. Neither is a guarantee.
+    plain text of that type, as a planner's does. `grammar` is for llama.cpp, which enforces it
+    token by token: a tighter schema, or GBNF text. Neither is a guarantee.
     """
 
     messages: tuple[Message, ...]

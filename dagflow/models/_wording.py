@@ -114,7 +114,8 @@ class Comparison:
             self._versions([name]) for name in {*old, *new} if old.get(name) != new.get(name)
         ]
         self._examples = self._versions(
-            f"agents.EXAMPLE_{n}" for n in ("WORKERS", "TOOLS", "LOOKUPS", "AGAIN", "UNCALLED", "TRAIN")
+            f"agents.EXAMPLE_{n}"
+            for n in ("WORKERS", "TOOLS", "LOOKUPS", "AGAIN", "UNCALLED", "TRAIN")
         )
         self._with_own_schema = self._versions(_WITH_OWN_SCHEMA)
         self._with_own_grammar = self._versions(["agents.NEEDS"])

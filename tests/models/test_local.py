@@ -11,9 +11,11 @@ from types import SimpleNamespace
 import pytest
 
 from dagflow import Agent, Run, RunError, Team, run
+from dagflow._progress import showing_bars
 from dagflow.models import LocalModel, ModelError
 from dagflow.models._weights import _download, find_gguf, pick
 from tests.support.model_apis import model_at
+from tests.team.test_calls import RATE
 
 pytest.importorskip("xllamacpp", reason="needs the 'local' extra")
 SMALL = "HuggingFaceTB/SmolLM2-360M-Instruct"
@@ -135,6 +137,11 @@ def test_the_real_model_calls_a_tool_and_plans_behind_a_key():
     team = Team([agent], model=model, max_steps=2)
     assert team.check(run(team.plan("比较三种排序算法的性能"))).steps
 
+    # llama.cpp takes the grammar, and holds the model to it.
+    for tools in ([weather], [weather, RATE]):
+        team = Team(tools=tools, model=model, max_steps=1)
+        assert run(team.plan("What is the weather in Paris?")).steps[0].tool
+
     url = model._started[0].url
     assert url.startswith("http://127.0.0.1:")
     with pytest.raises(urllib.error.HTTPError, match="401"):
@@ -180,6 +187,7 @@ def test_a_gguf_repository_is_downloaded_once_and_then_runs_offline(tmp_path):
 
     code = """
 from dagflow import Agent, run
+from dagflow._progress import showing_bars
 from dagflow.models import LocalModel
 model = LocalModel("a/b", temperature=0, max_tokens=12, context=512)
 print(run(Agent("a", model=model)("What is the capital of France?")))"""
@@ -251,3 +259,19 @@ def test_an_agent_calls_its_tool_on_a_real_server(llama_cpp, api, stream):
     assert run(agent(2)("Tell a long story.")).partial
     with pytest.raises(RunError, match="the prompt is too long"):
         run(agent(2)("word " * 1000))
+
+
+@pytest.mark.local_model
+@pytest.mark.timeout(900)
+def test_the_conversion_and_the_reading_of_a_prompt_show_their_progress(tmp_path, monkeypatch):
+    lines = []
+    monkeypatch.setattr("huggingface_hub.cached_assets_path", lambda _: tmp_path)
+    agent = Agent("a", model=LocalModel(SMALL, max_tokens=1, context=1024))
+    with showing_bars(lambda bar, line: lines.append(line)):
+        run(agent("Count: " + "1 " * 200))
+    assert {line.partition(":")[0] for line in lines} == {
+        "Converting the model",
+        "Reading the prompt",
+        "",
+    }
+    assert lines[-1] == ""

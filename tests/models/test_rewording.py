@@ -108,8 +108,8 @@ EDITS = [
 def script(request):
     if request.tools and request.messages[-1].role == "user":
         return ToolCall(name="look", arguments={"word": "a"})
-    if "count" in request.output["properties"]:
-        return {"steps": [{"id": "add", "prompt": "Add.", "worker": "adder"}]}
+    if "contentMediaType" in request.output:
+        return 'add = adder("Add.")'
     total = 2 if '"total": 1' in request.messages[-2].content else 1
     verdict = {"issues": [], "suggestions": [], "score": 9, "approved": True}
     return verdict | {"total": total, "winner": "team"}

@@ -44,7 +44,7 @@ def test_an_unknown_input_is_refused_before_anything_runs():
 @pytest.mark.parametrize("stream", [False, True])
 def test_an_only_step_gets_the_goal_and_every_input(stream):
     seen = []
-    replies = [Reply(pieces=list(pieces(step("a", inputs=[])))), {"steps": [{"prompt": ""}]}]
+    replies = [Reply(pieces=list(pieces('w("a")'))), "w(goal)"]
     with ModelServer(replies) as server:
         crew = team(worker(seen=seen), planner=OpenAIModel("m", base_url=server.url), stream=stream)
         run(crew("2 + 3?", GIVEN))

@@ -137,7 +137,7 @@ BOMB = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n i
         (YAML + "    needs: []\n", "'needs' is given twice"),
         (PLAN.replace('["a"]', '["a"], "deps": []'), "gives its needs twice"),
         (PLAN.replace('{"steps"', '{"edges": [], "steps"'), "unknown key 'edges'"),
-        (PLAN.replace('{"steps"', '{"version": 3, "steps"'), "not version 3"),
+        (PLAN.replace('{"steps"', '{"version": 4, "steps"'), "not version 4"),
         (YAML.replace("    needs", "\tneeds"), "line 6"),
         (f"{YAML}---\n{YAML}", "several YAML documents"),
         ("[" * 100_000, "nested more than 50"),

@@ -5,21 +5,18 @@ import anyio
 import pytest
 
 from dagflow import Run, run, task
-from dagflow.models import FakeModel, OpenAIModel, _json_text
+from dagflow.models import FakeModel, OpenAIModel
 from tests.support.model_server import ModelServer, Reply, prompt_of
-from tests.support.teams import plan, step, team, worker
+from tests.support.teams import team, worker
 
 
-def pieces(*items):
-    """A plan in small pieces. A function among the steps is called at that point."""
-    yield '{"steps": ['
-    for number, item in enumerate(items):
-        if callable(item):
-            yield item
+def pieces(*lines):
+    """A plan in small pieces. A function among the lines is called at that point."""
+    for line in lines:
+        if callable(line):
+            yield line
         else:
-            text = ("," if number else "") + item.model_dump_json(exclude_defaults=True)
-            yield from (text[at : at + 7] for at in range(0, len(text), 7))
-    yield "]}"
+            yield from (f"{line}\n"[at : at + 7] for at in range(0, len(line) + 1, 7))
 
 
 def streaming(server, *workers):
@@ -42,40 +39,57 @@ def test_steps_run_while_the_plan_is_still_being_written():
     def pause():
         in_time.append(second_ran.wait(10))
 
-    reply = Reply(pieces=list(pieces(step("b", "a"), step("a"), pause, step("c", "b"))))
-    with ModelServer([reply]) as server:
+    lines = ["Here it is:", "```python", 'a = work("a")', "b = work(", '    "b", a', ")", pause]
+    with ModelServer([Reply(pieces=list(pieces(*lines, 'c = work("c", b)', "```")))]) as server:
         answer = run(streaming(server, work))
     assert (in_time, answer.missing) == ([True], [])
     assert '<input from="c">' in answer.content
 
 
+def test_a_first_step_starts_though_the_stream_stalls_after_it():
+    ran, in_time = threading.Event(), []
+    work = task(lambda prompt, context: ran.set(), name="w")
+    lines = ['w("a")', lambda: in_time.append(ran.wait(10)), 'w("b")']
+    with ModelServer([Reply(pieces=list(pieces(*lines)))]) as server:
+        run(streaming(server, work))
+    assert in_time == [True]
+
+
 @pytest.mark.parametrize(
-    ("steps", "breaks", "says"),
+    ("lines", "breaks", "says"),
     [
-        ([step("a"), step("x", "y"), step("y", "x")], None, "'x' -> 'y' -> 'x'"),
-        ([step("a"), step("x", "ghost")], None, "needs 'ghost'"),
-        ([step("a"), step("x", worker="who"), step("y")], None, "unknown worker 'who'"),
-        ([step("a"), step("x", "later")], "drop", "broke off"),
+        (['x = w("x", y)', 'y = w("y", x)'], None, "line 2: 'y' is not set by an earlier line"),
+        (['x = who("x")', 'y = w("y")'], None, "line 2: there is no function 'who'"),
+        (['x = w("x", w("inner"), 1 + 1)'], None, "line 2: a plan cannot hold an operator"),
+        (['x = w("x'], "drop", "broke off"),
     ],
 )
-def test_what_started_is_kept_and_the_rest_is_planned_again(steps, breaks, says):
+@pytest.mark.parametrize("again", ["", 'a = w("a")\n'])
+def test_what_started_is_kept_and_the_rest_is_planned_again(lines, breaks, says, again):
     seen = []
-    replies = [Reply(pieces=list(pieces(*steps)), breaks=breaks), plan(step("b", "a")).model_dump()]
+    replies = [Reply(pieces=list(pieces('a = w("a")', *lines)), breaks=breaks), again + 'w("b", a)']
     with ModelServer(replies) as server:
         assert not run(streaming(server, worker(seen=seen))).partial
     assert seen == [("a", {}), ("b", {"a": "w:a"})]
     assert says in prompt_of(server.requests[1])
 
 
+def test_a_streamed_call_that_is_written_twice_is_made_twice_and_no_more():
+    seen = []
+    with ModelServer([Reply(pieces=list(pieces(*['w("a")'] * 2, 'w("b")')))]) as server:
+        run(streaming(server, worker(seen=seen)))
+    assert sorted(prompts(seen)) == ["a", "a", "b"]
+
+
 def test_a_draft_inside_think_tags_starts_nothing():
     seen = []
-    text = ["<think>", *pieces(step("draft")), "</think>", *pieces(step("a"))]
-    with ModelServer([Reply(pieces=text)]) as server:
+    text = pieces("<think>", 'w("draft")', 'w("another")', "</think>", 'w("a")')
+    with ModelServer([Reply(pieces=list(text))]) as server:
         run(streaming(server, worker(seen=seen)))
     assert prompts(seen) == ["a"]
 
 
-def test_a_plan_by_position_streams_too():
+def test_a_reply_in_json_is_read_too():
     seen, steps = [], [{"description": "a"}, {"description": "b", "dependencies": [0]}]
     run(team(worker(seen=seen), planner=FakeModel([json.dumps(steps)]), stream=True)("Go."))
     assert seen == [("a", {}), ("b", {"step0": "w:a"})]
@@ -85,8 +99,8 @@ def test_a_plan_by_position_streams_too():
 async def test_a_run_interrupted_mid_plan_resumes_without_repeating_a_step(tmp_path):
     seen, options = [], {"journal": tmp_path / "j.db", "id": "r"}
     never = threading.Event()
-    first = Reply(pieces=list(pieces(step("a"), never.wait, step("lost"))))
-    with ModelServer([first, plan(step("b", "a")).model_dump()]) as server:
+    first = Reply(pieces=list(pieces('a = w("a")', never.wait, 'w("lost")')))
+    with ModelServer([first, 'w("b", a)']) as server:
         with anyio.CancelScope() as scope:
             async with Run(streaming(server, worker(seen=seen)), **options) as interrupted:
                 async for event in interrupted.aevents():
@@ -95,12 +109,3 @@ async def test_a_run_interrupted_mid_plan_resumes_without_repeating_a_step(tmp_p
         never.set()
         answer = await Run(streaming(server, worker(seen=seen)), **options).aresult()
     assert (prompts(seen), answer.missing) == (["a", "b"], [])
-
-
-def test_a_published_step_is_not_read_again(monkeypatch):
-    scanned, end_of = [], _json_text._end_of
-    monkeypatch.setattr(_json_text, "_end_of", lambda *at: scanned.append(1) or end_of(*at))
-    reply = Reply(pieces=list(pieces(*(step(f"s{number}") for number in range(20)))))
-    with ModelServer([reply]) as server:
-        assert run(streaming(server, worker())).missing == []
-    assert 20 <= len(scanned) < 40

@@ -4,7 +4,6 @@ from types import SimpleNamespace
 
 import anyio
 import pytest
-from jsonschema import Draft202012Validator
 
 from dagflow import (
     Agent,
@@ -44,7 +43,7 @@ def test_one_model_plans_repairs_and_merges():
         assert finished.result() == Message(content="merged", name="team")
     assert seen[-1] == ("test", {"ui": "w:ui", "api": "w:api"})
     assert [wants_plan(body) for body in server.requests] == [True, True, False]
-    assert server.requests[0]["response_format"]["json_schema"]["strict"]
+    assert server.requests[0].keys().isdisjoint(["response_format", "grammar"])
     assert server.requests[0]["messages"][-1]["content"].endswith("Goal: 登录")
     assert '<input from="test">\nw:test' in server.requests[2]["messages"][-1]["content"]
     assert "aggregate" in finished.to_dot()
@@ -318,29 +317,6 @@ def test_an_edited_plan_is_checked_before_it_is_let_through():
 def test_wrong_set_up_is_refused_at_once(workers, options, says):
     with pytest.raises(GraphError, match=says):
         team(*workers, **options)
-
-
-def test_the_planners_grammar_binds_it_to_its_count_and_to_earlier_steps():
-    def written(count, *needs):
-        fields = {"prompt": "Q", "inputs": ["goal"], "worker": "w", "size": "small"}
-        steps = [{"id": f"step{n}", "needs": need, **fields} for n, need in enumerate(needs, 1)]
-        return {"count": count, "steps": steps}
-
-    model = FakeModel([written(2, [], ["step1"])])
-    assert len(run(Team([worker()], model=model).plan("Go.")).steps) == 2
-    [request] = model.requests
-    choices = request.grammar["anyOf"]
-    sizes = [
-        (c["properties"]["count"], len(c["properties"]["steps"]["prefixItems"])) for c in choices
-    ]
-    assert sizes == [({"const": n}, n) for n in range(1, 7)]
-    allowed = Draft202012Validator(request.grammar).is_valid
-    assert allowed(written(2, [], ["step1"]))
-    assert not allowed(written(2, ["step2"], []))
-    skills = ["search", "analyze", "write"]
-    for example in (m.content for m in request.messages if m.role == "assistant"):
-        planned = run(team(worker(skills=skills), plans=[example]).plan("Go."))
-        assert len(planned.steps) == json.loads(example)["count"]
 
 
 @pytest.mark.parametrize("ids", ["a", "ab"])

@@ -6,7 +6,6 @@ from datetime import timedelta
 from enum import Enum
 
 import pytest
-from jsonschema import Draft202012Validator
 
 from dagflow import (
     Agent,
@@ -300,59 +299,16 @@ def test_tool_steps_run_while_the_plan_is_being_written():
     def finish(numbers: list[int]) -> None:
         ran.set()
 
-    steps = [*sizes(), call("end", "finish", numbers=ref("sizes"))]
-    written = pieces(*steps[::-1], lambda: in_time.append(ran.wait(10)), call("z", "echo", value=1))
+    written = pieces(
+        'sizes = [population(town=t) for t in list_towns(region="North")]',
+        "finish(numbers=sizes)",
+        lambda: in_time.append(ran.wait(10)),
+        "echo(value=1)",
+    )
     with ModelServer([Reply(pieces=list(written))]) as server:
         planner = OpenAIModel("m", base_url=server.url)
         answer = run(crew(planner=planner, tools=[*TOOLS, finish], stream=True)("Go."))
     assert (in_time, answer.missing, len(calls)) == ([True], [], 4)
-    assert server.requests[0]["response_format"]["type"] == "json_schema"
-
-
-def test_the_schema_and_the_grammar_take_these_steps_and_no_wrong_one():
-    def written(*steps):
-        return {"count": len(steps), "steps": [*steps]}
-
-    towns = {"id": "step1", "tool": "list_towns", "arguments": {"region": "North"}}
-    each = {
-        "id": "step2",
-        "each": "step1",
-        "tool": "population",
-        "arguments": {"town": ref("step1")},
-    }
-    first = {"id": "step2", "tool": "mayor", "arguments": {"town": ref("step1", "0")}}
-    planner = FakeModel([written(towns, each)])
-    assert run(crew(planner=planner).plan("Go.")).version == 2
-    [request] = planner.requests
-    assert "- list_towns(region: str, most?: " in request.prompt
-    assert "-> list[str]: The towns of a region." in request.prompt
-    grammar, schema = (Draft202012Validator(s).is_valid for s in (request.grammar, request.output))
-    assert grammar(written(towns, each))
-    assert schema(written(towns, each | {"needs": []}))
-    for allows in (grammar, schema):
-        assert allows(written(towns, first))
-        assert not allows(written(towns, first | {"arguments": {"city": "Arn"}}))
-    assert not grammar(written(towns, first | {"arguments": {"town": ref("step2")}}))
-    assert not grammar({"calls": "population(town='Arn')"})
-
-
-def test_a_planner_is_asked_for_nested_calls_only_where_they_can_say_everything():
-    def towns(region: str, most: int = 9) -> list[str]: ...
-    def size(town: str) -> int: ...
-    def notify(town: str) -> None: ...
-
-    calls = {"calls": "size(town=towns(region='North', most=2))"}
-
-    def grammar(tools, context=None, **options):
-        planner = FakeModel([calls])
-        run(Team(tools=tools, model=planner, **options).plan("Go.", context))
-        return Draft202012Validator(planner.requests[0].grammar).is_valid
-
-    allows = grammar([towns, size])
-    assert allows(calls) and not allows({"calls": "size(city='Arn')"})
-    assert not grammar([towns, size, notify])(calls)
-    assert not grammar([towns, size], {"notes": "Arn"})(calls)
-    assert not grammar([towns, size], instructions="Go slowly.")(calls)
 
 
 def test_nested_calls_may_pick_an_item_and_a_semicolon_puts_them_in_order():
@@ -398,7 +354,7 @@ def test_one_list_that_goes_to_two_parameters_of_a_nested_call_means_each():
 
 @pytest.mark.parametrize(
     "calls",
-    ["echo(value=1", "echo(1)", "os.system(value='ls')", "echo(value=a + 1)", "(" * 500, "'x'"],
+    ["echo(value=1", "echo(1, 2)", "os.system(value='ls')", "echo(value=a + 1)", "(" * 500, "'x'"],
 )
 def test_nested_calls_that_are_not_plain_calls_go_back_to_the_planner(calls):
     planner = FakeModel([{"calls": calls}, {"calls": "echo(value=1)"}])

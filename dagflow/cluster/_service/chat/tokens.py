@@ -53,9 +53,9 @@ async def answer_so_far(runs: Runs, id: str, worker: Task[Any]) -> AsyncGenerato
                         writing = node
                 elif node == writing and kind in ("started", "retrying", "failed"):
                     text = ""
-            if text != before and _is_fit_to_show(text):
-                if shown := (answer_in(text) if is_team else text):
-                    yield shown
+            shown = answer_in(text) if is_team else text
+            if text != before and _is_fit_to_show(shown):
+                yield shown
 
 
 def _writes_answer(nodes: Mapping[str, NodeRecord], id: str, is_team: bool) -> bool:
