@@ -113,15 +113,7 @@ async def streamed() -> list[float]:
     from dagflow import Agent, Team, arun, task
     from dagflow.models import OpenAIModel
 
-    plan = [
-        {
-            "id": f"s{k}",
-            "prompt": "Work.",
-            "needs": [f"s{k - 2}"] if k > 1 else [],
-            "skills": ["work"],
-        }
-        for k in range(8)
-    ]
+    plan = [f's{k} = work("Work."{f", s{k - 2}" * (k > 1)})\n' for k in range(8)]
 
     def write() -> None:
         time.sleep(2 / 8)
@@ -130,12 +122,10 @@ async def streamed() -> list[float]:
         if not wants_plan(body):
             time.sleep(2 / 4)
             return Reply("Done.")
-        pieces = ['{"steps": [']
-        for step in plan:
-            pieces += [write, json.dumps(step) + ("]}" if step is plan[-1] else ", ")]
+        pieces = [piece for line in plan for piece in (write, line)]
         if not body.get("stream"):
             time.sleep(2)
-            return Reply(json.dumps({"steps": plan}))
+            return Reply("".join(plan))
         return Reply(pieces=pieces)
 
     @task

@@ -19,7 +19,7 @@ ASK = ToolCall(name="ask_peer", arguments={"peer": "client", "question": "What m
 
 
 def script(request):
-    if request.output:  # Only the planner asks for JSON.
+    if request.output:  # Only the planner asks for a form.
         return {"steps": PLAN}
     if request.prompt == "Design an offline mode.":
         return ASK

@@ -23,7 +23,7 @@ PLAN = [
 
 
 def script(request):
-    if request.output:  # Only the planner asks for JSON.
+    if request.output:  # Only the planner asks for a form.
         return {"steps": PLAN}
     if "Write the final answer" in request.prompt:
         return "（脚本回复）登录页面 [前端页面]、登录接口 [后端API] 和测试 [集成测试]。"

@@ -30,7 +30,7 @@ PLAN = [
 
 
 def supervise(request):
-    if request.output:  # Only the planner asks for JSON.
+    if request.output:  # Only the planner asks for a form.
         return {"steps": PLAN}
     return "(scripted) Enter where needs are unmet [gaps], as the brief sets out [brief]."
 

@@ -8,10 +8,9 @@ from dagflow.models import FakeModel
 
 TOWNS = {"Arn": (4200, "the baker"), "Bel": (700, "the vet"), "Cor": (90, "the ferryman")}
 PLAN = """
-steps:
-  - {id: towns, tool: list_towns, arguments: {region: North}}
-  - {id: sizes, each: towns, tool: population, arguments: {town: {$from: towns}}}
-  - {id: first, tool: mayor, arguments: {town: {$from: towns, path: "0"}}}
+towns = list_towns(region="North")
+sizes = [population(town=town) for town in towns]
+first = mayor(town=towns[0])
 """
 
 

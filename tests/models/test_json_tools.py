@@ -4,7 +4,9 @@ import jsonschema
 import pytest
 
 from dagflow import Agent, run
+from dagflow.models import OpenAIModel
 from tests.support.model_apis import ApiServer
+from tests.support.model_server import ModelServer
 
 
 def double(number: int) -> int:
@@ -58,3 +60,11 @@ def test_a_long_request_is_not_repeated_and_the_last_turn_can_only_answer():
     _, requests = converse(script, "Double. " * 100, max_turns=3)
     assert "Double." not in requests[1]["messages"][-1]["content"]
     assert allows(requests[2], script[2]) and not allows(requests[2], script[1])
+
+
+def test_on_llama_cpp_a_call_waits_for_the_result_of_the_one_before():
+    script = [{"tool_calls": [call(1)]}, {"answer": "2"}]
+    with ModelServer(script, plays="llama.cpp") as server:
+        run(Agent("a", model=OpenAIModel("m", base_url=server.url), tools=[double])("Double."))
+    assert allows(server.requests[0], script[0])
+    assert not allows(server.requests[0], {"tool_calls": [call(1), call(2)]})
