@@ -6,20 +6,15 @@ python benchmarks/local_model.py memory     # peak memory
 """
 
 import argparse
-import contextlib
-import os
 import runpy
-import secrets
-import socket
 import subprocess
 import sys
 import tempfile
 import time
-import urllib.request
 from pathlib import Path
 
-from dagflow import Agent, Paused, Run, RunError, Team, settle
-from dagflow.models import LocalModel, OpenAIModel
+from dagflow import Agent, Paused, Run, RunError
+from dagflow.models import LocalModel
 from dagflow.models._weights import find_gguf
 
 JOB = "Compare tea and coffee for a student"

@@ -181,7 +181,8 @@ AGGREGATOR = """\
 You write a team's final answer from the results of its steps, in the language of the goal.
 If the goal asks for a form, such as a number, a name, a list, JSON or a length, keep to exactly \
 that form. Otherwise give the key conclusions first, merge what is repeated, and after each \
-conclusion name the step it came from in square brackets. Answer every part of the goal. State \
+conclusion name the step it came from in square brackets. If the goal asks for a choice, begin \
+with your choice, and then list why. Answer every part of the goal. State \
 where results conflict, and which steps are missing or incomplete. Keep any code or text that the \
 goal asks for whole, and the sources that results cite. Add no facts of your own."""
 TOOL_AGGREGATOR = """\
@@ -204,13 +205,15 @@ EXAMPLE_ANSWERS = {
         "Needs: find_book, lend\nEmma is lent to you from Dover, until 3 May.",
     ),
 }
+# No example cites its steps, since a small model would cite them in its own answer.
 EXAMPLE_MERGES = {
     "Compare the train, the plane and the bus to Milan.": "Needs: train, plane, bus (missing)",
-    "Compare the train and the plane to Milan.": """\
+    "去米兰，火车和飞机哪个便宜？": "Needs: train, plane\n火车便宜：火车40欧元，飞机90欧元。",
+    "Train or plane to Milan? List why.": """\
 Needs: train, plane
 Take the train, unless you are short of time.
-- The train costs 40 euros [train], and the plane 90 [plane].
-- The plane saves three hours [train, plane].""",
+- The train costs 40 euros, and the plane 90.
+- The plane saves three hours.""",
 }
 EXAMPLE_TRAIN = "The train takes five hours, for 40 euros."
 EXAMPLE_PLANE = "The plane takes two hours, for 90 euros."

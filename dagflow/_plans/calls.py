@@ -344,13 +344,13 @@ class CallReader:
         self._spend(_PART_SIZE * len(needs))
         inputs = [n for n in map(name_in, references) if n in self._inputs]
         each = _list_among(references)
-        step = Step(
-            id=self._free_id(name),
-            needs=[*dict.fromkeys(need for need in needs if need not in self._inputs)],
-            inputs=[*dict.fromkeys(inputs)] or None,
-            each=each and (each if path_in(each) else name_in(each)),
-            **fields,
-        )
+        edges = {
+            "id": self._free_id(name),
+            "needs": [*dict.fromkeys(need for need in needs if need not in self._inputs)],
+            "inputs": [*dict.fromkeys(inputs)] or None,
+            "each": each and (each if path_in(each) else name_in(each)),
+        }
+        step = Step.model_validate(edges | fields)
         whole = {FROM: self._add_step(team.finish(step, self._known) if team else step, name)}
         return _Item(whole, whole) if each else whole
 

@@ -169,8 +169,9 @@ class Aggregator:
             lacking, text = split_reply(str(answer), merging.uncalled)
             if lacking or (str(answer) and not text):
                 return self._fall_short(lacking or [prompts.THE_ANSWER], merging)
-            is_text = isinstance(answer, str)
-            answer = text if is_text else answer.model_copy(update={"content": text})
+            answer = (
+                text if isinstance(answer, str) else answer.model_copy(update={"content": text})
+            )
         return self._signed(answer, merging.partial, merging.missing)
 
     def _fall_short(self, lacking: list[str], merging: _Merging) -> Any:

@@ -60,7 +60,9 @@ def reply_grammar(done: Sequence[str], uncalled: Sequence[str], *, any_part: boo
         return " | ".join(json.dumps(name, ensure_ascii=False) for name in names)
 
     most = f"{{0,{min(len(done) + len(uncalled), 50)}}}"
-    rules = [f"done ::= {one_of(done)}", 'more-done ::= ", " done']
+    # A model that had to write `past_papers` would call "past papers" missing.
+    spellings = [*dict.fromkeys([*done, *(re.sub("[_-]", " ", name) for name in done)])]
+    rules = [f"done ::= {one_of(spellings)}", 'more-done ::= ", " done']
     endings = f'done more-done{most} "\\n" .+'
     if lacks := [*filter(None, [one_of(uncalled), r"[^,\n(\[]{1,60}" * any_part])]:
         rules += [f'lack ::= ({" | ".join(lacks)}) " {MISSING}"', 'done-first ::= done ", "']

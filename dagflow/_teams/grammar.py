@@ -80,7 +80,7 @@ def _is_in_another_script(text: str) -> bool:
 
 
 def _arguments(given: Shape) -> str:
-    required, optional = [], []
+    required, optional = list[str](), list[str]()
     for alias, shape, is_required in given.parameters():
         (required if is_required else optional).append(f"{_text(f'{alias}=')} {_value(shape)}")
     if given.schema.get("additionalProperties") or "properties" not in given.schema:

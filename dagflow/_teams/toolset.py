@@ -127,7 +127,7 @@ class Toolset:
         self, reference: Reference, step: Step, others: Mapping[str, Step]
     ) -> tuple[str, Shape, str | None]:
         """The path with its fields' real names, what is there, and why nothing can be."""
-        name, keys = name_in(reference), []
+        name, keys = name_in(reference), list[str]()
         if step.each is not None and name == name_in(list_of(step)):
             whole = step.model_copy(update={"each": None})
             shape = self._follow(list_of(step), whole, others)[1].item.without_none
