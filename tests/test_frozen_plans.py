@@ -69,3 +69,10 @@ def test_other_tools_are_a_miss_in_a_version_2_recording(edit):
     assert len(plan(tools).steps) == 4
     with pytest.raises(RunError, match="has no reply"):
         plan(edit(*tools))
+
+
+@changed_library()
+def test_a_version_3_recording_replays():
+    recorded = Recorded(ROOT / "tests/samples/recording-v3.jsonl")
+    team = Team(tools=plans_v2.tools(Stage())[:2], model=recorded)
+    assert str(run(team("How deep is Cork?"))) == "Four metres."

@@ -61,8 +61,8 @@ TOOL_STEPS = """\
 Call a tool directly where one can do a step. Never guess what a call returns: pass its result, or \
 a field of it. To wait for a call without using its result, add after=result."""
 OUTLINE = "{start}…{headings}\n(This is an outline. The input has {length} characters in all.)"
-PLAN_REQUEST = "Workers:\n{workers}\n\nUse at most {max_steps} steps.\nGoal: {goal}"
-TOOL_PLAN_REQUEST = "Tools, for at most {max_steps} calls:\n{tools}\n\nGoal: {goal}"
+PLAN_REQUEST = "Workers:\n{workers}\nUse at most {max_steps} steps.\nGoal: {goal}"
+TOOL_PLAN_REQUEST = "Tools, for at most {max_steps} calls:\n{tools}\nGoal: {goal}"
 SKILLS = " (skills: {skills})"
 ANY_WORKER = "Goes to whichever is free of: {workers}. Prefer it to naming one."
 TEAM = "A team of {members}."

@@ -33,10 +33,10 @@ def listing(roster: Roster, names: Iterable[tuple[str, str]]) -> str:
     lines = []
     for alias, name in roster.callees.items():
         if (worker := roster.find(name)) is not None:
-            lines.append(f"def {alias}(prompt, *given){_remark(_about(worker))}")
+            lines.append(f"def {alias}(prompt, *given){_about(worker)}")
         elif len(able := roster.with_skill(name)) > 1:
-            anyone = prompts.ANY_WORKER.format(workers=", ".join(worker.name for worker in able))
-            lines.append(f"def {alias}(prompt, *given){_remark(anyone)}")
+            anyone = prompts.ANY_WORKER.format(workers=_one_line(", ".join(w.name for w in able)))
+            lines.append(f"def {alias}(prompt, *given) # {anyone}")
     for alias, name in roster.toolset.spelt.items():
         tool, result = roster.toolset.tools[name], roster.toolset.results[name]
         lines.append(_signature(alias, tool.description, roster.toolset.parameters[name], result))
@@ -44,12 +44,13 @@ def listing(roster: Roster, names: Iterable[tuple[str, str]]) -> str:
         f"{alias} = ...{_remark(name * (alias != name))}" for alias, name in names if name != GOAL
     )
     # Recordings find the listing by these tags, so they are not wording.
-    return "\n".join(["<functions>", *lines, "</functions>"])
+    return "\n".join(["<functions>", *lines, "</functions>", ""])
 
 
 def _about(worker: Task[Any]) -> str:
-    skills = prompts.SKILLS.format(skills=", ".join(worker.skills)) if worker.skills else ""
-    return clip(_one_line(worker.description)) + skills
+    skills = _one_line(", ".join(worker.skills))
+    about = clip(_one_line(worker.description)) + (skills and prompts.SKILLS.format(skills=skills))
+    return about and f" # {about.lstrip()}"
 
 
 def _signature(name: str, description: str, given: Shape, result: Shape) -> str:

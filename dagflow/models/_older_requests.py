@@ -15,7 +15,7 @@ from dagflow.models._messages import Request
 NEEDS_FIELD = "_needs"  # In a typed answer of an aggregator's.
 
 _UNCALLED = re.compile(r"^<uncalled>\n.*?\n</uncalled>\n\n", re.M | re.S)
-_LISTING = re.compile(r"^<functions>\n.*?\n</functions>", re.M | re.S)
+_LISTING = re.compile(r"<functions>\n.*?\n</functions>", re.S)
 _OLD_LISTING = re.compile(r"^- .*(?:\n(?:\nTools:\n)?- .*)*", re.M)
 _INPUT = re.compile(r"<input from=.*?</input>", re.S)
 _INNERMOST_SCHEMA = re.compile(r"\{[^{}]*\}")

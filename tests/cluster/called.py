@@ -28,7 +28,11 @@ class Dictating(Model):
         gate = request.prompt.split()[-1]
         is_first = current().attempt == 1
         words = ["One ", "two."] if is_first or gate != "differently" else ["Other ", "words."]
-        self.stream_text(words[0])
+        if request.grammar:  # As an aggregator.
+            words[0] = f"Needs: aggregate, b\n{words[0]}"
+        for letter in words[0][:-4]:
+            self.stream_text(letter)
+        self.stream_text(words[0][-4:])
         await _opened(gate)
         if is_first and "break" in request.prompt:
             raise ModelError("the line broke", transient=True, retry_after=0.01)

@@ -68,3 +68,11 @@ def test_on_llama_cpp_a_call_waits_for_the_result_of_the_one_before():
         run(Agent("a", model=OpenAIModel("m", base_url=server.url), tools=[double])("Double."))
     assert allows(server.requests[0], script[0])
     assert not allows(server.requests[0], {"tool_calls": [call(1), call(2)]})
+
+
+def test_a_template_that_leaves_past_calls_out_gets_its_tools_as_json():
+    with ModelServer([{"tool_calls": [call(1)]}, {"answer": "2"}], plays="llama.cpp") as server:
+        server.template = {"supports_tools": True, "supports_tool_calls": False}
+        agent = Agent("a", model=OpenAIModel("m", base_url=server.url), tools=[double])
+        assert str(run(agent("Double."))) == "2"
+    assert "tools" not in server.requests[-1]

@@ -183,6 +183,7 @@ class ModelServer(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), handler or Handler)
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
         self.key, self.plays = key, plays
+        self.template = {"supports_tools": False}
         self.requests, self.paths = [], []
         self.billed = [0, 0]
         self.open = self.peak = 0
@@ -229,7 +230,7 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_GET(self):
         if self.path == "/props" and self.server.plays == "llama.cpp":
-            return self._raw(Raw(200, '{"chat_template_caps": {"supports_tools": false}}'))
+            return self._raw(Raw(200, json.dumps({"chat_template_caps": self.server.template})))
         self._raw(error(404, "not found"))
 
     def do_POST(self):
