@@ -17,7 +17,7 @@ from dagflow import Agent, Paused, Run, RunError
 from dagflow.models import LocalModel
 from dagflow.models._weights import find_gguf
 
-JOB = "Compare tea and coffee for a student"
+JOB = "Tea or coffee before an exam? Pick one for a student, and list why."
 PATTERNS = ("market_analysis", "free_tier", "mobile_first", "support_desk", "hybrid")
 
 

@@ -42,7 +42,7 @@ LINT_ISSUE = "line {line}: {message}"
 WRITER_DESCRIPTION = "Writes and edits prose."
 WRITER = """\
 You write clear prose, in the language of the request. Keep to the facts in your inputs, and keep \
-their sources in square brackets."""
+whatever they cite. Add no citations or links of your own."""
 
 REMEMBER = "Keep one short fact for later conversations. Write it so that it stands alone."
 RECALL = "Search the facts kept from earlier conversations. An empty query gives the latest."
