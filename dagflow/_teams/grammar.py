@@ -63,7 +63,7 @@ def grammar(roster: Roster, max_steps: int, goal: str, given: Iterable[str]) -> 
         # A small model drifts into English, unless its first word is in the goal's script.
         prompt = "foreign" if _is_in_another_script(goal) else "quoted | template"
         workers = _one_of(_text(f"{alias}(") for alias in roster.callees)
-        calls.append(f'{workers} ({prompt} | "goal") (", " (name | quoted))* ")"')
+        calls.append(f'{workers} ({prompt} | "goal") (", " (quoted | number))* ")"')
         lines, line = f"remark {lines}", 'name " = " step'
     elif not toolset.are_lookups:
         # With names of its own, a model that wants arithmetic makes up one that holds the result.
