@@ -15,7 +15,7 @@ from pathlib import Path
 
 from dagflow import Agent, Paused, Run, RunError
 from dagflow.models import LocalModel
-from dagflow.models._weights import find_gguf
+from dagflow.models._local.weights import find_gguf
 
 JOB = "Tea or coffee before an exam? Pick one for a student, and list why."
 PATTERNS = ("market_analysis", "free_tier", "mobile_first", "support_desk", "hybrid")

@@ -8,10 +8,10 @@ import networkx as nx
 
 from benchmarks import nestful
 from dagflow import Agent, Plan, Run, RunError, Team, task
-from dagflow._evaluation.statistics import interval
+from dagflow._evaluation.summary import interval
 from dagflow.models import FakeModel
 from dagflow.workers import coder, researcher, reviewer
-from dagflow.workers._writer import writer
+from dagflow.workers._specialist import writer
 
 # Each goal, and what its plan must be: one step, steps that run side by side, or only valid.
 GOALS = {

@@ -6,12 +6,11 @@ from typing import TYPE_CHECKING
 from dagflow._context import current
 from dagflow._errors import DagflowError, GraphError, JournalError, Paused, PlanError, RunError
 from dagflow._graph import Node, Outcome, Retry, Task, approval, flow, from_networkx, settle, task
-from dagflow._graph.waits import delay, signal
+from dagflow._graph.primitives import delay, signal
 from dagflow._history.records import Event
 
 if TYPE_CHECKING:
     from dagflow._agents import Agent
-    from dagflow._agents.declared import tool
     from dagflow._agents.threads import Threads
     from dagflow._dot import from_dot
     from dagflow._engine.budget import Budget
@@ -20,9 +19,9 @@ if TYPE_CHECKING:
     from dagflow._history.envelope import Envelope
     from dagflow._journal.cache import clear_cache
     from dagflow._plans import Plan, Step
-    from dagflow._runs.finding import RunRecord
-    from dagflow._runs.run import Run, arun, run
+    from dagflow._runs.run import Run, RunRecord, arun, run
     from dagflow._teams import Team
+    from dagflow._tools.declared import tool
     from dagflow.models import Message
     from dagflow.models._file import File
 
@@ -75,7 +74,7 @@ _LAZY = {
     "Message": "models",
     "Plan": "_plans",
     "Run": "_runs.run",
-    "RunRecord": "_runs.finding",
+    "RunRecord": "_runs.run",
     "Step": "_plans",
     "Team": "_teams",
     "Threads": "_agents.threads",
@@ -85,7 +84,7 @@ _LAZY = {
     "from_dot": "_dot",
     "run": "_runs.run",
     "simulate": "_engine.simulation",
-    "tool": "_agents.declared",
+    "tool": "_tools.declared",
 }
 
 if not TYPE_CHECKING:  # Or a type checker would accept any misspelt name.

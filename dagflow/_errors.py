@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from enum import IntEnum
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 
 _MOST_PROBLEMS = 20  # In a message.
 _LONGEST_PROBLEM = 1000
+# The failures that the engine treats in a way of their own. Any other has an empty code.
+ErrorCode = Literal["", "over_budget", "rejected", "timeout", "process_died"]
 
 
 class Severity(IntEnum):
@@ -28,6 +30,7 @@ class DagflowError(Exception):
     """The base of every error that dagflow raises."""
 
     _severity = Severity.ORDINARY
+    _code: ErrorCode = ""
 
 
 class GraphError(DagflowError):
@@ -84,13 +87,13 @@ class Paused(_RunOutcome):
 class OverBudget(DagflowError):
     """A model call does not fit in what is left of the run's budget."""
 
-    _severity = Severity.FATAL
+    _severity, _code = Severity.FATAL, "over_budget"
 
 
 class Rejected(DagflowError):
     """A person rejected an approval."""
 
-    _severity = Severity.HALT
+    _severity, _code = Severity.HALT, "rejected"
 
 
 class NeedsJournal(DagflowError):
@@ -106,6 +109,10 @@ class MissingExtra(DagflowError, ImportError):
 
 
 def severity_of(error: BaseException) -> Severity:
+    return error._severity if isinstance(error, DagflowError) else Severity.ORDINARY
+
+
+def code_of(error: BaseException) -> ErrorCode:
     if isinstance(error, DagflowError):
-        return error._severity  # noqa: SLF001
-    return Severity.ORDINARY
+        return error._code
+    return "timeout" if isinstance(error, TimeoutError) else ""

@@ -10,13 +10,12 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from dagflow._agents.agent import BuiltInAgent, models_of
+from dagflow._agents.agent import BuiltInAgent
 from dagflow._agents.calls import Models
-from dagflow._agents.conversation import Setup
-from dagflow._agents.output import bounded_output
-from dagflow._agents.text import to_text
+from dagflow._agents.conversation import Setup, bounded_output
 from dagflow._graph import Flow, Node, Task
-from dagflow._teams.votes import normalise
+from dagflow._prompting.text import to_text
+from dagflow._teams.answers import normalise
 from dagflow.patterns import _prompts
 
 __all__ = ["contains", "exact", "judge", "number"]
@@ -95,7 +94,7 @@ def judge(model: Models, *, criteria: str | None = None) -> Task[bool]:
         shown = {label: value for label, value in given.items() if value is not None}
         return agent(_prompts.JUDGE_QUESTION, shown | {"answer": answer}, _setup=setup)
 
-    written = {"criteria": criteria, "model": [each.name for each in models_of(agent)]}
+    written = {"criteria": criteria, "model": [each.name for each in agent._caller.models]}
     return Flow(grade, name="judge", profile=lambda: written)
 
 

@@ -8,7 +8,7 @@ import pytest
 
 from dagflow import Run
 from dagflow._history.log import Log
-from dagflow.cluster._temporal.transcript import Transcript
+from dagflow._temporal.transcript import Transcript
 from tests.cli.test_running import on, script
 from tests.samples import journal_v1, journal_v2
 from tests.support.cli import ROOT, dagflow

@@ -14,7 +14,6 @@ import pytest
 import typer
 from pydantic import BaseModel
 
-from dagflow._agents.declared import ToolOptions
 from dagflow._cli import app
 from dagflow._context import Current
 from dagflow._engine.simulation import Prediction
@@ -25,8 +24,9 @@ from dagflow._graph.spec import Options
 from dagflow._graph.tasks import Declaration
 from dagflow._history import records
 from dagflow._runs.run import RunOptions
+from dagflow._service import routes
+from dagflow._tools.declared import ToolOptions
 from dagflow._views import CriticalPath, Timeline
-from dagflow.cluster._service import routes
 from tests.support.cli import ROOT, environment
 
 SUBMODULES = ("models", "workers", "patterns", "scorers", "cluster")

@@ -7,33 +7,49 @@ So the journal holds each reply and tool result once, and a resume rebuilds the 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from operator import attrgetter
 from typing import Any, Literal, TypedDict, TypeVar, Unpack, overload
 
 from pydantic import BaseModel
 
-from dagflow._agents import prompts
-from dagflow._agents.arguments import History, messages_of
-from dagflow._agents.calls import Caller, Models, Overflow, Prepare
-from dagflow._agents.compaction import Compactor, can_shorten
-from dagflow._agents.condense import Condenser
-from dagflow._agents.conversation import Conversation, Finished, Setup, ToolResult
-from dagflow._agents.files import files_given, files_in
-from dagflow._agents.guard import check_task
-from dagflow._agents.output import typed_output
-from dagflow._agents.shapes import shape_of
-from dagflow._agents.text import clip, complaint, sections_of, to_text
+from dagflow._agents.calls import Caller, Models, Overflow, Prepare, call_hook
+from dagflow._agents.conversation import Conversation, Finished, Setup, ToolResult, typed_output
+from dagflow._agents.shortening import Compactor, Condenser, can_shorten
 from dagflow._agents.threads import Threader
-from dagflow._agents.toolbox import as_tools
-from dagflow._agents.tools import Tool, calls_in_text
-from dagflow._errors import GraphError, PlanError, Rejected
+from dagflow._context import active
+from dagflow._errors import GraphError, PlanError
 from dagflow._graph import Flow, Node, Outcome, Retry, Task
 from dagflow._graph.internal import NotCalled, as_call, ended_before, tolerate, transcript_slot
 from dagflow._graph.spec import check_count
-from dagflow.models import Message, Model, ModelError, Request
+from dagflow._prompting import prompts
+from dagflow._prompting.history import History, messages_of
+from dagflow._prompting.text import clip, complaint, files_given, files_in, sections_of, to_text
+from dagflow._tools.hints import shape_of
+from dagflow._tools.tool import calls_in_text
+from dagflow._tools.toolbox import as_tools
+from dagflow.models import Message, ModelError, Request
 from dagflow.models._json_text import without_thinking
+
+
+def check_task(owner: str, check: Callable[[Any], object]) -> Task[str | None]:
+    """Its value is what is wrong with the answer, or None."""
+
+    async def run_check(answer: Any) -> str | None:
+        try:
+            verdict = await call_hook(check, answer)
+        except ValueError as error:
+            problem = complaint(error) or "it did not pass a check"
+            attempt = active()
+            attempt.report("withdrawn", {"tokens_of": attempt.source, "problem": problem})
+            return problem
+        if verdict is False:  # Taking it for a pass would let through what it meant to stop.
+            raise TypeError("check returned False; to refuse an answer, raise ValueError(reason)")
+        return None
+
+    return Task(run_check, name="check", key=f"{owner}.check")
+
 
 REPAIRS = 2
 _name = attrgetter("name")
@@ -305,7 +321,7 @@ class Agent(Flow[T_co]):
             outcome = (
                 next(remaining) if isinstance(value, Node) else Outcome("", "succeeded", value)
             )
-            if outcome.error and outcome.error.type == Rejected.__name__:
+            if outcome.error and outcome.error.code == "rejected":
                 text = prompts.REJECTED.format(reason=outcome.error.message)
             elif tool and not outcome.ok:
                 text = tool.failure(outcome)
@@ -373,26 +389,18 @@ def _finish(talk: Conversation, answer: Any, ended_by: ToolResult | None = None)
 def condenser_of(worker: Task[Any]) -> Condenser | None:
     """The worker's own or, for a group, that of its first member with a model."""
     if isinstance(worker, Agent):
-        return worker._condenser  # noqa: SLF001
+        return worker._condenser
     return next(filter(None, map(condenser_of, getattr(worker, "workers", ()))), None)
-
-
-def tools_of(agent: Agent[Any]) -> Sequence[Tool]:
-    return agent._tools  # noqa: SLF001
 
 
 def replies_are_final(agent: Task[Any]) -> bool:
     """Whether it is an agent whose answer is just the text that its model streams."""
     if not isinstance(agent, Agent) or type(agent) not in (Agent, BuiltInAgent):
         return False  # A subclass may change the answer.
-    return not (agent._tools or agent._output or agent._check or agent._caller.is_hedged)  # noqa: SLF001
-
-
-def models_of(agent: Agent[Any]) -> Sequence[Model]:
-    return agent._caller.models  # noqa: SLF001
+    return not (agent._tools or agent._output or agent._check or agent._caller.is_hedged)
 
 
 def first_request(
     agent: Agent[Any], prompt: Any, context: Any, history: History, setup: Setup
 ) -> Request:
-    return agent._open(prompt, context, history, setup).request()  # noqa: SLF001
+    return agent._open(prompt, context, history, setup).request()

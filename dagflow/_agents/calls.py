@@ -9,16 +9,16 @@ from typing import Any
 
 import anyio.to_thread
 
-from dagflow._agents.text import clip
 from dagflow._context import active
 from dagflow._errors import GraphError
 from dagflow._graph import Node, Retry, Task
 from dagflow._graph.internal import as_call
-from dagflow._history.files import previews
+from dagflow._prompting.text import clip
+from dagflow._values.files import previews
 from dagflow.models import Message, Model, Request
 from dagflow.models._errors import ContextOverflow, TransientModelError, is_transient
 from dagflow.models._messages import Data
-from dagflow.models._names import SUGGESTED
+from dagflow.models._providers import SUGGESTED
 
 Models = Model | Sequence[Model]
 Prepare = Callable[[Request], Request | Awaitable[Request]]
@@ -32,15 +32,6 @@ class Overflow(Data):
 
     context: int | None
     compacts: bool = False  # An older record has none, and was shortened by condensing alone.
-
-
-class State:
-    """The base of what a flow hands to its next round. Nodes inside it are not edges."""
-
-    __slots__ = ()
-
-    def __repr__(self) -> str:
-        return type(self).__name__
 
 
 class Caller:

@@ -7,17 +7,81 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from dagflow._agents import prompts
-from dagflow._agents.calls import State
-from dagflow._agents.output import Output
-from dagflow._agents.slips import forgiven_arguments
-from dagflow._agents.text import Sections, complaint, render
-from dagflow._agents.tools import Tool, arguments_of, safe_name
-from dagflow._graph.internal import NotCalled, as_call, was_exact
-from dagflow.models import Message, Request, ToolCall
+from pydantic import PydanticUserError, TypeAdapter
+
+from dagflow._errors import GraphError, PlanError
+from dagflow._formats.recordings import EXACT
+from dagflow._graph.internal import NotCalled, State, as_call, was_exact
+from dagflow._prompting import prompts
+from dagflow._prompting.text import Sections, complaint, render
+from dagflow._tools.slips import forgiven_arguments
+from dagflow._tools.tool import PlainSchema, Tool, arguments_of, safe_name
+from dagflow.models import Message, ModelError, Request, ToolCall, _prompts
 from dagflow.models._file import File
+from dagflow.models._json_text import last_value
+from dagflow.models._json_tools import closed_object
 from dagflow.models._messages import system, user
-from dagflow.models._released import EXACT
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class Output(State):
+    """`parse` raises ValueError or PlanError to have a reply repaired.
+
+    `give_up` makes the error for when repair fails, from the last problems.
+    """
+
+    schema: dict[str, Any] | None
+    parse: Callable[[str], Any]
+    give_up: Callable[[list[str]], ModelError | PlanError]
+    instructions: str = ""
+    grammar: dict[str, Any] | str | None = None
+
+
+def typed_output(owner: str, kind: Any) -> Output:
+    def give_up(problems: list[str]) -> ModelError:
+        name = getattr(kind, "__name__", kind)
+        return ModelError(f"{owner!r} gave no valid {name}, even after repair: {problems[0]}")
+
+    if kind is str:
+        return Output(None, str, give_up)
+    try:
+        adapter = TypeAdapter(kind)
+        schema = adapter.json_schema(schema_generator=PlainSchema)
+    except PydanticUserError:
+        raise GraphError(f"the output of {owner!r} must be a type that JSON can hold") from None
+    # Servers want an object at the top.
+    wrapped = schema.get("type") != "object" and "$ref" not in schema
+    if wrapped:
+        definitions = {"$defs": schema.pop("$defs")} if "$defs" in schema else {}
+        schema = closed_object(value=schema) | definitions
+
+    def parse(text: str) -> Any:
+        value = last_value(text)
+        if wrapped and isinstance(value, dict) and value.keys() == {"value"}:
+            value = value["value"]
+        return adapter.validate_json(json.dumps(value))
+
+    shape = _prompts.OUTPUT.format(schema=json.dumps(schema, ensure_ascii=False))
+    return Output(schema, parse, give_up, shape)
+
+
+def bounded_output(owner: str, kind: Any, *, items: int, characters: int) -> Output:
+    """A typed output whose grammar caps each list and text, so that a small model's reply ends."""
+
+    def bound(schema: Any) -> Any:
+        if isinstance(schema, list):
+            return [bound(each) for each in schema]
+        if not isinstance(schema, dict):
+            return schema
+        bounded = {key: bound(value) for key, value in schema.items()}
+        if schema.get("type") == "array":
+            bounded["maxItems"] = items
+        elif schema.get("type") == "string" and "enum" not in schema:
+            bounded["maxLength"] = characters
+        return bounded
+
+    output = typed_output(owner, kind)
+    return replace(output, grammar=bound(output.schema))
 
 
 @dataclass(frozen=True, slots=True)

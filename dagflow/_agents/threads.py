@@ -13,20 +13,17 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NotRequired, TypedDict
 
-from dagflow._agents import prompts
-from dagflow._agents.calls import State
-from dagflow._agents.compaction import as_dialogue
-from dagflow._agents.condense import Condenser
 from dagflow._agents.conversation import opening_of, with_summary
-from dagflow._agents.files import files_given
-from dagflow._agents.text import Sections, sections_of, to_text
+from dagflow._agents.shortening import Condenser, as_dialogue
 from dagflow._context import JournalPlace, active, current
 from dagflow._errors import DagflowError, GraphError
 from dagflow._graph import Flow, Node, Retry, Task
-from dagflow._graph.internal import in_turn
+from dagflow._graph.internal import State, in_turn
 from dagflow._graph.spec import Profile
 from dagflow._journal.store import Store
 from dagflow._journal.threads import Summary, ThreadTable, Turn
+from dagflow._prompting import prompts
+from dagflow._prompting.text import Sections, files_given, sections_of, to_text
 from dagflow.models import Message
 from dagflow.models._tokens import estimate
 

@@ -11,8 +11,8 @@ from typing import Annotated
 
 import typer
 
-from dagflow._cli import advise, conversations, evaluate, files, journal, mcp, running, serving
-from dagflow._cli.groups import with_groups_expanded
+from dagflow._cli import advise, evaluate, files, journal, running, serving
+from dagflow._cli.options import with_groups_expanded
 from dagflow._cli.output import Exit, say
 from dagflow._errors import DagflowError
 
@@ -44,7 +44,7 @@ def _options(
 ) -> None: ...
 
 
-for module in (running, evaluate, files, advise, journal, conversations, serving, mcp):
+for module in (running, evaluate, files, advise, journal, serving):
     for command in module.COMMANDS:
         app.command()(with_groups_expanded(command))
 

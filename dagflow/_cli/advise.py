@@ -14,7 +14,7 @@ from dagflow._errors import GraphError, PlanError, RunError
 from dagflow._values.codec import showable
 
 if TYPE_CHECKING:
-    from dagflow._app.crew import Crew
+    from dagflow._launch.crew import Crew
 
 
 def advise(
@@ -116,7 +116,7 @@ def _choose(
 def _review(
     reference: str, crew: Crew, journal: str, limit: int | None, *, written: bool, json: bool
 ) -> None:
-    from dagflow._app.job import as_team
+    from dagflow._launch.job import as_team
     from dagflow._plans import Plan
     from dagflow.patterns import review
 

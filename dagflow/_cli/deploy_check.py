@@ -7,20 +7,20 @@ import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from dagflow._app.crew import Crew
-from dagflow._app.graph_file import name_of, rehearse
-from dagflow._app.job import Job, refuse_an_evaluation
 from dagflow._cli.output import print_json, print_text
 from dagflow._cli.serving import offered
-from dagflow._engine.preview import Preview, preview
 from dagflow._engine.settings import OnChange, Settings
 from dagflow._errors import DagflowError, GraphError
 from dagflow._graph import Node
 from dagflow._history.records import ENDED
 from dagflow._journal.store import Listing, Store
+from dagflow._launch.crew import Crew
+from dagflow._launch.graph_file import name_of, rehearse
+from dagflow._launch.job import Job, refuse_an_evaluation
+from dagflow._launch.submission import Menu, Submission
+from dagflow._resume.opening import Preview, preview
 from dagflow._runs.local_session import LocalSession
 from dagflow._views.text import count
-from dagflow.cluster._service.submission import Menu, Submission
 
 if TYPE_CHECKING:
     from dagflow._cli.options import Place
@@ -73,12 +73,11 @@ def _in_journal(journal: str, id: str | None, deploy: Deploy) -> list[dict[str, 
 
 def _on_cluster(temporal: Temporal, id: str | None, deploy: Deploy) -> list[dict[str, Any]]:
     """The code is loaded once, as `worker` loads it with the same flags."""
-    from dagflow.cluster._temporal import connection_of
-    from dagflow.cluster._temporal.names import Catalog
-    from dagflow.cluster._temporal.preview import preview_run
-    from dagflow.cluster._temporal.protocol import Request
+    from dagflow._temporal.names import Catalog
+    from dagflow._temporal.preview import preview_run
+    from dagflow._temporal.protocol import Request
 
-    cluster, request = connection_of(temporal), Request(deploy.on_change, deploy.redo)
+    cluster, request = temporal._connection, Request(deploy.on_change, deploy.redo)
     if not (runs := [cluster.get(id)] if id else cluster.unfinished()):
         return []
     files = [*deploy.graphs]
@@ -92,7 +91,7 @@ def _on_cluster(temporal: Temporal, id: str | None, deploy: Deploy) -> list[dict
     del served  # Until now, this kept the tasks alive for the catalog to find.
 
     def foresee(run: Listing) -> Preview:
-        job = Job.of_run(temporal, run.id) if run.is_job else Job(graph=deploy.file)
+        job = Job.of_run(temporal, run.id) if run.launch.kind == "job" else Job(graph=deploy.file)
         found = graphs.get(name_of(job.graph)) if job.graph else None
         graph = None if found is None else job.wire(found)
         return cluster.call(preview_run(cluster, run.id, catalog, request, graph))
@@ -104,9 +103,9 @@ def _graph_of(
     run: Listing, journal: str, file: str | None, crew: Crew, menu: Callable[[], Menu]
 ) -> Node[Any]:
     """Built as `serve` or `resume` would build it."""
-    if run.is_submitted:
-        return menu().build(Submission.model_validate(run.launch["submission"]))
-    if run.is_job:
+    if run.launch.kind == "submission":
+        return menu().build(Submission.model_validate(run.launch.asked))
+    if run.launch.kind == "job":
         return Job.of_run(journal, run.id).build()
     refuse_an_evaluation(run)
     if file is None:

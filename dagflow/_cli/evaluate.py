@@ -16,13 +16,13 @@ from dagflow._cli.sleeping import ways_to_answer
 from dagflow._engine.settings import make_deps, new_id
 from dagflow._errors import GraphError, Paused, RunError
 from dagflow._graph import Flow, Node, Task
-from dagflow._runs.run import RunOptions, runner_of
+from dagflow._runs.run import RunOptions
 
 if TYPE_CHECKING:
-    from dagflow._app.crew import Crew
     from dagflow._evaluation.cases import Case
     from dagflow._evaluation.result import Evaluation
     from dagflow._evaluation.running import Evaluator
+    from dagflow._launch.crew import Crew
 
 _SCORERS = ("contains", "exact", "number")
 
@@ -84,9 +84,9 @@ def eval(
     json: flag.Json = False,
 ) -> None:
     """Score teams, graphs or models on the same cases, and compare them."""
-    from dagflow._app.graph_file import load_deps
     from dagflow._evaluation.result import data_of, format_of
     from dagflow._evaluation.running import Evaluator
+    from dagflow._launch.graph_file import load_deps
 
     for path in output or ():
         format_of(path)
@@ -127,9 +127,8 @@ COMMANDS = (eval,)
 
 
 def _cases(reference: str) -> list[Case]:
-    from dagflow._app.graph_file import load_named, split
-    from dagflow._evaluation.case_files import read_cases
-    from dagflow._evaluation.cases import cases_of
+    from dagflow._evaluation.cases import cases_of, read_cases
+    from dagflow._launch.graph_file import load_named, split
 
     if split(reference)[0].suffix.lower() != ".py":
         return read_cases(Path(reference))
@@ -140,7 +139,7 @@ def _scorer(
     score: str | None, judge: str | None, criteria: str | None, base_url: str | None
 ) -> Any:
     from dagflow import scorers
-    from dagflow._app.graph_file import load_named
+    from dagflow._launch.graph_file import load_named
 
     if judge is not None:
         if score is not None:
@@ -167,7 +166,7 @@ def _variants(
     sample: Case,
 ) -> dict[str, Task[Any]]:
     from dagflow._agents import Agent
-    from dagflow._app.graph_file import load_graph, name_of
+    from dagflow._launch.graph_file import load_graph, name_of
 
     # Files of one name, in several folders, go by their paths.
     short = [path.stem for path in teams] + [*map(name_of, graphs)]
@@ -188,7 +187,7 @@ def _variants(
 
 
 def _as_task(graph: Any, reference: str, sample: Case) -> Task[Any]:
-    from dagflow._app.graph_file import instantiate
+    from dagflow._launch.graph_file import instantiate
 
     def wire(goal: Any, context: Any = None) -> Node[Any]:
         return instantiate(graph, goal, {} if context is None else {"context": context})
@@ -207,7 +206,7 @@ def _drive(evaluator: Evaluator, journal: str) -> Exit:
     try:
         shortfall = evaluator.finish(progress=True)
     except KeyboardInterrupt:
-        runner_of(evaluator.run).stop()
+        evaluator.run._runner.stop()
         say(f"Interrupted. To go on, give {again}", "yellow")
         return Exit.INTERRUPTED
     except Paused as paused:

@@ -15,7 +15,6 @@ from dagflow._dot.syntax import SUFFIXES, read_file
 from dagflow._drawable import Drawable
 from dagflow._engine.simulation import simulate
 from dagflow._errors import GraphError
-from dagflow._history.records import snapshot_of
 from dagflow._runs.run import Run
 from dagflow._values.codec import showable
 from dagflow._views.text import count, duration
@@ -66,7 +65,7 @@ def check(
 
 
 def _predict(file: str, limit: int | None, team: Path | None, json: bool) -> None:
-    from dagflow._app.job import as_team
+    from dagflow._launch.job import as_team
     from dagflow._plans import Plan
 
     subject = read(file)
@@ -74,7 +73,7 @@ def _predict(file: str, limit: int | None, team: Path | None, json: bool) -> Non
         subject = as_team(flag.crew_of(team=team).build(offline=True)).check(subject)
     elif team:
         raise GraphError("a graph file builds its own team; leave out --team")
-    size = len(subject.steps if isinstance(subject, Plan) else snapshot_of(subject).nodes)
+    size = len(subject.steps if isinstance(subject, Plan) else subject._snapshot().nodes)
     found = simulate(subject, limit=limit)
     if json:
         return print_json({"nodes": size, "limit": limit, **showable(found)})
@@ -126,8 +125,8 @@ _FILES = (".py", ".json", ".yaml", ".yml", ".dot", ".gv")
 
 
 def read(reference: str) -> Drawable:
-    from dagflow._app.graph_file import split
-    from dagflow._app.job import Job
+    from dagflow._launch.graph_file import split
+    from dagflow._launch.job import Job
     from dagflow._plans import Plan
 
     if split(reference)[0].suffix.lower() == ".py":
@@ -144,7 +143,7 @@ def read(reference: str) -> Drawable:
 
 
 def read_or_load(subject: str, place: Place) -> Drawable:
-    from dagflow._app.graph_file import split
+    from dagflow._launch.graph_file import split
 
     path = split(subject)[0]
     is_file = os.path.isfile(path) or path.suffix.lower() in _FILES

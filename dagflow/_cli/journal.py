@@ -1,31 +1,163 @@
-"""The commands on recorded runs. None of them needs the run's code or a key."""
+"""The commands on a journal's runs, threads and facts. None needs a run's code or a key."""
 
 from __future__ import annotations
 
+import os
+import re
+import shlex
 import time
 from contextlib import nullcontext, suppress
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
+from rich.table import Table
+from rich.text import Text
 from typer import Argument, Option
 
-from dagflow._app import report
 from dagflow._cli import options as flag
-from dagflow._cli.listing import runs
 from dagflow._cli.output import command_line, print_json, print_text, say, stdout
-from dagflow._engine.inbox import schema_of_signal
+from dagflow._engine.answers import schema_of_signal
 from dagflow._errors import GraphError
-from dagflow._history.records import ENDED, NodeRecord, snapshot_of
-from dagflow._journal.deleting import delete_ended, delete_run
-from dagflow._journal.store import Filter, Store
-from dagflow._runs.run import Run, session_of
+from dagflow._history.lifecycle import Stage
+from dagflow._history.records import ENDED, NodeRecord
+from dagflow._journal.store import Filter, Listing, Store
+from dagflow._journal.upkeep import delete_ended, delete_run
+from dagflow._launch import report
+from dagflow._launch.report import messages_data
+from dagflow._runs.run import Run, filter_of
 from dagflow._values.codec import showable
-from dagflow._values.strict_json import read_json
-from dagflow._views.text import count
+from dagflow._values.plain import read_json
+from dagflow._views.text import count, one_line
 from dagflow._views.wiring import short_id
 
 if TYPE_CHECKING:
     from dagflow._cli.options import Place
+
+
+_PAGE = 100
+_UNITS = {"m": "minutes", "h": "hours", "d": "days"}
+
+
+def runs(
+    status: Annotated[
+        list[str] | None, Option(metavar="NAME", help="Only runs in this status. Repeatable.")
+    ] = None,
+    tag: Annotated[
+        list[str] | None, Option(metavar="NAME=VALUE", help="Only runs with this tag. Repeatable.")
+    ] = None,
+    since: Annotated[
+        str | None,
+        Option(metavar="TIME", help="Only runs created since 2030-01-31, or 30m, 12h or 7d ago."),
+    ] = None,
+    until: Annotated[
+        str | None, Option(metavar="TIME", help="Only runs created before that time.")
+    ] = None,
+    before: Annotated[
+        str | None, Option(metavar="RUN", help="The next page: the runs older than this one.")
+    ] = None,
+    limit: Annotated[
+        int | None,
+        Option(min=1, metavar="N", help=f"The most to list. Default: {_PAGE}, or all with --json."),
+    ] = None,
+    journal: flag.Journal = flag.DEFAULT_JOURNAL,
+    cluster: flag.Cluster = None,
+    json: flag.Json = False,
+) -> None:
+    """List the recorded runs, newest first."""
+    statuses = [each.strip().lower() for given in status or () for each in given.split(",")]
+    times = _time("--since", since), _time("--until", until)
+    wanted = filter_of(statuses or None, flag.tags_of(tag), *times, before)
+    filtered = wanted != Filter([])
+    if (temporal := flag.cluster_of(cluster)) is not None:
+        if filtered:
+            raise GraphError("only a journal's runs can be filtered; with --cluster, give --limit")
+        found, most = temporal._connection.runs(), limit
+    else:
+        none_yet = journal == flag.DEFAULT_JOURNAL and not os.path.exists(journal)
+        most = limit or (None if json else _PAGE)
+        found = [] if none_yet else Store.at(journal).runs(most and most + 1, wanted)
+    listings = found[:most]
+    if json:
+        return print_json([report.listing_data(run) for run in listings])
+    if not listings:
+        return say("No run matches." if filtered else "No runs yet.")
+    stdout.print(_table(listings))
+    if len(found) > len(listings) and temporal is None:
+        say(f"For older ones, add: --before {shlex.quote(listings[-1].id)}", "dim")
+
+
+def _table(listings: list[Listing]) -> Table:
+    tagged = any(run.tags for run in listings)
+    table = Table("id", "status", "started", "title", *["tags"] * tagged, box=None, pad_edge=False)
+    table.columns[0].overflow = "fold"
+    for run in listings:
+        started = f"{datetime.fromtimestamp(run.created):%Y-%m-%d %H:%M}"
+        tags = " ".join(f"{name}={value}" for name, value in sorted(run.tags.items()))
+        table.add_row(
+            *(Text(one_line(cell, 200)) for cell in (run.id, run.status, started)),
+            *(Text(one_line(cell, 36)) for cell in (run.title, *[tags] * tagged)),
+        )
+    return table
+
+
+def _time(name: str, text: str | None) -> datetime | None:
+    """A date or time with no zone is local, as the table's are."""
+    if text is None:
+        return None
+    try:
+        if ago := re.fullmatch(r"(\d+(?:\.\d+)?) ?([mhd])", text.strip().lower()):
+            return datetime.now(UTC) - timedelta(**{_UNITS[ago[2]]: float(ago[1])})
+        return datetime.fromisoformat(text.strip().upper()).astimezone()
+    except (ValueError, OverflowError, OSError):
+        raise GraphError(
+            f"{name} takes a time such as 2030-01-31 or 2030-01-31T09:00, or an age such as 30m, "
+            f"12h or 7d, not {text!r}"
+        ) from None
+
+
+_Delete = Annotated[bool, Option("--delete", help="Delete it.")]
+
+
+def threads(
+    name: Annotated[str | None, Argument(metavar="[NAME]", help="Show this one.")] = None,
+    delete: _Delete = False,
+    journal: flag.Journal = flag.DEFAULT_JOURNAL,
+    json: flag.Json = False,
+) -> None:
+    """List the conversations, or show or delete one."""
+    from dagflow._agents.shortening import as_dialogue
+    from dagflow._agents.threads import Threads
+
+    kept = Threads(journal)
+    if name is None:
+        if delete:
+            raise GraphError("name the thread to delete")
+        return print_json(kept.names()) if json else print_text("\n".join(kept.names()))
+    if not (messages := kept.read(name)):
+        raise GraphError(f"there is no thread {name!r}; `dagflow threads` lists them")
+    if delete:
+        return say(f"Deleted {count(kept.delete(name), 'turn')}.")
+    return print_json(messages_data(messages)) if json else print_text(as_dialogue(messages))
+
+
+def memory(
+    scope: Annotated[str, Argument(metavar="SCOPE", help="Whose facts, such as a user's name.")],
+    delete: _Delete = False,
+    journal: flag.Journal = flag.DEFAULT_JOURNAL,
+    json: flag.Json = False,
+) -> None:
+    """Show or delete the facts that agents remember in one scope."""
+    from dagflow.workers._memory import Facts
+
+    facts = Facts(journal, scope)
+    if delete:
+        return say(f"Deleted {count(facts.delete(), 'fact')}.")
+    found = facts.read()
+    if json:
+        return print_json([{"id": id, "fact": fact} for id, fact in found.items()])
+    return print_text("\n".join(f"{id}: {fact}" for id, fact in found.items()))
+
 
 _Node = Annotated[
     str | None, Argument(metavar="[NODE]", help="The approval's id, if more than one is waiting.")
@@ -58,7 +190,7 @@ def show(
     if json:
         path = {"critical_path": showable(run.critical_path()), "nodes": showable(run.to_rows())}
         return print_json(report.status_of(run) | report.result_of(run) | path)
-    stdout.print(summary(snapshot_of(run)))
+    stdout.print(summary(run._snapshot()))
     if (answer := report.result_of(run)["answer"]) is not None:
         print_text(f"\n{answer}")
 
@@ -120,7 +252,7 @@ def send(
 ) -> None:
     """Send a signal to a run."""
     run = Run.load(place := flag.place_of(journal, cluster), id)
-    wanted = schema_of_signal(session_of(run).log.entries, name) or {}
+    wanted = schema_of_signal(run._session.log.entries, name) or {}
     data: Any = value
     if value is not None and not report.takes_any_text(wanted):
         with suppress(ValueError):
@@ -139,7 +271,7 @@ def cancel(
     if run.status in ENDED:
         return say(f"Run {id} has already ended: {run.status}.")
     run.cancel()
-    if run.status in ("paused", "pending") and isinstance(place, str):
+    if run._runner.look() is Stage.DUE and isinstance(place, str):
         way_on = _way_on("Finish cancelling", run, place)
         return say(f"It has work to undo, which needs its code. {way_on}")
     say("Cancelled." if run.status == "cancelled" else "Asked the run's process to cancel it.")
@@ -183,14 +315,14 @@ def copy(
     url: Annotated[str, Argument(metavar="URL", help="Where to copy it.")],
 ) -> None:
     """Copy a whole SQLite journal into an empty one on PostgreSQL."""
-    from dagflow._journal.copying import copy_journal
+    from dagflow._journal.upkeep import copy_journal
 
     source, target = Store.at(file), Store.at(url)
     copied = count(copy_journal(source, target), "run")
     say(f"Copied {copied} to {target.name}. Resume them only there, or their work is done twice.")
 
 
-COMMANDS = (runs, show, approve, reject, send, cancel, export, delete, copy)
+COMMANDS = (runs, show, approve, reject, send, cancel, export, delete, copy, threads, memory)
 
 
 def _find(run: Run[Any], node: str) -> NodeRecord:
@@ -206,12 +338,12 @@ def _find(run: Run[Any], node: str) -> NodeRecord:
 
 
 def _confirm(verb: str, run: Run[Any], place: Place) -> None:
-    idle = run.status in ("paused", "pending") and not run.waiting
+    idle = run._runner.look() not in (Stage.RUNNING, Stage.ENDED) and not run.waiting
     say(f"{verb}. {_way_on('Go on', run, place)}" if idle else f"{verb}.")
 
 
 def _way_on(lead: str, run: Run[Any], place: Place) -> str:
     """`resume` refuses a run that the command line did not start."""
-    if isinstance(place, str) and not Store.at(place).get(run.id).is_job:
+    if isinstance(place, str) and Store.at(place).get(run.id).launch.kind != "job":
         return "It is left to the program or service that started it."
     return f"{lead} with: {command_line('resume', run.id, place=place)}"

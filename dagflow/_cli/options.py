@@ -2,25 +2,65 @@
 
 from __future__ import annotations
 
+import functools
+import inspect
 import json
 import os
 import re
+from collections.abc import Callable
 from dataclasses import replace
+from inspect import Parameter
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, get_type_hints
 
 from typer import Argument, Option
 
 from dagflow._engine import settings
 from dagflow._engine.budget import Budget
 from dagflow._errors import GraphError
-from dagflow._values.strict_json import read_json
+from dagflow._values.plain import read_json
 
 if TYPE_CHECKING:
-    from dagflow._app.crew import Crew
+    from dagflow._launch.crew import Crew
     from dagflow.cluster import Temporal
 
     Place = str | Temporal  # Where runs are kept. A journal's URL may hold a password.
+
+
+def with_groups_expanded(command: Callable[..., None]) -> Callable[..., None]:
+    """Each field of a `NamedTuple` parameter becomes a flag, in that parameter's place.
+
+    Such a parameter has no default, so it must come after a `*`.
+    """
+    signature = inspect.signature(command, eval_str=True)
+    groups: dict[str, Any] = {}
+    flags: list[Parameter] = []
+    for parameter in signature.parameters.values():
+        if hasattr(parameter.annotation, "_fields"):
+            groups[parameter.name] = parameter.annotation
+            flags += _flags_in(parameter.annotation)
+        else:
+            flags.append(parameter)
+
+    @functools.wraps(command)
+    def expanded(**given: Any) -> None:
+        grouped = {name: group(*map(given.pop, group._fields)) for name, group in groups.items()}
+        command(**given, **grouped)
+
+    # Typer reads both of these.
+    expanded.__signature__ = signature.replace(parameters=flags)  # type: ignore[attr-defined]
+    expanded.__annotations__ = {flag.name: flag.annotation for flag in flags}
+    return expanded
+
+
+@functools.cache
+def _flags_in(group: Any) -> list[Parameter]:
+    defaults = group._field_defaults
+    return [
+        Parameter(name, Parameter.KEYWORD_ONLY, default=defaults[name], annotation=hint)
+        for name, hint in get_type_hints(group, include_extras=True).items()
+    ]
+
 
 DEFAULT_JOURNAL = ".dagflow/runs.db"
 
@@ -200,7 +240,7 @@ def crew_of(
     settings: dict[str, Any] | None = None,
 ) -> Crew:
     """Fills in the environment and the working folder, which may differ on resume."""
-    from dagflow._app.crew import Crew
+    from dagflow._launch.crew import Crew
     from dagflow.models._spec import all_anthropic, is_local
 
     names = models or [name for name in [os.environ.get("DAGFLOW_MODEL", "").strip()] if name]
@@ -221,7 +261,7 @@ def crew_of(
 def inputs_of(paths: list[str] | None, crew: Crew) -> dict[str, Any]:
     if not paths:
         return {}
-    from dagflow._app.inputs import read_inputs
+    from dagflow._launch.inputs import read_inputs
     from dagflow.models._spec import is_local
 
     return read_inputs(paths, text_only=crew.team is None and any(map(is_local, crew.models)))

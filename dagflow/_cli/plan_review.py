@@ -9,11 +9,11 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from dagflow._app.job import PLAN_APPROVAL, Job, as_team
 from dagflow._cli.output import say
 from dagflow._errors import DagflowError
+from dagflow._launch.job import PLAN_APPROVAL, Job, as_team
 from dagflow._plans import Plan
-from dagflow._plans.references import needs_of, text_of
+from dagflow._plans.step import needs_of, text_of
 from dagflow._runs.run import Run
 
 

@@ -11,13 +11,14 @@ from typer import Argument, Option
 from dagflow._cli import options as flag
 from dagflow._cli.output import Exit, command_line, print_json, print_text, say
 from dagflow._cli.sleeping import follow_through_short_delays, next_steps, resume_due
-from dagflow._errors import DagflowError, GraphError, JournalError, OverBudget, Paused, RunError
+from dagflow._errors import DagflowError, GraphError, JournalError, Paused, RunError
+from dagflow._history.lifecycle import AT_REST
 from dagflow._runs.outcome import outcome_of
-from dagflow._runs.run import Run, folded, runner_of, session_of
+from dagflow._runs.run import Run
 
 if TYPE_CHECKING:
-    from dagflow._app.job import Job
     from dagflow._cli.options import Place
+    from dagflow._launch.job import Job
 
 
 def run(
@@ -63,8 +64,8 @@ def run(
     json: flag.Json = False,
 ) -> None:
     """Take a goal, a plan or a graph to an answer."""
-    from dagflow._app.graph_file import absolute
-    from dagflow._app.job import Job
+    from dagflow._launch.graph_file import absolute
+    from dagflow._launch.job import Job
     from dagflow._plans import Plan
 
     if goal is None and plan is None and graph is None:
@@ -110,7 +111,7 @@ def plan(
     journal: flag.Journal = flag.DEFAULT_JOURNAL,
 ) -> None:
     """Write a plan for a goal, and run none of its steps."""
-    from dagflow._app.job import Job
+    from dagflow._launch.job import Job
     from dagflow._plans.plan import as_data
 
     crew = flag.crew_of(model, base_url, team, docs, settings=model_flags.settings())
@@ -155,8 +156,8 @@ def resume(
     json: flag.Json = False,
 ) -> None:
     """Go on with a run. Finished work is not repeated."""
-    from dagflow._app.graph_file import absolute
-    from dagflow._app.job import Job
+    from dagflow._launch.graph_file import absolute
+    from dagflow._launch.job import Job
     from dagflow.models._spec import all_anthropic, is_local
 
     place = flag.place_of(journal, cluster)
@@ -194,7 +195,7 @@ COMMANDS = (run, plan, resume)
 def _conclude(
     run: Run[Any], job: Job, place: Place, *, dot: Path | None, render: Path | None, json: bool
 ) -> None:
-    from dagflow._app.report import result_of, status_of
+    from dagflow._launch.report import result_of, status_of
     from dagflow._views.files import write
 
     code = _drive(run, job, place)
@@ -229,9 +230,9 @@ def _drive(run: Run[Any], job: Job, place: Place) -> Exit:
         follow_through_short_delays(run)
         if job.approve_plan and review_plan(run, job):
             follow_through_short_delays(run)
-        runner_of(run).wait(lambda: outcome_of(run, session_of(run)), through_delays=False)
+        run._runner.wait(lambda: outcome_of(run, run._session), AT_REST)
     except KeyboardInterrupt:
-        runner_of(run).stop()
+        run._runner.stop()
         onward = "Go on" if isinstance(place, str) else "The run goes on. Follow it"
         say(f"Interrupted. {onward} with: {resume}", "yellow")
         return Exit.INTERRUPTED
@@ -239,14 +240,14 @@ def _drive(run: Run[Any], job: Job, place: Place) -> Exit:
         say("\n".join([f"Paused: {paused}.", *next_steps(run, place)]), "yellow")
         return Exit.PAUSED
     except RunError as error:
-        with folded(run) as fold:
-            broke = fold.error is not None and fold.error.type == OverBudget.__name__
+        with run._folded() as fold:
+            broke = fold.error is not None and fold.error.code == "over_budget"
         flags = "and a larger --budget-tokens, -cost or -calls" if broke else "--retry-failed"
         say(f"error: {error}", "red")
         say(f"To go on from there: {resume} {flags}", "dim")
         return Exit.FAILED
     except JournalError as error:
-        if not runner_of(run).has_driven:
+        if not run._runner.has_opened:
             raise
         say(f"error: {error}", "red")
         return Exit.FAILED

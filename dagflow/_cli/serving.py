@@ -1,24 +1,27 @@
-"""The commands that stay up: `serve`, `ui` and `worker`."""
+"""The commands that stay up: `serve`, `ui`, `worker` and `mcp`."""
 
 from __future__ import annotations
 
 import asyncio
 import functools
+import os
 import signal
+import sys
 from collections.abc import Coroutine
 from contextlib import suppress
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, TextIO
 
 from typer import Option
 
 from dagflow._cli import options as flag
 from dagflow._cli.output import command_line, say
+from dagflow._cli.sleeping import ways_to_answer
 from dagflow._errors import GraphError
 from dagflow._extras import require
 from dagflow._graph import Task
 
 if TYPE_CHECKING:
-    from dagflow._app.crew import Crew
+    from dagflow._launch.crew import Crew
 
 
 def serve(
@@ -60,7 +63,7 @@ def serve(
 ) -> None:
     """Serve runs over HTTP. The limit and the budget are for each run."""
     from dagflow import cluster as service
-    from dagflow._app.graph_file import load_deps
+    from dagflow._launch.graph_file import load_deps
 
     crew = flag.crew_of(model, base_url, team, docs, allow_code, stream, model_flags.settings())
     for_goals, graphs = offered(crew, graph or [], offline=cluster is not None)
@@ -93,7 +96,7 @@ def ui(
     """Open the console on a journal: read runs, and answer those that wait. It runs nothing."""
     for module in ("fastapi", "prometheus_client", "sse_starlette", "uvicorn"):
         require(module, "serve")
-    from dagflow.cluster._service.ui import run_ui
+    from dagflow._service.ui import run_ui
 
     run_ui(journal, host, port, functools.partial(command_line, place=journal))
 
@@ -128,13 +131,13 @@ def worker(
     ] = 100,
 ) -> None:
     """Run a cluster's tasks: those of a team, and those in graph files."""
-    from dagflow._app.graph_file import load_deps, rehearse
-    from dagflow.cluster._temporal import Temporal, connection_of
+    from dagflow._launch.graph_file import load_deps, rehearse
+    from dagflow._temporal import Temporal
 
     if only and skip:
         raise GraphError("give --only or --skip, not both")
-    temporal = connection_of(Temporal(cluster))
-    from dagflow.cluster._temporal.worker import work
+    temporal = Temporal(cluster)._connection
+    from dagflow._temporal.worker import work
 
     crew = flag.crew_of(model, base_url, team, docs, allow_code, stream, model_flags.settings())
     for_goals, graphs = offered(crew, graph or [], offline=False)
@@ -161,9 +164,6 @@ def worker(
     del served  # Until now, this kept the tasks alive for the worker to find.
 
 
-COMMANDS = (serve, ui, worker)
-
-
 def run_outlasting_exits(work: Coroutine[Any, Any, None]) -> None:
     """`asyncio.run`, but `sys.exit()` in a task's own subtask fails only that task."""
 
@@ -182,8 +182,87 @@ def offered(
     crew: Crew, references: list[str], *, offline: bool
 ) -> tuple[Task[Any] | None, dict[str, Any]]:
     """The team for goals, unless only graphs were asked for, and the graphs by name."""
-    from dagflow._app.graph_file import load_graphs
+    from dagflow._launch.graph_file import load_graphs
 
     only_graphs = references and not (crew.models or crew.team)
     for_goals = None if only_graphs else crew.build(offline=offline)
     return for_goals, load_graphs(references, crew, offline=offline)
+
+
+def mcp(
+    *,
+    port: Annotated[
+        int | None,
+        Option(min=0, max=65535, metavar="N", help="Serve HTTP at /mcp, in place of stdio."),
+    ] = None,
+    host: Annotated[
+        str | None, Option(metavar="ADDRESS", help="Where to listen. Default: 127.0.0.1.")
+    ] = None,
+    token: flag.Token = None,
+    graph: flag.Graphs = None,
+    deps: flag.Deps = None,
+    tag: flag.Tags = None,
+    model: flag.Models = None,
+    base_url: flag.BaseUrl = None,
+    model_flags: flag.ModelFlags,
+    team: flag.TeamFile = None,
+    docs: flag.Docs = None,
+    allow_code: flag.AllowCode = False,
+    stream: flag.Stream = False,
+    limit: flag.Limit = None,
+    budget_flags: flag.BudgetFlags,
+    journal: flag.Journal = flag.DEFAULT_JOURNAL,
+    cluster: flag.Cluster = None,
+    on_change: flag.OnChange = "refuse",
+) -> None:
+    """Serve a team and graphs as MCP tools. The limit and the budget are for each call."""
+    if port is None and (host or token):
+        raise GraphError("--host and --token are for HTTP; give --port too")
+    pipes = _take_stdio() if port is None else None  # Before any file of the user's can print.
+    for module in ("mcp", "fastapi", "prometheus_client"):
+        require(module, "mcp")
+    from dagflow._launch.graph_file import load_deps, load_named, name_of
+    from dagflow._service import app, token_or_new
+    from dagflow._service.mcp.server import McpApp
+    from dagflow._service.server import run_server
+
+    crew = flag.crew_of(model, base_url, team, docs, allow_code, stream, model_flags.settings())
+    for_goals, graphs = offered(crew, graph or [], offline=cluster is not None)
+    token, is_new = token_or_new(token)
+    service = app(
+        for_goals,
+        graphs=graphs,
+        deps=load_deps(deps),
+        cluster=flag.cluster_of(cluster),
+        token=token,
+        journal=journal,
+        limit=limit,
+        budget=budget_flags.budget(),
+        on_change=on_change,
+    )
+    written = {name_of(each): load_named(each, "graph") for each in graph or []}
+    # The client chooses this process's folder, so a person's terminal is likely in another.
+    place = service.setup.cluster or (journal if "://" in journal else os.path.abspath(journal))
+    ways = functools.partial(ways_to_answer, place=place)
+    served = McpApp(service.setup, token, written, flag.tags_of(tag), ways)
+    if pipes is not None:
+        run_outlasting_exits(served.serve_stdio(*pipes))
+    else:
+        run_server(served, host or "127.0.0.1", port or 0, token if is_new else None)
+
+
+COMMANDS = (serve, ui, worker, mcp)
+
+
+def _take_stdio() -> tuple[TextIO, TextIO]:
+    """Keeps both pipes for the protocol. Tasks and their children read nothing, and print to
+    stderr."""
+    incoming, outgoing = os.dup(0), os.dup(1)
+    with open(os.devnull) as nothing:
+        os.dup2(nothing.fileno(), 0)
+    os.dup2(2, 1)
+    sys.stdout = sys.stderr
+    return (
+        open(incoming, encoding="utf-8", errors="replace"),
+        open(outgoing, "w", encoding="utf-8", newline="\n"),
+    )

@@ -10,9 +10,10 @@ import typer
 
 from dagflow._cli.output import Exit, command_line, say, stderr
 from dagflow._errors import DagflowError, GraphError
+from dagflow._history.lifecycle import Stage
 from dagflow._history.records import ENDED
 from dagflow._journal.store import Owned, Store
-from dagflow._runs.run import Run, folded, session_of
+from dagflow._runs.run import Run
 
 if TYPE_CHECKING:
     from dagflow._cli.options import Place
@@ -23,18 +24,19 @@ _LONGEST_SLEEP = 60  # Seconds. For a longer delay, the command leaves the run p
 def follow_through_short_delays(run: Run[Any]) -> None:
     from dagflow._views.terminal import follow
 
-    session = session_of(run)
+    runner, session = run._runner, run._session
     past = follow(run, stderr)
     while True:
-        if session.sleeps() and (seconds := session.seconds_to_wake()) <= _LONGEST_SLEEP:
-            time.sleep(min(max(seconds, 0.05), 0.5))  # A started run wakes by itself.
-        elif session.status() != "running" and session.log.visible == past:
+        seen, stage = runner.moved.count, runner.look()
+        if stage is Stage.ASLEEP and session.seconds_to_wake() <= _LONGEST_SLEEP:
+            runner.moved.past(seen, 0.5)  # A started run wakes by itself.
+        elif stage is not Stage.RUNNING and session.log.visible == past:
             return
         past = follow(run, stderr, after=past)
 
 
 def ways_to_answer(run: Run[Any], place: Place) -> list[str]:
-    with folded(run) as fold:
+    with run._folded() as fold:
         signals = [record.name for record in fold.waiting.values() if record.kind == "signal"]
     steps = []
     if waiting := run.waiting:
@@ -62,7 +64,7 @@ def resume_due(place: Place, resume: Callable[[str], None]) -> None:
         listing = store.find(id)
         if listing is None or listing.status in (*ENDED, "running"):
             continue
-        if not listing.is_job:
+        if listing.launch.kind != "job":
             say(f"Run {id} is due, and is left to the program or service that started it.", "dim")
             continue
         try:

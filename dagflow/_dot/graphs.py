@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from dagflow._dot.syntax import read_file
 from dagflow._errors import GraphError
 from dagflow._graph import Node, Task, from_networkx
-from dagflow._graph.tasks import spec_of, with_options
+from dagflow._graph.tasks import with_options
 
 T = TypeVar("T")
 _OPTIONS = ("retry", "timeout", "priority", "estimate", "hedge", "cache")
@@ -30,7 +30,7 @@ def from_dot(source: str | PathLike[str], task: Task[T]) -> Node[dict[str, T]]:
         if (label := dot.label(node)) != node:
             options["metadata"] = {"prompt": label}
         try:
-            with_options(spec_of(task), options)
+            with_options(task._spec, options)
         except GraphError as error:
             raise GraphError(f"node {node!r}: {error}") from None
         attributes.clear()

@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
+from dagflow._concurrency.waiting import Line
 from dagflow._errors import GraphError, OverBudget
 from dagflow._graph.spec import check_count
-from dagflow._history.line import Line
 from dagflow._history.records import NO_USAGE, Usage
 
 

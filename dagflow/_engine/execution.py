@@ -10,6 +10,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Collection
+from dataclasses import dataclass
 from typing import Any
 
 from dagflow._engine import faults, quarantine, undoing
@@ -17,22 +18,64 @@ from dagflow._engine.budget import Ledger
 from dagflow._engine.expansion import Batch, Durations, Expander, TooManyNodes, Wired, scope_for
 from dagflow._engine.faults import describe_error, echo
 from dagflow._engine.identity import idempotency_key
-from dagflow._engine.instructions import ClearTimer, Instruction, SetTimer, Start, Stop
-from dagflow._engine.live_node import LiveNode, Scope
+from dagflow._engine.live_node import LiveNode, Scope, Values, value_of
 from dagflow._engine.record import UNDOS, Record
 from dagflow._engine.settings import Settings
-from dagflow._engine.values import Values, value_of
 from dagflow._engine.waits import Waits
-from dagflow._errors import GraphError, OverBudget, Severity, severity_of
+from dagflow._errors import GraphError, Severity, severity_of
 from dagflow._graph.internal import RecordedCalls
 from dagflow._graph.node import Node
 from dagflow._graph.primitives import Outcome
 from dagflow._graph.spec import backoff, covers
-from dagflow._history.box import Box
-from dagflow._history.events import NO_DATA, Data, Entry, ErrorData, RunEnding
+from dagflow._history.events import (
+    NO_DATA,
+    Begun,
+    Box,
+    Ended,
+    Entry,
+    ErrorData,
+    Expanded,
+    OfNode,
+    OfRun,
+    RunEnded,
+    RunEnding,
+    RunResumed,
+)
 from dagflow._history.log import Log
 from dagflow._history.records import ENDED, WAITS, Failure, NodeStatus, RunStatus
 from dagflow._scheduler import Change, Scheduler, State, Worker
+
+
+@dataclass(slots=True)
+class Start:
+    """Run one attempt at `task`, once the events so far are recorded. It holds its slots."""
+
+    task: LiveNode
+
+
+@dataclass(slots=True)
+class Stop:
+    """Cancel the attempts at `task`."""
+
+    task: LiveNode
+
+
+@dataclass(slots=True, eq=False)
+class SetTimer:
+    """After `seconds`, pass this to `Execution.fire`."""
+
+    seconds: float
+    action: Callable[[], None]
+    is_deadline: bool = False  # Then first pass on any answers and signals that have come.
+
+
+@dataclass(slots=True)
+class ClearTimer:
+    timer: SetTimer
+
+
+Instruction = Start | Stop | SetTimer | ClearTimer
+
 
 _STATUS: dict[int, NodeStatus] = {
     State.SUCCEEDED: "succeeded",
@@ -61,7 +104,7 @@ class Past:
     def ready(self, live: LiveNode) -> None:
         """A task, step or wait has all its inputs, and has not begun."""
 
-    def ended(self, live: LiveNode, data: Data) -> None: ...
+    def ended(self, live: LiveNode, data: Ended) -> None: ...
 
     def supply(self) -> None:
         """Give ready nodes their recorded results, before any of them starts."""
@@ -96,7 +139,9 @@ class Execution:
         self.status: RunStatus = "running"
         self.exception: BaseException | None = None  # The root cause, if raised in this process.
         self.waits = Waits(self)
-        self.ending: tuple[RunEnding, Data] | None = None  # While it undoes: how and why it ends.
+        self.ending: tuple[RunEnding, RunEnded] | None = (
+            None  # While it undoes: how and why it ends.
+        )
         self.deadline: float | None = None
         self.deaths: dict[str, int] = {}  # How often a process has died under each task.
         self.keys: dict[str, str] = {}  # Idempotency keys that were taken over from earlier work.
@@ -112,7 +157,11 @@ class Execution:
         self._overflow: TooManyNodes | None = None
 
     def emit(
-        self, kind: str, live: LiveNode | None = None, data: Data = NO_DATA, value: Any = None
+        self,
+        kind: str,
+        live: LiveNode | None = None,
+        data: OfRun | OfNode = NO_DATA,
+        value: Any = None,
     ) -> None:
         # As `log.append`, written out, since this runs several times for each node.
         log = self.log
@@ -164,7 +213,7 @@ class Execution:
 
     # Facts
 
-    def succeed(self, live: LiveNode, held: Any, data: Data = NO_DATA) -> None:
+    def succeed(self, live: LiveNode, held: Any, data: Ended = NO_DATA) -> None:
         """`held` comes from `values`."""
         self._record_success(live, held, data)
         self.scheduler.succeed(live)
@@ -232,7 +281,7 @@ class Execution:
         self.scheduler.publish(live)
         self._drain()
 
-    def resume(self, data: Data = NO_DATA) -> None:
+    def resume(self, data: RunResumed = NO_DATA) -> None:
         if self.status in ("paused", "pending"):
             self.status = "running"
             self.emit("run_resumed", None, data)
@@ -253,7 +302,7 @@ class Execution:
             self.exception = error
             self._end(status, {"error": describe_error(error, "")} if error else {})
 
-    def unwind(self, status: RunEnding, cause: Data, undone: Collection[str] = ()) -> None:
+    def unwind(self, status: RunEnding, cause: RunEnded, undone: Collection[str] = ()) -> None:
         """Cancel all that is unfinished, and start the undos, but for those of the `undone`."""
         self.resume()
         self._cancel_all()
@@ -264,8 +313,8 @@ class Execution:
         if (undos := undoing.wire(record, finished)) is not None:
             batch = self._adopt(Wired(undos, undos, []), undoing.scope_in(record), None)
             nodes, roots = batch.nodes, [*batch.beside, batch.result]
-        data: Data = {"nodes": self.expander.rows(nodes), "result": self.sink.id, "ending": status}
-        self.log.append(self.clock(), "expanded", None, UNDOS, data | cause)
+        data = Expanded(nodes=self.expander.rows(nodes), result=self.sink.id, ending=status)
+        self.log.append(self.clock(), "expanded", None, UNDOS, {**data, **cause})
         self._grow(nodes, roots)
 
     # What follows
@@ -298,9 +347,9 @@ class Execution:
     def _may_end(self) -> bool:
         return self.status == "running" and self.ending is None
 
-    def _identifiers(self, live: LiveNode) -> Data:
+    def _identifiers(self, live: LiveNode) -> Begun:
         """What a later run needs to recognise this work, beside its row."""
-        data: Data = {"key": self.keys[live.id]} if live.id in self.keys else {}
+        data: Begun = {"key": self.keys[live.id]} if live.id in self.keys else {}
         if (inputs := self.expander.identity.inputs(live)) not in (None, live.digest):
             data["given"] = inputs
         return data
@@ -333,13 +382,13 @@ class Execution:
         shown = self.values.shown(sink, sink.value) if unrecorded else None
         self.emit("run_succeeded", None, NO_DATA, shown)
 
-    def _end(self, status: RunEnding, cause: Data) -> None:
+    def _end(self, status: RunEnding, cause: RunEnded) -> None:
         if self._undoable and not _is_over_budget(cause):
             return self.unwind(status, cause)
         self._cancel_all()
         self._record_end(status, cause)
 
-    def _record_end(self, status: RunEnding, cause: Data) -> None:
+    def _record_end(self, status: RunEnding, cause: RunEnded) -> None:
         has_undos = self.ending or any(live.spec.undo for live in self.scheduler.vertices)
         if has_undos and not _is_over_budget(cause):
             cause = cause | undoing.leftovers(Record(self.log.entries))
@@ -463,7 +512,7 @@ class Execution:
         self.scheduler.open(live, result, batch.beside)
 
     def _return(self, flow: LiveNode, value: Any) -> None:
-        data: Data = {}
+        data: Ended = {}
         if self.values.recorded and flow.spec.definition and not flow.spec.definition.built_in:
             data["digest"] = self.expander.identity.value(value)
         for need in flow.needs:
@@ -497,12 +546,17 @@ class Execution:
             return self._record_success(live, self._combine(live), NO_DATA)
         self._close(live, NO_DATA)
         if state == State.CANCELLED:
-            live.error = {"type": "Cancelled", "message": "it was cancelled", "node": live.id}
+            live.error = {
+                "type": "Cancelled",
+                "message": "it was cancelled",
+                "node": live.id,
+                "code": "",
+            }
             live.exception = None
             if live.kind == "task":
                 self._instructions.append(Stop(live))
             return self.emit("cancelled", live)
-        data: Data = {"error": echo(live.cause.error)}
+        data: Ended = {"error": echo(live.cause.error)}
         if state == State.SKIPPED:
             data["reason"] = "upstream"
         elif live.kind == "settle":
@@ -519,7 +573,7 @@ class Execution:
             return source.items[live.position] if live.position < source.published else None
         return [*map(_outcome, live.needs)]
 
-    def _record_success(self, live: LiveNode, held: Any, data: Data) -> None:
+    def _record_success(self, live: LiveNode, held: Any, data: Ended) -> None:
         live.value = held
         if live.spec.undo and live.node is not None and data.get("source") != "":
             self._undoable[live.id] = live.node
@@ -540,13 +594,13 @@ class Execution:
     def _record_failure(
         self, live: LiveNode, error: ErrorData, severity: Severity, exception: BaseException | None
     ) -> None:
-        data: Data = {"error": error, "severity": int(severity)}
+        data: Ended = {"error": error, "severity": int(severity)}
         self._close(live, data)
         live.error, live.exception = error, exception
         self.emit("failed", live, data)
         self.scheduler.fail(live, severity)
 
-    def _close(self, live: LiveNode, data: Data) -> None:
+    def _close(self, live: LiveNode, data: Ended) -> None:
         for past in self.pasts:
             past.ended(live, data)
         live.over = True
@@ -562,9 +616,9 @@ class Execution:
                 held.drop()
 
 
-def _is_over_budget(cause: Data) -> bool:
+def _is_over_budget(cause: RunEnded) -> bool:
     """Such a run has not failed for good: it goes on under a larger budget."""
-    return "error" in cause and cause["error"]["type"] == OverBudget.__name__
+    return "error" in cause and cause["error"]["code"] == "over_budget"
 
 
 def _outcome(member: LiveNode) -> Outcome[Any]:

@@ -10,10 +10,9 @@ import contextvars
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple, Protocol
 
-from dagflow._engine.approvals import schema_for
+from dagflow._engine.answers import schema_for
 from dagflow._engine.identity import Identity
-from dagflow._engine.live_node import LiveNode, Scope
-from dagflow._engine.values import value_of
+from dagflow._engine.live_node import LiveNode, Scope, value_of
 from dagflow._errors import GraphError
 from dagflow._graph.internal import RecordedCalls, recorded_calls, transcript_slot
 from dagflow._graph.naming import ids_for, options_of, scope_of

@@ -5,7 +5,7 @@ from __future__ import annotations
 import traceback
 
 from dagflow._engine.live_node import LiveNode
-from dagflow._errors import DagflowError, GraphError, Severity
+from dagflow._errors import DagflowError, GraphError, Severity, code_of, severity_of
 from dagflow._graph.node import Node
 from dagflow._history.events import ErrorData
 
@@ -13,13 +13,13 @@ _LONGEST_MESSAGE = 10_000
 _LONGEST_ECHO = 200
 _MOST_CAUSES = 10
 # Their frames are left out of tracebacks.
-_DRIVERS = ("dagflow._engine", "dagflow._local", "dagflow.cluster._temporal")
+_DRIVERS = ("dagflow._engine", "dagflow._runs", "dagflow._temporal")
 
 
 class ProcessDied(DagflowError):
     """A task keeps taking its process down with it."""
 
-    _severity = Severity.FINAL
+    _severity, _code = Severity.FINAL, "process_died"
 
     def __init__(self, node: str, deaths: int) -> None:
         super().__init__(
@@ -80,6 +80,7 @@ def describe_error(error: BaseException, node: str) -> ErrorData:
         "type": type(first if same_type else error).__name__,
         "message": _clip(message, _LONGEST_MESSAGE),
         "node": node,
+        "code": code_of(max(found, key=severity_of)),
         "traceback": "".join([_clip(line, _LONGEST_MESSAGE) for line in lines]),
     }
 
@@ -87,7 +88,7 @@ def describe_error(error: BaseException, node: str) -> ErrorData:
 def echo(error: ErrorData) -> ErrorData:
     """A short form of an error, for each of the many nodes that it may affect."""
     message = _clip(error["message"], _LONGEST_ECHO)
-    return {"type": error["type"], "message": message, "node": error["node"]}
+    return {"type": error["type"], "message": message, "node": error["node"], "code": error["code"]}
 
 
 def _message(error: BaseException) -> str:

@@ -17,9 +17,8 @@ import types
 from collections.abc import Callable
 from typing import Any
 
-from dagflow._engine.live_node import LiveNode
-from dagflow._engine.values import value_of
-from dagflow._graph.node import Holder, Node, needs_of
+from dagflow._engine.live_node import LiveNode, value_of
+from dagflow._graph.node import Holder, Node
 from dagflow._graph.spec import Definition
 from dagflow._values.fingerprint import Fingerprint
 
@@ -96,7 +95,8 @@ class _Digester(Fingerprint):
         if fields is None or not kind.__module__.startswith("dagflow."):
             return fields
         if dataclasses.is_dataclass(kind):
-            defaults = {field.name: field.default for field in dataclasses.fields(kind)}
+            own = (field for field in dataclasses.fields(kind) if "derived" not in field.metadata)
+            defaults = {field.name: field.default for field in own}
         else:
             defaults = {name: field.default for name, field in kind.__pydantic_fields__.items()}
         return {
@@ -177,5 +177,5 @@ class Identity:
 
 def _by_position(live: LiveNode) -> Callable[[Node[Any]], str]:
     assert live.node is not None
-    positions = {need: f"<{position}>" for position, need in enumerate(needs_of(live.node))}
+    positions = {need: f"<{position}>" for position, need in enumerate(live.node._needs)}
     return lambda node: positions.get(node, _UNKNOWN)  # A node inside an object is no edge.

@@ -1,14 +1,17 @@
-"""A node of a run in progress: the scheduler's counters, with the call and its value."""
+"""A node of a run in progress, and how its value is held: as it is, or encoded for a journal."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from dagflow._errors import GraphError
 from dagflow._graph.node import Node, arguments_of
-from dagflow._graph.spec import Spec
-from dagflow._history.events import ErrorData
+from dagflow._graph.spec import Definition, Spec
+from dagflow._history.events import ABSENT, Box, ErrorData
+from dagflow._journal.store import Stored
 from dagflow._scheduler import Vertex
+from dagflow._values import codec
 
 
 class Scope(NamedTuple):
@@ -63,3 +66,89 @@ class LiveNode(Vertex):
         """As they were wired, with nodes in them."""
         assert self.node is not None
         return arguments_of(self.node)
+
+
+class Values:
+    """With no journal, objects pass untouched."""
+
+    recorded = False
+
+    def __init__(self, *, keep: bool = True) -> None:
+        self.frees = not keep
+
+    def exact(self, live: LiveNode, value: Any, hint: Any = ABSENT) -> Any:
+        """A task's result or a person's edit. `hint` replaces the task's annotation."""
+        return Box(value) if self.frees else value
+
+    def shown(self, live: LiveNode, value: Any) -> Any:
+        """A value that resuming computes again."""
+        return Box(value) if self.frees else value
+
+    def restored(self, live: LiveNode, held: Any, hint: Any = ABSENT) -> Any:
+        """What `exact` gave, as it comes back from the log."""
+        return held
+
+    def copied(self, live: LiveNode, held: Any) -> Any:
+        """Another node's recorded value, to record again: its own run may be deleted."""
+        return held
+
+
+class RecordedValues(Values):
+    recorded = True
+
+    def __init__(self) -> None:
+        super().__init__(keep=False)
+        self._hints: dict[Definition, _Hint] = {}
+
+    def _hint(self, live: LiveNode, hint: Any) -> _Hint:
+        definition = live.spec.definition
+        if hint is not ABSENT or definition is None:
+            return _Hint(None, hint)
+        if definition not in self._hints:
+            self._hints[definition] = _Hint(definition)
+        return self._hints[definition]
+
+    def exact(self, live: LiveNode, value: Any, hint: Any = ABSENT) -> Stored:
+        resolve = self._hint(live, hint)
+        stored = Stored(live.id, *codec.encode(value, resolve, live.id))
+        stored.hint = resolve
+        return stored
+
+    def shown(self, live: LiveNode, value: Any) -> Stored:
+        return Stored(live.id, b"s" + codec.dumps(codec.showable(value)), value)
+
+    def restored(self, live: LiveNode, held: Stored, hint: Any = ABSENT) -> Stored:
+        held.hint = self._hint(live, hint)
+        held.value, held.users = ABSENT, 0
+        return held
+
+    def copied(self, live: LiveNode, held: Stored) -> Stored:
+        return Stored(live.id, held.read())
+
+
+class _Hint:
+    """An annotation, resolved only if a value is not plain JSON."""
+
+    __slots__ = ("_definition", "_hint")
+
+    def __init__(self, definition: Definition | None, hint: Any = ABSENT) -> None:
+        self._definition = definition
+        self._hint = hint
+
+    def __call__(self) -> Any:
+        if self._hint is ABSENT and self._definition is not None:
+            self._hint = codec.return_hint(self._definition.fn)
+        return self._hint
+
+
+def value_of(live: LiveNode) -> Any:
+    value = live.value
+    if not isinstance(value, Box):
+        return value
+    value = value.get()
+    if value is ABSENT:
+        raise GraphError(
+            f"the value of {live.id!r} was freed before a flow referred to it; "
+            "pass it to that flow as an argument, or leave keep_values on"
+        )
+    return value

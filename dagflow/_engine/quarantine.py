@@ -13,7 +13,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from contextvars import ContextVar
 
-from dagflow._history.signal import Signal
+from dagflow._concurrency.waiting import Notifier
 
 MOST_DEATHS = 5
 _ROOM = 16
@@ -32,7 +32,7 @@ class Quarantine:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._shares: dict[object, int] = {}  # Of those inside, then of those that wait.
-        self._left = Signal()
+        self._left = Notifier()
 
     @asynccontextmanager
     async def admitted(self, deaths: int) -> AsyncIterator[None]:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 
 from dagflow._engine.identity import call_of
 from dagflow._errors import GraphError
-from dagflow._history.events import Entry, Row, in_effect
+from dagflow._history.events import Begun, Ended, Entry, Expanded, Row, in_effect
 from dagflow._history.records import WAITS
 
 WORK = ("task", *WAITS)  # The kinds whose results are facts. The rest are worked out again.
@@ -26,10 +26,10 @@ class Record:
         self.rows: dict[str, Row] = {}
         self.makers: dict[str, str | None] = {}
         self.children: dict[str | None, list[str]] = defaultdict(list)
-        self.expansions: dict[tuple[str | None, int], Entry] = {}  # By maker and attempt.
+        self.expansions: dict[tuple[str | None, int], Entry[Expanded]] = {}  # By maker and attempt.
         self.events: dict[str, list[Entry]] = defaultdict(list)
-        self.ends: dict[str, Entry] = {}  # Each node's success or failure.
-        self.begun: dict[str, Entry] = {}  # Its last start, or that of its wait.
+        self.ends: dict[str, Entry[Ended]] = {}  # Each node's success or failure.
+        self.begun: dict[str, Entry[Begun]] = {}  # Its last start, or that of its wait.
         self.retired: dict[str, str] = {}
         self.kept: set[str] = set()
         self.keys: dict[str, str] = {}
@@ -62,7 +62,7 @@ class Record:
         return id in self.ends and self.ends[id].kind == "succeeded"
 
     @property
-    def undos(self) -> Entry | None:
+    def undos(self) -> Entry[Expanded] | None:
         """The event that lists them, once the run has begun to undo its work."""
         return self.expansions.get((None, UNDOS))
 
@@ -88,7 +88,7 @@ class Record:
 
     def holder_of(self, id: str) -> Entry:
         """The event that holds the value of a node that succeeded."""
-        entry = self.ends[id]
+        entry: Entry = self.ends[id]
         while (source := entry.data.get("from")) is not None:
             entry = self.begun[source] if source == entry.node else self.ends[source]
         return entry

@@ -16,11 +16,6 @@ from dagflow._graph.tasks import sink_of
 from dagflow._history.records import (
     NodeRecord,
     Snapshot,
-    built_by,
-    pool_of,
-    priority_of,
-    snapshot_of,
-    undone_by,
 )
 from dagflow._scheduler import Change, Pool, Scheduler, State, Vertex, Worker
 
@@ -56,7 +51,7 @@ def simulate(graph: Any, *, limit: int | None = None) -> Prediction:
     """
     if limit is not None:
         check_count("limit", limit)
-    snapshot = snapshot_of(graph if isinstance(graph, Drawable) else sink_of(graph))
+    snapshot = (graph if isinstance(graph, Drawable) else sink_of(graph))._snapshot()
     best = _Simulation(snapshot, None)
     low, high = 1, max(best.peak, 1)
     while low < high:
@@ -83,8 +78,8 @@ class _Simulation:
         self._last: Vertex | None = None
         self._made_by: dict[str | None, list[NodeRecord]] = defaultdict(list)
         for record in snapshot.nodes.values():
-            if undone_by(record) is None:
-                self._made_by[built_by(record)].append(record)
+            if record._undoes is None:
+                self._made_by[record._maker].append(record)
         if snapshot.nodes:
             for root in self._add(None):
                 self._scheduler.start(root)
@@ -120,7 +115,7 @@ class _Simulation:
             ran = record.kind == "task" and (record.times or record.status == "pending")
             kind = "task" if unrun or ran else "gather"
         vertex = self._vertices[record.id] = Vertex(record.id, kind, needs)
-        vertex.priority, pool = priority_of(record), pool_of(record)
+        vertex.priority, pool = record._priority, record._limit
         if kind == "task":
             vertex.estimate = self._duration(record)
             if pool is not None:
@@ -181,7 +176,7 @@ class _Simulation:
 
 def _time_waited(record: NodeRecord) -> float | None:
     """For a delay, or a wait that timed out."""
-    timed_out = record.error is not None and record.error.type == TimeoutError.__name__
+    timed_out = record.error is not None and record.error.code == "timeout"
     if record.deadline and record.started and (record.kind == "delay" or timed_out):
         return record.deadline - record.started
     if record.kind != "delay" or record.status != "pending":

@@ -18,11 +18,11 @@ from dagflow._engine.live_node import Scope
 from dagflow._engine.record import Point, Record
 from dagflow._graph.internal import starting, undo_of
 from dagflow._graph.node import Node, as_node
-from dagflow._history.events import Data, Entry
+from dagflow._history.events import Entry, RunEnded, RunResumed
 from dagflow._history.records import FINISHED
 
 _MOST_EDGES = 16  # More undos than this are gathered, so that edges grow with the graph.
-_CUT_OFF = ("TimeoutError", "ProcessDied")
+_CUT_OFF = ("timeout", "process_died")
 
 
 def wire(record: Record, finished: Mapping[str, Node[Any]]) -> Node[Any] | None:
@@ -65,15 +65,15 @@ def still_done(record: Record) -> list[str]:
     return [id for id in _undoable(record) if record.succeeded(id) and id not in settled]
 
 
-def leftovers(record: Record) -> Data:
+def leftovers(record: Record) -> RunEnded:
     """What the event that ends a run says of effects that may remain."""
     cut_off = [
         id
         for id in _undoable(record)
         if id in record.begun and id not in record.retired and not record.succeeded(id)
-        if id not in record.ends or record.ends[id].data["error"]["type"] in _CUT_OFF
+        if id not in record.ends or record.ends[id].data["error"]["code"] in _CUT_OFF
     ]
-    data: Data = {"cut_off": cut_off} if cut_off else {}
+    data: RunEnded = {"cut_off": cut_off} if cut_off else {}
     if done := still_done(record):
         data["still_done"] = done
     return data
@@ -83,7 +83,7 @@ def _undoable(record: Record) -> list[str]:
     return [id for id, row in record.rows.items() if row.options and row.options.get("undo")]
 
 
-def rewound(record: Record, entries: list[Entry]) -> tuple[Record, Data]:
+def rewound(record: Record, entries: list[Entry]) -> tuple[Record, RunResumed]:
     """The record of `entries` without its undos and the undone work, and the note that says so."""
     if not (undos := record.undos):
         return record, {}
@@ -106,5 +106,5 @@ def rewound(record: Record, entries: list[Entry]) -> tuple[Record, Data]:
             void.append(entry.seq)
     tasks = sorted(id for id in lost if id in record.begun and record.rows[id].kind == "task")
     keys = {id: idempotency_key(record.salt, f"{id} after {undos.seq}") for id in tasks}
-    note: Data = {"void": void, "keys": keys}
+    note: RunResumed = {"void": void, "keys": keys}
     return Record([*entries, Entry(0, 0, "run_resumed", None, 0, note)]), note

@@ -11,13 +11,11 @@ import math
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
-from dagflow._engine import approvals, faults
-from dagflow._engine.inbox import Inbox, misfit
-from dagflow._engine.live_node import LiveNode
-from dagflow._engine.values import value_of
+from dagflow._engine import answers, faults
+from dagflow._engine.answers import Inbox, misfit
+from dagflow._engine.live_node import LiveNode, value_of
 from dagflow._errors import DagflowError, GraphError, Rejected
-from dagflow._history.box import ABSENT, Box
-from dagflow._history.events import Data
+from dagflow._history.events import ABSENT, Begun, Box, Decided, Received
 from dagflow._values import codec
 
 if TYPE_CHECKING:
@@ -39,20 +37,20 @@ class Waits:
         """The approvals that wait."""
         return [id for id, live in self.nodes.items() if live.kind == "approval"]
 
-    def begin(self, live: LiveNode, value: Any) -> Data:
+    def begin(self, live: LiveNode, value: Any) -> Begun:
         """The node's inputs are ready. Gives the data of its `waiting` event."""
-        values, data = self._execution.values, Data()
+        values, data = self._execution.values, Begun()
         if live.kind == "signal":
             self._listeners.setdefault(live.spec.name, {})[live] = None
             self._unmatched[live.spec.name] = None
-        elif (source := approvals.source_of(live)) and isinstance(source.value, Box):
+        elif (source := answers.source_of(live)) and isinstance(source.value, Box):
             live.value, data["from"] = source.value, source.id
         else:
             live.value = values.shown(live, value)
         if live.kind == "approval":
             data["question"] = live.spec.question
             if values.recorded:
-                data["schema"] = approvals.schema_of(live, value)
+                data["schema"] = answers.schema_of(live, value)
         self.nodes[live.id] = live
         if (deadline := _deadline_of(live, self._execution.clock())) is not None:
             self.set_deadline(live, deadline)
@@ -91,7 +89,7 @@ class Waits:
 
     # Approvals
 
-    def decide(self, id: str, decision: approvals.Decision, sent: float | None = None) -> None:
+    def decide(self, id: str, decision: answers.Decision, sent: float | None = None) -> None:
         """Raises `GraphError`, and changes nothing, if the answer is late or its edit is bad.
 
         With no `sent`, whoever took the answer has found it to be in time.
@@ -100,13 +98,16 @@ class Waits:
         if live is None or live.kind != "approval":
             raise GraphError(f"{id!r} is not waiting for approval")
         if sent is not None and sent >= self.deadlines.get(live, math.inf):
-            raise approvals.too_late(id)
+            raise answers.too_late(id)
         edited = decision.approved and decision.value is not ABSENT
         held = live.value
         if edited:
-            edit, hint = approvals.validated(live, value_of(live), decision.value)
+            edit, hint = answers.validated(live, value_of(live), decision.value)
             held = execution.values.exact(live, edit, hint)
-        execution.emit("decided", live, {"approved": decision.approved, "edited": edited})
+        decided = Decided(approved=decision.approved, edited=edited)
+        execution.emit(
+            "decided", live, decided | {"key": decision.key} if decision.key else decided
+        )
         if decision.approved:
             execution.succeed(live, held, {"edited": True} if edited else {"from": id})
         else:
@@ -114,7 +115,7 @@ class Waits:
 
     # Signals
 
-    def send(self, signal: Data) -> None:
+    def send(self, signal: Received) -> None:
         """Raises `GraphError`, and changes nothing, if the run cannot take this signal."""
         if self.inbox.has_had(signal):
             return
@@ -125,7 +126,7 @@ class Waits:
             self._value_for(latest, signal)
         self.receive(signal)
 
-    def receive(self, signal: Data) -> None:
+    def receive(self, signal: Received) -> None:
         """For a signal whose sender has been told that it was accepted."""
         if not self.inbox.has_had(signal):
             self._execution.emit("received", None, signal)
@@ -143,11 +144,11 @@ class Waits:
                 delivered = True
         return delivered
 
-    def _listener_for(self, signal: Data) -> LiveNode | None:
+    def _listener_for(self, signal: Received) -> LiveNode | None:
         listeners, sent = self._listeners.get(signal["signal"], ()), signal["sent"]
         return next((live for live in listeners if sent < self.deadlines.get(live, math.inf)), None)
 
-    def _give(self, live: LiveNode, signal: Data) -> None:
+    def _give(self, live: LiveNode, signal: Received) -> None:
         execution = self._execution
         self.inbox.take(signal["signal"])
         execution.emit("taken", live, {"signal": signal["signal"], "key": signal["key"]})
@@ -157,12 +158,12 @@ class Waits:
             return execution.emit("refused", live, {"problem": str(refusal)})
         execution.succeed(live, held)
 
-    def _value_for(self, live: LiveNode, signal: Data) -> Any:
+    def _value_for(self, live: LiveNode, signal: Received) -> Any:
         hint, text = live.spec.hint, codec.dumps([signal["value"]])
         try:
             (value,) = codec.loads(text) if hint is Any else codec.adapter(hint).validate_json(text)
         except Exception as error:  # Validators are the user's code.
-            raise misfit(live.spec.name, approvals.problems_in(error)) from None
+            raise misfit(live.spec.name, answers.problems_in(error)) from None
         return self._execution.values.exact(live, value, hint)
 
 

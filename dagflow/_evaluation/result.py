@@ -10,15 +10,12 @@ from pathlib import Path
 from typing import Any
 
 from dagflow._errors import DagflowError
-from dagflow._evaluation.as_data import as_csv, as_json
-from dagflow._evaluation.as_html import as_html, overview
-from dagflow._evaluation.as_svg import as_svg
-from dagflow._evaluation.as_text import as_text
 from dagflow._evaluation.graph import Trial
+from dagflow._evaluation.rendering import as_csv, as_html, as_json, as_svg, as_text, overview
 from dagflow._evaluation.report import Report
 from dagflow._evaluation.rows import Row, rows_of
 from dagflow._evaluation.summary import Difference, Summary, differences_of, paired, summary_of
-from dagflow._runs.run import Run, folded
+from dagflow._runs.run import Run
 from dagflow._views.files import write
 
 
@@ -27,7 +24,7 @@ class Evaluation:
 
     def __init__(self, run: Run[Any], trials: Iterable[Trial]) -> None:
         self._run = run
-        with folded(run) as fold:
+        with run._folded() as fold:
             self._rows = rows_of(trials, fold.nodes)
 
     @property

@@ -8,9 +8,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from dagflow._errors import GraphError, OverBudget
-from dagflow._evaluation.graph import Trial, plain
-from dagflow._evaluation.scoring import as_score
+from dagflow._errors import GraphError
+from dagflow._evaluation.graph import Trial, as_score, plain
 from dagflow._history.records import NO_USAGE, NodeRecord
 
 
@@ -39,7 +38,7 @@ class Row:
 
 def has_failed(step: NodeRecord) -> bool:
     """A spent budget says nothing about a variant, so its steps count as not yet done."""
-    return step.status == "failed" and not (step.error and step.error.type == OverBudget.__name__)
+    return step.status == "failed" and not (step.error and step.error.code == "over_budget")
 
 
 def steps_by_name(records: Mapping[str, NodeRecord]) -> dict[str, list[NodeRecord]]:

@@ -3,29 +3,93 @@
 from __future__ import annotations
 
 import os
+import time
 import warnings
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from rich.console import Console
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
+
 from dagflow._engine.budget import Budget
 from dagflow._engine.record import Record
-from dagflow._engine.resume import GraphChanged
-from dagflow._engine.settings import new_id
-from dagflow._errors import GraphError, JournalError, OverBudget, RunError
-from dagflow._evaluation import TITLE
-from dagflow._evaluation.case_files import read_cases
-from dagflow._evaluation.cases import Case, cases_of
-from dagflow._evaluation.graph import Wiring, ends_a_row
-from dagflow._evaluation.progress import showing_progress
-from dagflow._evaluation.result import Evaluation
+from dagflow._engine.settings import OnChange, new_id
+from dagflow._errors import GraphError, JournalError, RunError
+from dagflow._evaluation.cases import Case, cases_of, read_cases
+from dagflow._evaluation.graph import Scorer, Wiring, ends_a_row
+from dagflow._evaluation.result import Evaluation, report_of
 from dagflow._evaluation.rows import has_failed, steps_by_name
-from dagflow._evaluation.scoring import Scorer
 from dagflow._graph import Task
 from dagflow._graph.spec import check_count
 from dagflow._history.records import Event, NodeRecord
-from dagflow._runs.run import Run, RunOptions, folded, session_of
+from dagflow._journal.store import Launch, Store
+from dagflow._resume.resume import GraphChanged
+from dagflow._runs.run import Run, RunOptions
+from dagflow._views.terminal import Encodable
+from dagflow._views.text import one_line
+
+_SECONDS_LIVE, _SECONDS_IN_A_LOG = 0.1, 5.0  # The least between two updates.
+_REST = 20  # Times the CPU time of an update, which reads every row.
+
+
+def _line(found: Evaluation) -> tuple[int, str]:
+    done = sum(row.score is not None for row in found.rows)
+    facts, shown = [f"{done:,}/{len(found.rows):,} rows"], report_of(found).score
+    facts += [f"{one_line(name, 24)} {shown(each.score)}" for name, each in found.summary.items()]
+    if failed := sum(row.error is not None for row in found.rows):
+        facts.append(f"{failed:,} failed")
+    return done, ", ".join(facts)
+
+
+@contextmanager
+def showing_progress(read: Callable[[], Evaluation]) -> Iterator[Callable[[], None]]:
+    """Gives a function to call whenever a row is finished."""
+    console = Console(stderr=True, highlight=False)
+    if console.is_jupyter:
+        from IPython.display import display
+
+        cell = display({"text/plain": "Starting"}, raw=True, display_id=True)  # type: ignore[no-untyped-call]
+
+        def in_cell() -> None:
+            cell.update({"text/plain": _line(read())[1]}, raw=True)
+
+        yield _throttled(in_cell, _SECONDS_LIVE)
+        in_cell()
+    elif console.is_terminal and not console.is_dumb_terminal:
+        with Live(console=console, transient=True, redirect_stdout=False) as live:
+
+            def on_screen() -> None:
+                done, line = _line(found := read())
+                grid = Table.grid(padding=(0, 1))
+                grid.add_row(ProgressBar(len(found.rows), done, width=24), Text(line))
+                live.update(Encodable(grid))
+
+            on_screen()
+            yield _throttled(on_screen, _SECONDS_LIVE)
+    else:
+
+        def in_log() -> None:
+            console.print(Encodable(Text(_line(read())[1])), width=10_000, crop=False)
+
+        yield _throttled(in_log, _SECONDS_IN_A_LOG)
+
+
+def _throttled(show: Callable[[], None], seconds: float) -> Callable[[], None]:
+    due = 0.0
+
+    def update() -> None:
+        nonlocal due
+        if time.monotonic() >= due:
+            began = time.thread_time()
+            show()
+            due = time.monotonic() + max(seconds, _REST * (time.thread_time() - began))
+
+    return update
 
 
 def evaluate(
@@ -89,13 +153,20 @@ class Evaluator:
         }
         self._trials, self._graph = wiring.trials, wiring.graph(at_once, settled)
         # Past the end of a budget, every step would take its seat only to fail.
-        self._options = options | {"title": TITLE + ", ".join(variants), "fail_fast": True}
+        self._options = options | {
+            "title": f"Evaluation of {', '.join(variants)}",
+            "fail_fast": True,
+        }
         if options.get("id") is None:
             self._options["id"] = new_id()
         self._on_row: Callable[[], None] = lambda: None
         self._on_event = options.get("on_event")
         self._options["on_event"] = self._hear
-        self.run = Run(self._graph, **self._options)
+        self._prepare("refuse")
+
+    def _prepare(self, on_change: OnChange) -> None:
+        self.run = Run(self._graph, **(self._options | {"on_change": on_change}))
+        self.run._session.launch = Launch("evaluation")
 
     def _hear(self, event: Event) -> object:
         if ends_a_row(event):
@@ -118,11 +189,11 @@ class Evaluator:
                 self.run.result()
             except GraphChanged as changed:
                 self._refuse_changed_variants(changed)
-                self.run = Run(self._graph, **(self._options | {"on_change": "continue"}))
+                self._prepare("continue")
                 self.run.result()
         except RunError:
-            with folded(self.run) as fold:
-                if fold.error is None or fold.error.type != OverBudget.__name__:
+            with self.run._folded() as fold:
+                if fold.error is None or fold.error.code != "over_budget":
                     raise
                 return fold.error.message
         return None
@@ -169,8 +240,9 @@ def _recorded_steps(
             run = Run.load(journal, id)
     if run is None:
         return {}, set()
-    with folded(run) as fold:
-        if fold.nodes and not fold.title.startswith(TITLE):
+    assert journal is not None
+    with run._folded() as fold:
+        if fold.nodes and Store.at(journal).get(run.id).launch.kind != "evaluation":
             raise JournalError(f"run {id!r} is not an evaluation; give this one another id")
         latest = {name: steps[-1] for name, steps in steps_by_name(fold.nodes).items()}
-    return latest, set(Record(session_of(run).log.entries).retired)
+    return latest, set(Record(run._session.log.entries).retired)

@@ -1,10 +1,9 @@
 """Wiring. Everything here only describes a graph; nothing runs."""
 
 from dagflow._graph.node import Node
-from dagflow._graph.primitives import Outcome, from_networkx, settle
+from dagflow._graph.primitives import Outcome, approval, delay, from_networkx, settle, signal
 from dagflow._graph.spec import Retry
 from dagflow._graph.tasks import Flow, Task, flow, task
-from dagflow._graph.waits import approval, delay, signal
 
 __all__ = [
     "Flow",

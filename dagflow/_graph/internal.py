@@ -8,10 +8,9 @@ from typing import Any, Protocol, TypeVar, Unpack
 
 from dagflow._errors import GraphError, Severity
 from dagflow._graph.node import Node, built
-from dagflow._graph.primitives import Outcome, settle_node
+from dagflow._graph.primitives import Outcome, approval, settle_node
 from dagflow._graph.spec import Options, Spec
 from dagflow._graph.tasks import Task, with_options
-from dagflow._graph.waits import approval
 
 T = TypeVar("T")
 
@@ -155,3 +154,12 @@ def starting(result: Node[T], others: Iterable[Node[Any]]) -> Node[T]:
     """For a flow to return: `result`, which the flow built, and `others` started beside it."""
     result._starts += tuple(others)
     return result
+
+
+class State:
+    """The base of what a flow hands to its next round. Nodes inside it are not edges."""
+
+    __slots__ = ()
+
+    def __repr__(self) -> str:
+        return type(self).__name__

@@ -152,10 +152,6 @@ def fill(argument: Any, value_of: Callable[[Node[Any]], Any]) -> Any:
     return argument
 
 
-def needs_of(node: Node[Any]) -> tuple[Node[Any], ...]:
-    return node._needs
-
-
 def arguments_of(node: Node[Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
     """As they were wired: `fill` puts values in place of the nodes among them."""
     return node._args, node._kwargs or {}

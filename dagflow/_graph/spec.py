@@ -103,7 +103,7 @@ def _declaring_module() -> str:
 
 
 def _is_library(module: str) -> bool:
-    return module.startswith("dagflow.") and not module.startswith("dagflow._app")
+    return module.startswith("dagflow.") and not module.startswith("dagflow._launch")
 
 
 class Spec(NamedTuple):

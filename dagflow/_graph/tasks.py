@@ -7,7 +7,6 @@ import functools
 import inspect
 import json
 from collections.abc import Awaitable, Callable, Iterable
-from contextlib import suppress
 from types import MethodType
 from typing import Any, Generic, Protocol, Self, TypeVar, Unpack, overload
 
@@ -116,8 +115,6 @@ class Task(Generic[T_co]):
         return self._wire(self._spec, args, kwargs)
 
     def _wire(self, spec: Spec, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Node[T_co]:
-        if self._bound and self._repeats_instance(args, kwargs):
-            args = args[1:]
         every = self._bound + args
         shape = (len(every), *kwargs) if kwargs else len(every)
         if shape not in self._accepted:
@@ -130,15 +127,6 @@ class Task(Generic[T_co]):
         if spec.after:
             fallback = fallback.options(after=spec.after)
         return node.otherwise(fallback(*args, **kwargs))
-
-    def _repeats_instance(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
-        """Older programs pass the instance again, as in `self.fetch.options(...)(self, url)`."""
-        if not args or args[0] is not self._bound[0] or self._spec is self._definition.task._spec:
-            return False
-        with suppress(GraphError):
-            check_call(self, args[1:], kwargs)
-            return True
-        return False
 
     def __get__(self, instance: object, owner: type | None = None) -> Self:
         if self._bound:
@@ -164,18 +152,6 @@ class Flow(Task[T_co]):
     """What `flow` makes: a pure function of finished values, which may return more nodes."""
 
     _kind = "flow"
-
-
-def spec_of(subject: Task[Any] | Node[Any]) -> Spec:
-    return subject._spec
-
-
-def definition_of(task: Task[Any]) -> Definition:
-    return task._definition
-
-
-def bound_of(task: Task[Any]) -> tuple[Any, ...]:
-    return task._bound
 
 
 def bound_to(task: AnyTask, *instance: Any) -> AnyTask:

@@ -1,23 +1,72 @@
-"""The entries of a run's log. A journal and a cluster store these, and nothing else about a run."""
+"""The entries of a run's log. A journal and a cluster store these, and nothing else about a run.
 
-from __future__ import annotations
+Each kind of event has a type for its data, and `DATA` lists them. What a journal reads back is
+checked against those types. Tasks and models may report other kinds, which the engine ignores.
+"""
 
-from collections.abc import Iterable, Sequence
-from typing import Any, Literal, NamedTuple, NotRequired, TypedDict
+from collections.abc import Iterable
+from typing import (
+    TYPE_CHECKING,
+    Annotated,
+    Any,
+    Generic,
+    Literal,
+    NamedTuple,
+    NotRequired,
+    Required,
+    TypedDict,
+)
+
+from dagflow._errors import ErrorCode
+
+if TYPE_CHECKING:
+    from typing_extensions import TypeVar
+
+    D = TypeVar("D", default=Any, covariant=True)
+else:
+    from typing import TypeVar
+
+    D = TypeVar("D", covariant=True)
 
 RunEnding = Literal["failed", "cancelled"]
+Time = Annotated[float, "seconds since the epoch"]
+ABSENT: Any = object()
+NO_DATA: Any = {}
+
+
+class Box:
+    """Holds a value until `drop`. The journal's boxes can then read it back."""
+
+    __slots__ = ("users", "value")
+
+    def __init__(self, value: Any = ABSENT) -> None:
+        self.value = value
+        self.users = 0  # Nodes that have this value and still have consumers.
+
+    def get(self) -> Any:
+        return self.value
+
+    def drop(self) -> None:
+        self.value = ABSENT
+
+
+def unbox(value: Any) -> Any:
+    if not isinstance(value, Box):
+        return value
+    value = value.get()
+    return None if value is ABSENT else value
 
 
 class NodeOptions(TypedDict, total=False):
-    metadata: dict[str, Any]
-    estimate: float
-    priority: int
+    metadata: dict[Any, Any]
+    estimate: float | None
+    priority: Annotated[int, "any number"]
     task: str  # The task that `limit` belongs to.
-    limit: int
+    limit: Annotated[int, "any number"]
     after: int  # How many of the last needs are only waited for, and pass no value.
     profile: dict[str, str]  # Digests of what the user wrote for an agent, team or pattern.
     undo: bool  # A task that has an undo.
-    schema: dict[str, Any]  # What a signal's value must fit.
+    schema: dict[Any, Any]  # What a signal's value must fit.
     agent: bool  # Usage inside this node counts under its name.
 
 
@@ -33,119 +82,178 @@ class Row(NamedTuple):
 
 
 class ErrorData(TypedDict):
-    type: str
+    type: str  # The name of its class, for people. The engine goes by `code`.
     message: str
     node: str  # Where the failure began.
+    code: ErrorCode
     traceback: NotRequired[str]  # Only in the event of that node.
 
 
-# A value is the same as this node's, and is not stored again.
-_Source = TypedDict("_Source", {"from": str}, total=False)
+class BudgetData(TypedDict, total=False):
+    tokens: float | None
+    cost: float | None
+    calls: float | None
 
 
-class Data(_Source, total=False):
-    """The fields of the engine's own events. Tasks and models report others, such as usage."""
-
-    # run_started, run_resumed
+class RunStarted(TypedDict, total=False):
+    salt: Required[str]  # Makes the run's idempotency keys its own.
     title: str
-    salt: str  # Makes the run's idempotency keys its own.
-    budget: dict[str, Any]
+    budget: BudgetData
     tags: dict[str, str]
     deps: bool  # It was given some, and needs them to go on.
     reuse: str  # The run whose results this one may take, but for those in `redo`.
     redo: list[str]
+
+
+class RunResumed(TypedDict, total=False):
+    budget: BudgetData
     void: list[int]  # Earlier events that no longer hold.
     retired: dict[str, str]  # Nodes that have left the graph, each with the reason.
-    kept: list[str]  # Ended tool calls that stand as recorded, though the tool has changed.
+    kept: list[str]  # Ended tool calls that keep their results, though the tool has changed.
     keys: dict[str, str]  # New idempotency keys, for work that is done again after an undo.
-    # run_failed, run_cancelled
+
+
+class RunPaused(TypedDict, total=False):
+    deadline: Time
+
+
+class RunEnded(TypedDict, total=False):
+    error: ErrorData
     still_done: list[str]  # Finished tasks that have an undo, and are not undone.
     cut_off: list[str]  # Tasks that have an undo, but were stopped before they gave a result.
-    # waiting, run_paused
-    deadline: float
-    # received, taken
-    signal: str
-    value: Any
-    sent: float
-    # expanded
-    ending: RunEnding  # The nodes are undos. Once they are over, the run ends so.
-    nodes: Iterable[Row]
-    result: str
+
+
+class Expanded(TypedDict, total=False):
+    nodes: Required[Iterable[Row]]
+    result: Required[str]
     parent: str | None
     replaces: int  # The earlier `expanded` event whose place this one takes.
-    # started, waiting
+    ending: RunEnding  # The nodes are undos. Once they are over, the run ends so, with `error`.
+    error: ErrorData
+
+
+# Its value is the same as that node's, and is not stored again.
+_Shared = TypedDict("_Shared", {"from": str}, total=False)
+
+
+class Begun(_Shared, total=False):
     given: str  # A digest of the arguments' values.
-    key: str  # An idempotency key that was taken over from earlier work, or a signal's.
+    key: str  # An idempotency key that was taken over from earlier work.
     question: str
-    schema: dict[str, Any] | None
-    # assigned
-    worker: str
-    limit: int | None
-    # unserved
-    queue: str
-    # published
-    item: Any
-    index: int
-    # decided, refused, and the end of a node
-    approved: bool
-    edited: bool
-    problem: str
+    schema: dict[Any, Any] | None
+    deadline: Time
+
+
+class Ended(_Shared, total=False):
     reason: str
+    given: str
     source: str  # The node whose result is reused, or nothing if that is in another run.
     digest: str  # Of the value that a user's flow returned.
+    edited: bool
     error: ErrorData
-    severity: int
+    severity: Annotated[int, "a Severity"]
+
+
+class Retrying(TypedDict):
+    error: ErrorData
     delay: float
 
 
-NO_DATA: Data = {}
+class Assigned(TypedDict):
+    worker: str
+    limit: NotRequired[Annotated[int, "any number"] | None]
+
+
+class Published(TypedDict):
+    item: Any
+    index: int
+
+
+class Decided(TypedDict):
+    approved: bool
+    edited: bool
+    key: NotRequired[str]  # That of the answer, by which its sender knows that it was the first.
+
+
+class Refused(TypedDict):
+    problem: str
+    key: NotRequired[str]
+
+
+class Received(TypedDict):
+    """A signal, as it travels and is recorded."""
+
+    signal: str
+    key: str
+    value: Any
+    sent: Time
+
+
+class Taken(TypedDict):
+    signal: NotRequired[str]
+    key: str
+
+
+class Unserved(TypedDict):
+    queue: str
+
+
+class Spent(TypedDict):
+    model: str
+    input_tokens: float
+    output_tokens: float
+    cost: float | None
+    calls: NotRequired[int]
+
+
+DATA: dict[str, type] = {
+    "run_started": RunStarted,
+    "run_resumed": RunResumed,
+    "run_paused": RunPaused,
+    **dict.fromkeys(("run_failed", "run_cancelled"), RunEnded),
+    "expanded": Expanded,
+    **dict.fromkeys(("started", "waiting"), Begun),
+    **dict.fromkeys(("succeeded", "failed", "skipped", "cancelled"), Ended),
+    "retrying": Retrying,
+    "assigned": Assigned,
+    "published": Published,
+    "decided": Decided,
+    "refused": Refused,
+    "received": Received,
+    "taken": Taken,
+    "unserved": Unserved,
+    "usage": Spent,
+}
+OfRun = RunStarted | RunResumed | RunPaused | RunEnded | Expanded | Received
+OfNode = Begun | Ended | Retrying | Assigned | Published | Decided | Refused | Taken | Unserved
 _PRIVATE = frozenset(
     {"digest", "from", "given", "kept", "key", "redo", "replaces", "retired", "reuse", "salt"}
     | {"keys", "schema", "severity", "source", "void"}
 )
 
 
-class Entry(NamedTuple):
+class Entry(NamedTuple, Generic[D]):
     seq: int
     time: float
     kind: str
     node: str | None = None  # None for the run's own events.
     attempt: int = 0
-    data: Data = NO_DATA
+    data: D = NO_DATA
     value: Any = None  # A result, perhaps in a `Box`.
 
-    @classmethod
-    def read(cls, seq: int, fields: Sequence[Any], value: Any) -> Entry:
-        """An entry from the JSON of its time, kind, node, attempt and data."""
-        time, kind, node, attempt, data = fields
-        if kind == "expanded":
-            data["nodes"] = [Row(*row) for row in data["nodes"]]
-            for row in data["nodes"]:
-                if row.options and is_format_1(row.digest) and _role(row.options) == "agent":
-                    row.options["agent"] = True
-        return cls(seq, time, kind, node, attempt, data or NO_DATA, value)
 
-    @property
-    def revises(self) -> bool:
-        """Whether it changes what earlier entries mean."""
-        if self.kind == "expanded":
-            return "replaces" in self.data
-        return self.kind == "run_resumed" and bool(self.data.get("void"))
-
-    def public_data(self) -> dict[str, Any]:
-        public = {key: value for key, value in self.data.items() if key not in _PRIVATE}
-        if self.kind == "expanded":
-            public["nodes"] = [row.id for row in self.data["nodes"]]
-        return public
+def revises(entry: Entry) -> bool:
+    """Whether it changes what earlier entries mean."""
+    if entry.kind == "expanded":
+        return "replaces" in entry.data
+    return entry.kind == "run_resumed" and bool(entry.data.get("void"))
 
 
-def is_format_1(digest: str | None) -> bool:
-    """Format 1 gave every node a digest of 16 characters. No later digest has that length."""
-    return digest is not None and len(digest) == 16
-
-
-def _role(options: NodeOptions) -> object:
-    return options.get("metadata", {}).get("role")
+def public_data(entry: Entry) -> dict[str, Any]:
+    public = {key: value for key, value in entry.data.items() if key not in _PRIVATE}
+    if entry.kind == "expanded":
+        public["nodes"] = [row.id for row in entry.data["nodes"]]
+    return public
 
 
 def in_effect(entries: list[Entry]) -> list[Entry]:
@@ -155,10 +263,8 @@ def in_effect(entries: list[Entry]) -> list[Entry]:
     and going on with a changed graph replaces the lists of nodes that changed.
     """
     void: set[int] = set()
-    newer: dict[int, Data] = {}
-    for entry in entries:
-        if not entry.revises:
-            continue
+    newer: dict[int, Expanded] = {}
+    for entry in filter(revises, entries):
         void.update(entry.data.get("void", ()))
         if "replaces" in entry.data:
             void.add(entry.seq)

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from operator import attrgetter
 from typing import Any
 
-from dagflow._history.events import Data, Entry
+from dagflow._history.events import Entry, ErrorData, Expanded, RunEnded
 from dagflow._history.records import (
     ENDED,
     NO_USAGE,
@@ -47,8 +47,10 @@ class Fold:
         self.tags: dict[str, str] = {}
         self.started: float | None = None
         self.time: float | None = None
-        self.stirred = False  # Whether an answer or a signal has come since it last stopped.
-        self.ending: Data = {}  # Of the event that ended the run.
+        self.has_news = False  # Whether an answer or a signal has come since it last stopped.
+        self.ending: RunEnded = {}  # Of the event that ended the run.
+        self.undone: list[str] = []
+        self._in_flight: dict[str, NodeRecord] = {}
         self._counts: Counter[str] = Counter()
         self._by_model: dict[str, Usage] = {}
         self._by_worker: dict[str, Usage] = {}
@@ -89,16 +91,16 @@ class Fold:
         elif entry.kind == "usage":
             self._spend(entry.node, entry.data)
         elif entry.kind in ("decided", "received"):
-            self.stirred = True
+            self.has_news = True
         elif entry.node is None:
             self._apply_to_run(entry.time, entry.kind, entry.data, entry.value)
         elif (record := self.nodes.get(entry.node)) is not None:
             self._apply_to_node(record, entry)
         self.time = entry.time
 
-    def _apply_to_run(self, time: float, kind: str, data: Data, value: Any) -> None:
+    def _apply_to_run(self, time: float, kind: str, data: Any, value: Any) -> None:
         self.status = RUN_STATUS.get(kind, self.status)
-        self.error, self.stirred = self._failure(data), False
+        self.error, self.has_news = self._failure(data.get("error")), False
         self.ending = data if self.status in ENDED else {}
         if kind == "run_started":
             self.started = time
@@ -111,9 +113,8 @@ class Fold:
 
     def stop_attempts(self) -> None:
         """Whatever was in flight at the last event is pending again."""
-        for record in self.nodes.values():
-            if record.kind == "task" and record.times and record.times[-1].end is None:
-                self._move(record, "pending", self.time or 0.0)
+        for record in [*self._in_flight.values()]:
+            self._move(record, "pending", self.time or 0.0)
 
     def _apply_to_node(self, record: NodeRecord, entry: Entry) -> None:
         kind, time, data = entry.kind, entry.time, entry.data
@@ -126,12 +127,13 @@ class Fold:
             record.reason = data.get("reason")
             if (undone := record._undoes) is not None:
                 self.nodes[undone].reason = "undone"
+                self.undone.append(undone)
                 self._stale[undone] = None
         elif kind == "queued":
             self._move(record, "pending", time, Span("queued", time))
             record.reason = "queued"
         elif kind == "retrying":
-            self._move(record, "pending", time, Span("backoff", time), self._failure(data))
+            self._move(record, "pending", time, Span("backoff", time), self._failure(data["error"]))
             record.reason = "backoff"
         elif kind == "waiting":
             self._move(record, "waiting", time, Span("waiting", time))
@@ -139,7 +141,7 @@ class Fold:
             record.deadline = data.get("deadline")
             self.waiting[record.id] = record
         elif kind in ("failed", "skipped", "cancelled"):
-            self._move(record, kind, time, None, self._failure(data))  # type: ignore[arg-type]
+            self._move(record, kind, time, None, self._failure(data.get("error")))  # type: ignore[arg-type]
             record.reason = data.get("reason")
         elif kind == "attached":
             record.metadata = {**record.metadata, "files": data.get("files")}
@@ -179,16 +181,19 @@ class Fold:
         if times and times[-1].end is None:
             times = (*times[:-1], Span(times[-1].phase, times[-1].start, time, error))
         record.times = times if span is None else (*times, span)
+        if span is None:
+            self._in_flight.pop(record.id, None)
+        elif record.kind == "task":
+            self._in_flight[record.id] = record
 
-    def _failure(self, data: Data) -> Failure | None:
-        error = data.get("error")
+    def _failure(self, error: ErrorData | None) -> Failure | None:
         if error is None:
             return None
         # Only the node where a failure began records all of it.
         origin = None if "traceback" in error else self.nodes.get(error["node"])
         return origin.error if origin and origin.error else Failure(**error)
 
-    def _expand(self, maker_id: str | None, data: Data) -> None:
+    def _expand(self, maker_id: str | None, data: Expanded) -> None:
         maker = None if maker_id is None else self.nodes[maker_id]
         if maker is None:
             self.sink = data["result"]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import threading
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Mapping
@@ -10,10 +11,10 @@ from dataclasses import replace
 from operator import attrgetter
 from typing import Any
 
-from dagflow._history.events import NO_DATA, Data, Entry, in_effect
+from dagflow._concurrency.waiting import Notifier
+from dagflow._history.events import NO_DATA, Entry, in_effect, revises
 from dagflow._history.fold import RUN_STATUS, Fold, usage_of
 from dagflow._history.records import NO_USAGE, NodeRecord, RunStatus, Usage
-from dagflow._history.signal import Signal
 
 
 class Log:
@@ -23,7 +24,7 @@ class Log:
         self.entries: list[Entry] = []
         self.seq = 0
         self.visible = 0
-        self.changed = Signal()
+        self.changed = Notifier()
         self._fold = Fold()
         self._folded = 0
         self._lock = threading.RLock()
@@ -34,7 +35,7 @@ class Log:
         kind: str,
         node: str | None = None,
         attempt: int = 0,
-        data: Data = NO_DATA,
+        data: Any = NO_DATA,
         value: Any = None,
     ) -> None:
         self.seq += 1
@@ -67,6 +68,11 @@ class Log:
     def position_after(self, seq: int) -> int:
         return bisect_right(self.entries, seq, hi=self.visible, key=attrgetter("seq"))
 
+    def page(self, after: int, most: int = sys.maxsize) -> list[Entry]:
+        """The first visible entries past that seq."""
+        start = self.position_after(after)
+        return self.entries[start : min(start + most, self.visible)]
+
     def status(self) -> RunStatus:
         """The recorded status, found with no folding, so that `run` need build no records."""
         with self._lock:
@@ -89,7 +95,7 @@ class Log:
         with self._lock:
             fresh = self.entries[self._folded : self.visible]
             self._folded += len(fresh)
-            if any(entry.revises for entry in fresh):
+            if any(map(revises, fresh)):
                 self._fold = Fold()
                 fresh = in_effect(self.entries[: self._folded])
             for entry in fresh:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal, Protocol
+from typing import Any, Literal
 
-from dagflow._history.box import unbox
-from dagflow._history.events import Entry, Row
+from dagflow._errors import ErrorCode
+from dagflow._history.events import Entry, Row, public_data, unbox
 
 NodeStatus = Literal["pending", "running", "waiting", "succeeded", "failed", "skipped", "cancelled"]
 RunStatus = Literal["pending", "running", "paused", "succeeded", "failed", "cancelled"]
@@ -29,17 +29,21 @@ class Event:
 
 
 def event_of(entry: Entry) -> Event:
-    return Event(entry.seq, entry.time, entry.kind, entry.node, entry.attempt, entry.public_data())
+    return Event(entry.seq, entry.time, entry.kind, entry.node, entry.attempt, public_data(entry))
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Failure:
-    """An error as data: its type's name, its message and the node where it began."""
+    """An error as data: its type's name, its message and the node where it began.
+
+    `code` is `over_budget`, `rejected`, `timeout` or `process_died`, or empty for any other error.
+    """
 
     type: str
     message: str
     node: str
     traceback: str = field(default="", repr=False, compare=False)
+    code: ErrorCode = field(default="", repr=False, compare=False, metadata={"derived": True})
 
     def __str__(self) -> str:
         return f"{self.type}: {self.message}" if self.message else self.type
@@ -155,13 +159,13 @@ class NodeRecord:
     result: str | None = None
     total_usage: Usage = NO_USAGE
     _maker: str | None = field(default=None, repr=False)  # The flow that built it.
-    _value: Any = field(default=None, repr=False)
+    _value: Any = field(default=None, repr=False)  # It may be in a `Box`.
     _priority: int = field(default=0, repr=False)
     _limit: tuple[str, int] | None = field(default=None, repr=False)  # Whose it is, and its size.
     deadline: float | None = None
-    _undoes: str | None = field(default=None, repr=False)
-    _label: tuple[tuple[str, str], ...] = field(default=(), repr=False)
-    _fields: Mapping[str, str] | None = field(default=None, repr=False)
+    _undoes: str | None = field(default=None, repr=False)  # The task that an undo takes back.
+    _label: tuple[tuple[str, str], ...] = field(default=(), repr=False)  # If read from a picture.
+    _fields: Mapping[str, str] | None = field(default=None, repr=False)  # Of a plan's step in DOT.
 
     @property
     def value(self) -> Any:
@@ -177,39 +181,6 @@ class NodeRecord:
     def ended(self) -> float | None:
         """When the node finished, if it ever left `pending`."""
         return self.times[-1].end if self.times and self.status in FINISHED else None
-
-
-def built_by(record: NodeRecord) -> str | None:
-    """The id of the flow that built it."""
-    return record._maker
-
-
-def undone_by(record: NodeRecord) -> str | None:
-    """For an undo: the id of the task that it takes back."""
-    return record._undoes
-
-
-def label_of(record: NodeRecord) -> tuple[tuple[str, str], ...]:
-    """For a node that was read from a picture: each line of its box, after its style."""
-    return record._label
-
-
-def fields_of(record: NodeRecord) -> Mapping[str, str]:
-    """For a plan's node: the attributes from which its picture can be read as that plan."""
-    return record._fields or {}
-
-
-def held_by(record: NodeRecord) -> Any:
-    """Its value as the log holds it, which may be a `Box`."""
-    return record._value
-
-
-def priority_of(record: NodeRecord) -> int:
-    return record._priority
-
-
-def pool_of(record: NodeRecord) -> tuple[str, int] | None:
-    return record._limit
 
 
 def record_of(row: Row) -> NodeRecord:
@@ -241,21 +212,3 @@ class Snapshot:
         """A graph that has not run, closed by the last of `records`."""
         nodes = {record.id: record for record in records}
         return cls(nodes, next(reversed(nodes), None), title)
-
-
-class _Pictured(Protocol):
-    def _snapshot(self) -> Snapshot: ...
-
-
-class _Changing(Protocol):
-    def _version(self) -> int: ...
-
-
-def snapshot_of(subject: _Pictured) -> Snapshot:
-    """Of a graph, a plan or a run."""
-    return subject._snapshot()
-
-
-def version_of(run: _Changing) -> int:
-    """The number of its events, which grows whenever its snapshot changes."""
-    return run._version()

@@ -13,8 +13,8 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from dagflow._graph.spec import Definition
-from dagflow._graph.tasks import Task, definition_of
-from dagflow._history.box import ABSENT
+from dagflow._graph.tasks import Task
+from dagflow._history.events import ABSENT
 from dagflow._journal import ambient
 from dagflow._journal.store import Store
 from dagflow._journal.strict_fingerprint import StrictFingerprint
@@ -151,5 +151,5 @@ def clear_cache(
 
     With no `journal`, this clears the cache that runs without one keep in memory.
     """
-    key = None if task is None else definition_of(task).key
+    key = None if task is None else task._definition.key
     return memory.clear(key) if journal is None else Store.at(journal).clear_cache(key)

@@ -3,11 +3,15 @@
 Everything else in this package is written once, in SQL that both understand, with `?` for each
 parameter. A write is a whole list of statements and never an open transaction, so it takes one
 round trip, can be sent again, and leaves no lock behind if its process is frozen.
+
+The first write migrates a journal of an earlier version. Reading never does, so that a new release
+can check the runs of one that is still in service.
 """
 
 from __future__ import annotations
 
 import time
+import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
@@ -15,9 +19,10 @@ from dataclasses import dataclass
 from typing import Any, NoReturn, TypeVar
 
 from dagflow._errors import JournalError
+from dagflow._values import codec
 
 T = TypeVar("T")
-VERSION = 2
+VERSION = 3
 Statement = tuple[str, Sequence[object]]
 Rows = list[Any]
 _MOST_AT_ONCE = 500  # SQLite limits the parameters of a statement.
@@ -62,10 +67,6 @@ class Database(ABC):
     def exists(self) -> bool: ...
 
     @abstractmethod
-    def version(self) -> int:
-        """The format that it is in. Reading needs no migration."""
-
-    @abstractmethod
     def held(self, *, create: bool = False) -> AbstractContextManager[object]:
         """Keep it open over several calls. Raises if it does not exist, unless `create` is set."""
 
@@ -74,9 +75,7 @@ class Database(ABC):
         """If `patient`, wait for a server that has gone away to come back."""
 
     @abstractmethod
-    def write(
-        self, statements: Sequence[Statement], *claims: Claim, migrate: bool = True
-    ) -> list[Rows]:
+    def write(self, statements: Sequence[Statement], *claims: Claim) -> list[Rows]:
         """Commit all or none, and give each one's rows. Raises `Lost` unless the claims hold.
 
         A write may be sent twice, so the second time must do no harm, or raise `Duplicate`.
@@ -159,3 +158,24 @@ def insert(table: str, rows: Sequence[Sequence[object]], on_conflict: str = "") 
         )
         for some in chunks(rows)
     ]
+
+
+def parsed(db: Database, blob: bytes) -> Any:
+    try:
+        return codec.loads(blob)
+    except (ValueError, AttributeError, RecursionError) as error:
+        raise damaged(db.name, error) from None
+
+
+def checked(db: Database, blob: object, crc: int) -> bytes:
+    if type(blob) is not bytes or zlib.crc32(blob) != crc:
+        raise damaged(db.name, "a record does not match its checksum")
+    return blob
+
+
+def shaped(db: Database, what: str, *row: Any) -> Any:
+    from dagflow._journal.shapes import fits
+
+    if not fits(what, row):
+        raise damaged(db.name, f"a row of its {what}s is not as dagflow writes it")
+    return row

@@ -1,4 +1,7 @@
-"""Finds runs by status, tag and time. A page costs the same however many runs there are."""
+"""The journal's indexes of runs: by status, tag and time, and by when each is next due.
+
+A page costs the same however many runs there are.
+"""
 
 from __future__ import annotations
 
@@ -9,17 +12,43 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from itertools import islice
-from typing import Any
+from typing import Any, Literal
 
-from dagflow._errors import GraphError
+from dagflow._errors import GraphError, JournalError
+from dagflow._formats.records import upgraded_launch
+from dagflow._history.events import Entry
 from dagflow._history.records import RunStatus
-from dagflow._journal.database import Database, Rows, Statement, chunks, damaged, marks
-from dagflow._journal.rows import parsed, shaped
+from dagflow._journal.database import (
+    Database,
+    Rows,
+    Statement,
+    chunks,
+    damaged,
+    marks,
+    parsed,
+    shaped,
+)
 from dagflow._values import codec
 
 _RUNS = "SELECT number, id, status, created, updated, title FROM runs"
 _PAGE = 500
+_LAUNCH_VERSION = 3
 _ENOUGH_TO_TELL = 300  # How far to count a tag's runs, to tell a rare tag from a common one.
+
+
+@dataclass(frozen=True)
+class Launch:
+    """Who started a run, and what they need to build its graph again. It may be large.
+
+    A `job` is the command line's and a `submission` a service's. Neither a `program` nor an
+    `evaluation` can be built from data.
+    """
+
+    kind: Literal["program", "job", "submission", "evaluation"] = "program"
+    asked: dict[str, Any] = field(default_factory=dict)
+
+    def stored(self) -> dict[str, Any]:
+        return {"version": _LAUNCH_VERSION, "kind": self.kind, "asked": self.asked}
 
 
 @dataclass(frozen=True)
@@ -34,19 +63,11 @@ class Listing:
     tags: dict[str, str] = field(default_factory=dict)
 
     @cached_property
-    def launch(self) -> Any:
-        """What the command line or the service needs to build the graph again. It may be large."""
-        return self.read_launch()
-
-    @property
-    def is_job(self) -> bool:
-        """Whether the command line started it."""
-        return isinstance(self.launch, dict) and "job" in self.launch
-
-    @property
-    def is_submitted(self) -> bool:
-        """Whether a service accepted it."""
-        return isinstance(self.launch, dict) and "submission" in self.launch
+    def launch(self) -> Launch:
+        data = upgraded_launch(self.read_launch(), self.title)
+        if data.get("version", _LAUNCH_VERSION) != _LAUNCH_VERSION or "kind" not in data:
+            raise JournalError(f"run {self.id!r} was started by a newer dagflow; upgrade")
+        return Launch(data["kind"], data.get("asked", {}))
 
 
 @dataclass(frozen=True)
@@ -76,8 +97,6 @@ def find(db: Database, id: str) -> Listing | None:
 
 def search(db: Database, wanted: Filter, most: int | None) -> list[Listing]:
     """Newest first."""
-    if wanted.tags and db.version() == 1:
-        return []
     end = (wanted.until, 0)
     if wanted.before is not None:
         if (last := find(db, wanted.before)) is None:
@@ -138,7 +157,7 @@ def _listings(db: Database, rows: Rows) -> list[Listing]:
 
 def _tags(db: Database, runs: list[int]) -> dict[int, dict[str, str]]:
     found: dict[int, dict[str, str]] = {run: {} for run in runs}
-    for some in chunks(runs) if runs and db.version() > 1 else ():
+    for some in chunks(runs):
         for run, tag in db.query(f"SELECT run, tag FROM tags WHERE run IN {marks(some)}", *some):
             if run not in found:
                 raise damaged(db.name, "a tag belongs to no run")
@@ -149,3 +168,35 @@ def _tags(db: Database, runs: list[int]) -> dict[int, dict[str, str]]:
 def _launch(db: Database, run: int) -> Any:
     rows = db.query("SELECT launch FROM runs WHERE number = ?", run)
     return parsed(db, rows[0][0]) if rows else None
+
+
+# When each run must next be taken up, so that finding those that are due reads no events. A run has
+# at most one row, written in the same commit as the events that call for it. The row stays until
+# the run pauses or ends, so a run whose process dies after waking is still due.
+
+_STOPS = frozenset({"run_paused", "run_succeeded", "run_failed", "run_cancelled"})
+_NEWS = frozenset({"decided", "received"})
+_CLEAR = "DELETE FROM wakeups WHERE run = ?"
+_BRING_FORWARD = """
+    INSERT INTO wakeups VALUES (?, ?)
+    ON CONFLICT (run) DO UPDATE SET time = excluded.time WHERE excluded.time < wakeups.time
+"""
+
+
+def wakeups_after(run: int, entries: list[Entry]) -> list[Statement]:
+    """What keeps the run's row in step with these new events."""
+    clear: list[Statement] = []
+    times: list[float] = []
+    for entry in entries:
+        if entry.kind in _STOPS:
+            clear, times = [(_CLEAR, (run,))], []
+        if entry.kind in _STOPS or entry.kind == "waiting":
+            times += [entry.data["deadline"]] if entry.data.get("deadline") is not None else []
+        elif entry.kind in _NEWS or (entry.kind == "expanded" and "ending" in entry.data):
+            times.append(entry.time)
+    return [*clear, (_BRING_FORWARD, (run, min(times)))] if times else clear
+
+
+def wake_at(run: int, time: float | None) -> list[Statement]:
+    clear = (_CLEAR, (run,))
+    return [clear] if time is None else [clear, (_BRING_FORWARD, (run, time))]

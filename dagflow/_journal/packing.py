@@ -13,7 +13,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from dagflow._history.events import Data
+from dagflow._history.events import Expanded
 
 _LONG = 256  # Bytes.
 _MARK = b"\0"  # JSON never holds this byte.
@@ -50,7 +50,7 @@ def unpack_value(blob: bytes, text_of: Callable[[bytes], bytes]) -> bytes:
     return b"".join(parts)
 
 
-def pack_rows(data: Data) -> Any:
+def pack_rows(data: Expanded) -> Any:
     """An `expanded` event's data. A packed list of needs is `{"like": id, "parts": [...]}`."""
     if all(len(row.needs) < _MANY_NEEDS for row in data["nodes"]):
         return data

@@ -9,22 +9,27 @@ Only the server's clock says whether a lease has run out.
 
 from __future__ import annotations
 
+import atexit
 import itertools
 import math
+import os
 import secrets
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from typing import Any
 
 import psycopg
 from psycopg.adapt import Transformer
+from psycopg.conninfo import conninfo_to_dict
 from psycopg.errors import error_from_result
-from psycopg.pq import ExecStatus
+from psycopg.pq import ExecStatus, TransactionStatus
 
 from dagflow._errors import JournalError
-from dagflow._journal import schemas
-from dagflow._journal.address import Url
+from dagflow._formats import tables
+from dagflow._journal.address import Url, unreadable
 from dagflow._journal.database import (
     VERSION,
     Claim,
@@ -39,7 +44,77 @@ from dagflow._journal.database import (
     marks,
     too_new,
 )
-from dagflow._journal.pool import Connection, Pool
+
+# A process's connections to one PostgreSQL server.
+#
+# `psycopg_pool` would connect in the background. A wrong password then shows only as a timeout, and
+# its growing pauses go on after a server has come back, while leases run out.
+
+Connection = psycopg.Connection[Any]
+_MOST_CONNECTIONS = 8
+# Unless the URL says otherwise. They notice within seconds a server that has silently gone.
+_DEFAULTS = {
+    "fallback_application_name": "dagflow",
+    "connect_timeout": 5,
+    "keepalives_idle": 5,
+    "keepalives_interval": 2,
+    "keepalives_count": 3,
+    "tcp_user_timeout": 15_000,
+}
+
+
+class Pool:
+    @classmethod
+    def of(cls, url: str) -> Pool:
+        """It lasts as long as the process, so that a short run need not connect."""
+        key = (os.getpid(), url)
+        return _pools.get(key) or _pools.setdefault(key, cls(url))
+
+    def __init__(self, url: str) -> None:
+        given = None
+        with suppress(psycopg.Error, ValueError):  # These quote the URL.
+            given = conninfo_to_dict(url)
+        if given is None:
+            raise unreadable()
+        self._options: dict[str, Any] = {**_DEFAULTS, **given, "client_encoding": "utf8"}
+        self._idle: deque[Connection] = deque()
+        self._room = threading.Semaphore(_MOST_CONNECTIONS)
+        self.has_connected = False
+
+    @contextmanager
+    def connection(self, *, urgent: bool = False) -> Iterator[Connection]:
+        """An `urgent` caller never waits for others."""
+        with threading.Lock() if urgent else self._room:
+            try:
+                connection = self._idle.pop()
+            except IndexError:
+                connection = psycopg.connect(
+                    autocommit=True, prepare_threshold=None, **self._options
+                )
+                self.has_connected = True
+            try:
+                yield connection
+            finally:
+                if connection.pgconn.transaction_status == TransactionStatus.IDLE:
+                    self._idle.append(connection)
+                else:
+                    connection.close()
+
+    def close_idle(self) -> None:
+        with suppress(IndexError):
+            while True:
+                self._idle.pop().close()
+
+
+_pools: dict[tuple[int, str], Pool] = {}
+
+
+@atexit.register
+def _close_all() -> None:
+    for (pid, _), pool in _pools.items():
+        if pid == os.getpid():  # A forked child must leave its parent's connections open.
+            pool.close_idle()
+
 
 _PATIENCE = 60.0  # Seconds to wait for a server that has gone away.
 _RENEWALS = 5  # In the length of one lease.
@@ -97,9 +172,9 @@ class Postgres(Database):
     # The tables
 
     def exists(self) -> bool:
-        return self._is_ready or bool(self.version())
+        return self._is_ready or bool(self._version())
 
-    def version(self) -> int:
+    def _version(self) -> int:
         if self._is_ready:
             return VERSION
         if not self._ask("SELECT to_regclass('dagflow_versions') IS NOT NULL")[0][0]:
@@ -111,11 +186,11 @@ class Postgres(Database):
         return version
 
     def held(self, *, create: bool = False) -> AbstractContextManager[object]:
-        self._prepare(create=create)
+        self._prepare(create=create, write=create)
         return nullcontext()
 
-    def _prepare(self, *, create: bool = False) -> None:
-        if (version := self.version()) == VERSION:
+    def _prepare(self, *, create: bool = False, write: bool = False) -> None:
+        if (version := self._version()) == VERSION or (version and not write):
             return
         if not (version or create):
             raise JournalError(f"there is no journal at {self.name}; check the database's name")
@@ -124,11 +199,11 @@ class Postgres(Database):
         if self._ask("SELECT current_schema() IS NULL")[0][0]:
             first.append((f'CREATE SCHEMA IF NOT EXISTS "{self._schema}"', ()))
         first.append(("CREATE TABLE IF NOT EXISTS dagflow_versions (version int PRIMARY KEY)", ()))
-        for step, script in schemas.POSTGRES.items():
+        for step, script in tables.POSTGRES.items():
             if step > version:
                 with suppress(Duplicate):  # Another process was first.
                     self._send([*first, *insert("dagflow_versions", [(step,)]), (script, ())])
-        if self.version() != VERSION:
+        if self._version() != VERSION:
             raise damaged(self.name, "its tables could not be made")
 
     def compact(self) -> None:
@@ -140,10 +215,8 @@ class Postgres(Database):
         self._prepare()
         return self._send([(sql, parameters)], math.inf if patient else 0)[0]
 
-    def write(
-        self, statements: Sequence[Statement], *claims: Claim, migrate: bool = True
-    ) -> list[Rows]:
-        self._prepare()
+    def write(self, statements: Sequence[Statement], *claims: Claim) -> list[Rows]:
+        self._prepare(write=True)
         return self._fenced(statements, claims, _rows_of)[len(claims) :]
 
     def commit(self, statements: Sequence[Statement], *claims: Claim) -> None:

@@ -5,13 +5,11 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
-from typing import Any
 
 from dagflow._errors import JournalError
 from dagflow._history.log import Log
-from dagflow._journal.batch import Batch
-from dagflow._journal.store import Claim, Store
-from dagflow._journal.writer import Writer
+from dagflow._journal.store import Claim, Launch, Store
+from dagflow._journal.writer import Batch, Writer
 
 # An owner that died may have shown tokens which were never stored, and its readers may come back
 # with their seqs. The next owner leaves that many out, so that no seq ever names two events.
@@ -46,10 +44,12 @@ class Recorder:
         self._previous = next((e.seq for e in reversed(log.entries) if e.kind != "token"), 0)
         self.next = Batch(self.run, self.claim)
 
-    def register(self, title: str, tags: Mapping[str, str], launch: Any) -> None:
+    def register(self, title: str, tags: Mapping[str, str], launch: Launch | None) -> None:
         """List the run, if it is new. Call this before the first commit."""
         if not self.run:
-            self.run = self.next.run = self.store.create(self._id, title, launch, tags, self.claim)
+            self.run = self.next.run = self.store.create(
+                self._id, title, launch or Launch(), tags, self.claim
+            )
             if not self.run:  # A service has just accepted a run of this id.
                 raise self.store.db.already_running(self._id)
         elif launch is not None:

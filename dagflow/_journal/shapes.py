@@ -5,124 +5,114 @@ kinds of event and unknown keys pass. These are pydantic's core schemas, which l
 of the time that its models take.
 """
 
-from __future__ import annotations
-
-from typing import Any, get_args
+import functools
+from collections.abc import Iterable
+from types import NoneType, UnionType
+from typing import (
+    Annotated,
+    Any,
+    Literal,
+    Required,
+    TypedDict,
+    Union,
+    get_args,
+    get_origin,
+    get_type_hints,
+)
 
 from pydantic_core import SchemaValidator, ValidationError
 from pydantic_core import core_schema as schema
 
 from dagflow._errors import Severity
+from dagflow._history import events
 from dagflow._history.events import Entry, NodeOptions, in_effect
 from dagflow._history.records import RunStatus
 
+# Whatever a user, a server or a clock that was set back can put here must be readable again.
+_NUMBER = schema.union_schema([schema.float_schema(strict=True), schema.bool_schema(strict=True)])
+_SIMPLE: dict[Any, Any] = {
+    Any: schema.any_schema(),
+    None: schema.none_schema(),
+    NoneType: schema.none_schema(),
+    str: schema.is_instance_schema(str),  # A string schema would refuse half a surrogate pair.
+    bool: schema.bool_schema(strict=True),
+    int: schema.int_schema(strict=True, ge=0, lt=2**63),
+    float: _NUMBER,
+    Annotated[int, "any number"]: _NUMBER,
+    Annotated[int, "a Severity"]: schema.literal_schema([*map(int, Severity)]),
+    events.Time: schema.float_schema(strict=True, ge=0, le=32e9),  # Windows has no later dates.
+}
+_CLOSED = (events.ErrorData, events.BudgetData, events.Received)  # These become keywords.
+# Readers look for these keys without asking for an event's kind.
+_ANYWHERE = (events.RunResumed, events.RunEnded, events.Ended, events.RunPaused)
 
-def _object(required: dict[str, Any], others: Any = "ignore", **optional: Any) -> Any:
+
+@functools.cache
+def _shape(hint: Any) -> Any:
+    origin, args = get_origin(hint), get_args(hint)
+    if hint in _SIMPLE:
+        return _SIMPLE[hint]
+    if origin is Literal:
+        return schema.literal_schema([*args])
+    if origin in (Union, UnionType):
+        return schema.union_schema([*map(_shape, args)])
+    if origin in (list, Iterable):
+        return schema.list_schema(_shape(args[0]))
+    if origin is dict:
+        return schema.dict_schema(*map(_shape, args))
+    if origin is tuple or hint is events.Row:
+        return schema.tuple_schema([*map(_shape, args or get_type_hints(hint).values())])
+    if origin is not None:  # Required or NotRequired.
+        return _shape(args[0])
+    return _object(hint, others="forbid" if hint in _CLOSED else "ignore")
+
+
+def _object(*kinds: Any, others: Any = "ignore") -> Any:
+    """Only the last of `kinds` says which keys are required."""
+    hints = {k: v for each in kinds for k, v in get_type_hints(each, include_extras=True).items()}
+    required = kinds[-1].__required_keys__
     fields = {
-        key: schema.typed_dict_field(kind, required=key in required)
-        for key, kind in (required | optional).items()
+        k: schema.typed_dict_field(_shape(v), required=k in required) for k, v in hints.items()
     }
     return schema.typed_dict_schema(fields, extra_behavior=others)
 
 
-def _row(*columns: Any) -> Any:
-    return schema.tuple_schema(list(columns))
+def _body(kind: Any) -> Any:
+    data = _shape(kind) if kind in _CLOSED else _object(*_ANYWHERE, kind)
+    head = map(_shape, (int, events.Time, str, str | None, int))
+    return schema.tuple_schema(
+        [*head, data if kind.__required_keys__ else schema.nullable_schema(data)]
+    )
 
 
-def _check(shape: Any) -> Any:
-    return SchemaValidator(shape).validate_python
-
-
-_maybe, _list = schema.nullable_schema, schema.list_schema
-_TEXT = schema.is_instance_schema(str)  # A string schema would refuse half a surrogate pair.
-_ANY = schema.any_schema()
-_FLAG = schema.bool_schema(strict=True)
-_COUNT = schema.int_schema(strict=True, ge=0, lt=2**63)
-# Whatever a user, a server or a clock that was set back can put here must be readable again.
-_NUMBER = schema.union_schema([schema.float_schema(strict=True), _FLAG])
-_TIME = schema.float_schema(strict=True, ge=0, le=32e9)  # Windows has no later dates.
-_ERROR = _object({"type": _TEXT, "message": _TEXT, "node": _TEXT}, "forbid", traceback=_TEXT)
-_OPTIONS = _object(
-    {},
-    metadata=schema.is_instance_schema(dict),
-    estimate=_maybe(_NUMBER),
-    priority=_NUMBER,
-    limit=_NUMBER,
-    task=_TEXT,
-    after=_COUNT,
-    profile=schema.dict_schema(_TEXT, _TEXT),
-    schema=schema.is_instance_schema(dict),
-)
-_NODE = _row(_TEXT, _TEXT, _TEXT, _list(_TEXT), _maybe(_TEXT), _maybe(_OPTIONS))
-_BUDGET = _object({}, "forbid", **dict.fromkeys(("tokens", "cost", "calls"), _maybe(_NUMBER)))
-_OPTIONAL = {
-    **dict.fromkeys(("from", "reason", "title", "given", "key", "digest", "salt"), _TEXT),
-    "error": _ERROR,
-    "budget": _BUDGET,
-    "void": _list(_COUNT),
-    "retired": schema.dict_schema(_TEXT, _TEXT),
-    "kept": _list(_TEXT),
-    "keys": schema.dict_schema(_TEXT, _TEXT),
-    "source": _TEXT,
-    "deadline": _TIME,
-    "still_done": _list(_TEXT),
-    "cut_off": _list(_TEXT),
-}
-_SIGNAL = _object({"signal": _TEXT, "key": _TEXT, "value": _ANY, "sent": _TIME}, "forbid")
-_DATA = {
-    "expanded": _object(
-        {"nodes": _list(_NODE), "result": _TEXT},
-        parent=_maybe(_TEXT),
-        replaces=_COUNT,
-        ending=schema.literal_schema(["failed", "cancelled"]),
-        error=_ERROR,
-    ),
-    "received": _SIGNAL,
-    "taken": _object({"key": _TEXT}),
-    "assigned": _object({"worker": _TEXT}, limit=_maybe(_NUMBER), **_OPTIONAL),
-    "published": _object({"item": _ANY, "index": _COUNT}, **_OPTIONAL),
-    "refused": _object({"problem": _TEXT}, **_OPTIONAL),
-    "failed": _object(
-        {"error": _ERROR}, severity=schema.literal_schema([*map(int, Severity)]), reason=_TEXT
-    ),
-    "usage": _object(
-        {
-            "model": _TEXT,
-            "input_tokens": _NUMBER,
-            "output_tokens": _NUMBER,
-            "cost": _maybe(_NUMBER),
-        },
-        calls=_COUNT,
-    ),
-    "run_started": _object({"salt": _TEXT}, reuse=_TEXT, redo=_list(_TEXT), **_OPTIONAL),
-    "run_failed": _object({"error": _ERROR}, still_done=_list(_TEXT), cut_off=_list(_TEXT)),
-    "run_resumed": _maybe(_object({}, **_OPTIONAL)),
-    "": _maybe(_object({}, **_OPTIONAL)),
-}
-
-
-def _shape_of(body: Any) -> str:
+def _kind_of(body: Any) -> str:
     kind = body[2] if isinstance(body, list) and len(body) > 2 else ""
-    return kind if isinstance(kind, str) and kind in _DATA else ""
+    return events.DATA.get(kind if isinstance(kind, str) else "", events.RunPaused).__name__
+
+
+class _Decision(TypedDict, total=False):
+    approved: Required[bool]
+    reason: Any
+    value: Any
+    key: str
 
 
 _BODY = schema.tagged_union_schema(
-    {kind: _row(_COUNT, _TIME, _TEXT, _maybe(_TEXT), _COUNT, data) for kind, data in _DATA.items()},
-    _shape_of,
+    {k.__name__: _body(k) for k in {*events.DATA.values()}}, _kind_of
 )
-_STATUS = schema.literal_schema([*get_args(RunStatus)])
-_DECISION = _object({"approved": _FLAG}, "forbid", reason=_ANY, value=_ANY)
-_CHECKS = {
-    "event": _check(_row(_COUNT, _BODY)),
-    "run": _check(_row(_COUNT, _TEXT, _STATUS, _TIME, _TIME, _TEXT)),
-    "request": _check(
-        schema.union_schema(
-            [_row(_TEXT, _DECISION), _row(_TEXT, _SIGNAL), _row(schema.none_schema(), _object({}))]
-        )
+_ANSWER = schema.tuple_schema([_shape(str), _object(_Decision, others="forbid")])
+_SHAPES = {
+    "event": schema.tuple_schema([_shape(int), _BODY]),
+    "run": _shape(tuple[int, str, RunStatus, events.Time, events.Time, str]),
+    "request": schema.union_schema(
+        [_ANSWER, _shape(tuple[str, events.Received] | tuple[None, dict[Any, Any]])]
     ),
-    "tag": _check(_row(schema.list_schema(_TEXT, min_length=2, max_length=2, strict=True))),
-    "timing": _check(_row(_TEXT, _NUMBER)),
+    "tag": schema.tuple_schema(
+        [schema.list_schema(_shape(str), min_length=2, max_length=2, strict=True)]
+    ),
+    "timing": _shape(tuple[str, float]),
 }
+_CHECKS = {what: SchemaValidator(shape).validate_python for what, shape in _SHAPES.items()}
 
 
 def fits(what: str, row: tuple[Any, ...]) -> bool:
@@ -149,6 +139,8 @@ def first_stray(entries: list[Entry]) -> int | None:
         if "from" in data and data["from"] not in known:
             return seq
         if kind == "run_succeeded" and not known:
+            return seq
+        if kind in ("failed", "run_failed") and "error" not in data:
             return seq
     return None
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import re
 import sqlite3
 import threading
 import time
@@ -11,7 +12,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from dagflow._errors import JournalError
-from dagflow._journal import schemas
+from dagflow._formats import tables
 from dagflow._journal.database import VERSION, Claim, Database, Rows, Statement, damaged, too_new
 
 _BUSY_SECONDS = 60.0
@@ -33,17 +34,17 @@ class Sqlite(Database):
         self._reading, self._writing = threading.RLock(), threading.Lock()
         self._holders = 0
         self._migrated = False
+        self._stand_ins: list[str] = []  # Empty tables of the reader's own, which the file lacks.
 
     def exists(self) -> bool:
         return self.path.exists()
 
-    def version(self) -> int:
-        return VERSION if self._migrated else int(self.query("PRAGMA user_version")[0][0])
-
     @contextmanager
     def held(self, *, create: bool = False) -> Iterator[sqlite3.Connection]:
         with self._reading:
-            db = self._reader = self._reader or _connect(self.path, create=create)
+            if (db := self._reader) is None:
+                db = self._reader = _connect(self.path, create=create)
+                self._stand_ins = _add_stand_ins(db, self.path)
             self._holders += 1
         try:
             if create:
@@ -61,17 +62,18 @@ class Sqlite(Database):
 
     def query(self, sql: str, *parameters: object, patient: bool = True) -> Rows:
         with self._reading, _explained(self.path):
-            if self._reader is not None:
-                return self._reader.execute(sql, parameters).fetchall()
-            with self.held() as db:
-                return db.execute(sql, parameters).fetchall()
+            if (db := self._reader) is None:
+                with self.held():
+                    return self.query(sql, *parameters)
+            if self._stand_ins and _version(db, self.path) == VERSION:
+                while self._stand_ins:
+                    db.execute(f"DROP TABLE temp.{self._stand_ins.pop()}")
+            return db.execute(sql, parameters).fetchall()
 
-    def write(
-        self, statements: Sequence[Statement], *claims: Claim, migrate: bool = True
-    ) -> list[Rows]:
+    def write(self, statements: Sequence[Statement], *claims: Claim) -> list[Rows]:
         with self.held(), self._writing, _explained(self.path):
             db = self._writer = self._writer or _connect(self.path, create=False)
-            if migrate and not self._migrated:
+            if not self._migrated:
                 _migrate(db, self.path)
                 self._migrated = True
             with _transaction(db):
@@ -212,7 +214,7 @@ def _version(db: sqlite3.Connection, path: Path) -> int:
     # SQLite takes a file of one byte for an empty database.
     if (application, version, tables) == (0, 0, 0) and path.stat().st_size != 1:
         return 0
-    if application != schemas.APPLICATION_ID or version < 1:
+    if application != tables.APPLICATION_ID or version < 1:
         raise _foreign(path)
     if version > VERSION:
         raise too_new(path, version)
@@ -232,10 +234,19 @@ def _use_wal(db: sqlite3.Connection) -> None:
             time.sleep(0.01)
 
 
+def _add_stand_ins(db: sqlite3.Connection, path: Path) -> list[str]:
+    with _explained(path):
+        later = ";".join(tables.SQLITE[_version(db, path) :])
+        found = re.findall(r"CREATE TABLE (\w+)([^;]*)", later)
+        for name, columns in found:
+            db.execute(f"CREATE TEMP TABLE {name}{columns}")
+    return [name for name, _ in found]
+
+
 def _migrate(db: sqlite3.Connection, path: Path) -> None:
     if _version(db, path) < VERSION:
         with _transaction(db):
-            for script in schemas.SQLITE[_version(db, path) :]:
+            for script in tables.SQLITE[_version(db, path) :]:
                 for statement in script.split(";"):
                     db.execute(statement)
             db.execute(f"PRAGMA user_version = {VERSION}")

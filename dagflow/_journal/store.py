@@ -14,17 +14,25 @@ from typing import Any
 
 from dagflow._errors import JournalError
 from dagflow._extras import require
-from dagflow._history.box import ABSENT, Box
-from dagflow._history.events import Entry
-from dagflow._history.records import RunStatus
-from dagflow._journal import address, listing, packing, wakeups
-from dagflow._journal.database import Claim, Database, Owned, Statement, damaged
-from dagflow._journal.listing import Filter, Listing
-from dagflow._journal.rows import checked, parsed, shaped
+from dagflow._formats.records import read_entry, upgrade_error
+from dagflow._history.events import ABSENT, Box, Entry
+from dagflow._history.records import ENDED, RunStatus
+from dagflow._journal import address, listing, packing
+from dagflow._journal.database import (
+    Claim,
+    Database,
+    Owned,
+    Statement,
+    checked,
+    damaged,
+    parsed,
+    shaped,
+)
+from dagflow._journal.listing import Filter, Launch, Listing
 from dagflow._journal.sqlite import Sqlite
 from dagflow._values import codec
 
-__all__ = ["SMALL", "Claim", "Filter", "Listing", "Owned", "Request", "Store", "Stored"]
+__all__ = ["SMALL", "Claim", "Filter", "Launch", "Listing", "Owned", "Request", "Store", "Stored"]
 
 SMALL = 512  # Values of fewer bytes than this always stay in memory.
 _NO_LIMIT = 2**62
@@ -110,7 +118,7 @@ class Store:
 
     def try_a_write(self) -> None:
         """Raises unless the journal takes a commit. No run has the number 0."""
-        self.db.write([*wakeups.replace(0, 0.0), *wakeups.replace(0, None)])
+        self.db.write([*listing.wake_at(0, 0.0), *listing.wake_at(0, None)])
 
     # Runs
 
@@ -121,18 +129,23 @@ class Store:
 
     def due(self, now: float) -> list[str]:
         """The unfinished runs with a request or a deadline to act on. Some may have an owner."""
-        with self.held():
-            if self.db.version() == 1:  # It has no deadlines.
-                return [id for (id,) in self.db.query(_DUE.format(""))]
-            return [id for (id,) in self.db.query(_DUE.format(_OR_WOKEN), now)]
+        return [id for id, *_ in self.db.query(_DUE, now)]
 
-    def is_due(self, run: int, now: float) -> bool:
-        return bool(self.db.query(_IS_DUE, run, run, now))
+    def is_due(self, run: Listing, now: float) -> bool:
+        """For a caller that has just claimed the run."""
+        if run.status != "paused":
+            return run.status not in ENDED
+        return bool(self.db.query(_IS_DUE, run.number, run.number, now))
+
+    def standing_still(self, now: float) -> set[tuple[str, float]]:
+        """The runs that are due and not running, owned or not, each with its last change."""
+        rows = [*self.db.query(_DUE, now), *self.db.query(_UNDER_WAY)]
+        return {(id, updated) for id, status, updated in rows if status != "running"}
 
     def unowned(self, now: float, but: Container[str] = ()) -> list[str]:
         """The runs that wait for an owner: those that are due, then the pending, oldest first."""
         with self.held():
-            ids = [*dict.fromkeys([*self.due(now), *(id for (id,) in self.db.query(_UNDER_WAY))])]
+            ids = [*dict.fromkeys([*self.due(now), *(r[0] for r in self.db.query(_UNDER_WAY))])]
             owned = self.db.owned(ids := [id for id in ids if id not in but])
         return [id for id in ids if id not in owned]
 
@@ -153,7 +166,7 @@ class Store:
         self,
         id: str,
         title: str,
-        launch: Any,
+        launch: Launch,
         tags: Mapping[str, str],
         *claims: Claim,
         calls_back: bool = False,
@@ -163,7 +176,7 @@ class Store:
             raise JournalError(f"a run's title must be text, not {title!r}")
         now = time.time()  # It also tells this call's row from another's.
         statements: list[Statement] = [
-            (_CREATE, (id, now, now, codec.dumps(title), codec.dumps(launch))),
+            (_CREATE, (id, now, now, codec.dumps(title), codec.dumps(launch.stored()))),
             *((_TAG, (listing.tag_of(*pair), id, now)) for pair in tags.items()),
             *([(_CALLBACK, (id, now))] if calls_back else []),
             ("SELECT number FROM runs WHERE id = ? AND created = ?", (id, now)),
@@ -172,9 +185,12 @@ class Store:
         # Only a server's write can have been sent twice.
         return int(found[0][0]) if found and (created or self.db.is_server) else 0
 
-    def relaunch(self, run: int, launch: Any, *claims: Claim) -> None:
-        change = ("UPDATE runs SET launch = ? WHERE number = ?", (codec.dumps(launch), run))
-        self.db.write([change], *claims, migrate=False)
+    def relaunch(self, run: int, launch: Launch, *claims: Claim) -> None:
+        change = (
+            "UPDATE runs SET launch = ? WHERE number = ?",
+            (codec.dumps(launch.stored()), run),
+        )
+        self.db.write([change], *claims)
 
     def mark(
         self,
@@ -185,7 +201,7 @@ class Store:
         served: Sequence[int] = (),
     ) -> None:
         """For a run that is only listed here, and runs on a cluster."""
-        changes = listing.set_status(run, status, time.time()) + wakeups.replace(run, wakes_at)
+        changes = listing.set_status(run, status, time.time()) + listing.wake_at(run, wakes_at)
         changes += [("DELETE FROM requests WHERE number = ?", (number,)) for number in served]
         self.db.write(changes, *claims)
 
@@ -210,6 +226,7 @@ class Store:
         entries: list[Entry] = []
         last = None  # The seq of the latest that is no token.
         for (seq, _, _, crc, blob), body in zip(rows, bodies, strict=True):
+            upgrade_error(body[-1] if type(body) is list and body else None)
             if not (packing.unpack_rows(body) and shapes.fits("event", (seq, body))):
                 raise damaged(self.name, f"event {seq} is not as dagflow writes it")
             previous, _, kind, node = body[:4]
@@ -221,7 +238,7 @@ class Store:
                 blob = blob and checked(db, blob, crc)
                 value = Stored(node, None if not blob or packing.has_texts(blob) else blob)
                 value.place = (self, run, seq)
-            entries.append(Entry.read(seq, body[1:], value))
+            entries.append(read_entry(seq, body[1:], value))
         if not after and (stray := shapes.first_stray(entries)) is not None:
             raise damaged(self.name, f"event {stray} does not follow from those before it")
         return entries
@@ -252,7 +269,7 @@ class Store:
     def request(self, run: int, node: str | None, body: dict[str, Any]) -> bool:
         """False if there is one for that node already."""
         row = (codec.dumps(node), codec.dumps(body), run)
-        return bool(self.db.write([(_REQUEST, row)], migrate="signal" in body)[0])
+        return bool(self.db.write([(_REQUEST, row)])[0])
 
     def ask_to_cancel(self, run: int) -> None:
         """Its owner sees this within a moment. If it has none, the run is due until it gets one."""
@@ -275,7 +292,7 @@ class Store:
     def clear_cache(self, task: str | None) -> int:
         key = None if task is None else codec.dumps(task)
         clear = "DELETE FROM cache WHERE task = coalesce(?, task) RETURNING 1"
-        return len(self.db.write([(clear, (key,))], migrate=False)[0])
+        return len(self.db.write([(clear, (key,))])[0])
 
     def timings(self, task: str) -> dict[str, float]:
         """The seconds that this task's nodes have taken, by their names."""
@@ -288,14 +305,16 @@ _stores: weakref.WeakValueDictionary[tuple[int, object], Store] = weakref.WeakVa
 _stores_lock = threading.Lock()
 
 _DUE = """
-    SELECT id FROM runs WHERE number IN (SELECT run FROM requests {})
+    SELECT id, status, updated FROM runs
+    WHERE number IN (SELECT run FROM requests UNION ALL SELECT run FROM wakeups WHERE time <= ?)
     AND status NOT IN ('succeeded', 'failed', 'cancelled') ORDER BY number
 """
-_OR_WOKEN = "UNION ALL SELECT run FROM wakeups WHERE time <= ?"
 _IS_DUE = """
     SELECT 1 FROM requests WHERE run = ? UNION SELECT 1 FROM wakeups WHERE run = ? AND time <= ?
 """
-_UNDER_WAY = "SELECT id FROM runs WHERE status IN ('pending', 'running') ORDER BY created"
+_UNDER_WAY = """
+    SELECT id, status, updated FROM runs WHERE status IN ('pending', 'running') ORDER BY created
+"""
 _LATEST = "SELECT id FROM runs ORDER BY number DESC LIMIT 5"
 _CREATE = """
     INSERT INTO runs (id, status, created, updated, title, launch)

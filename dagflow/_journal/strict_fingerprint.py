@@ -11,7 +11,7 @@ import weakref
 from collections.abc import Iterator
 from typing import Any
 
-from dagflow._graph.tasks import Task, bound_of, definition_of
+from dagflow._graph.tasks import Task
 from dagflow._journal.ambient import place_of
 from dagflow._values.fingerprint import Fingerprint, captured
 
@@ -82,7 +82,7 @@ class StrictFingerprint(Fingerprint):
         if isinstance(value, types.CodeType):
             return self.text([value.co_code, value.co_consts, value.co_names, value.co_varnames])
         if isinstance(value, Task):
-            return "".join(map(self.text, [definition_of(value).fn, *bound_of(value)]))
+            return "".join(map(self.text, [value._definition.fn, *value._bound]))
         if isinstance(value, types.FunctionType):
             own = value.__module__ == self._module
             return self.text([value.__module__, value.__code__, captured(value, with_globals=own)])

@@ -11,12 +11,9 @@ import zlib
 from typing import Any, NamedTuple
 
 from dagflow._history.events import Entry
-from dagflow._journal.database import Claim, Statement, chunks, marks
-from dagflow._journal.rows import checked, parsed
+from dagflow._journal.database import Claim, Statement, checked, chunks, marks, parsed
 from dagflow._journal.store import Listing, Store
 from dagflow._values import codec
-
-_FIRST_VERSION = 2  # Of the journal.
 
 
 class Turn(NamedTuple):
@@ -51,7 +48,7 @@ class ThreadTable:
             return text, self.turns(thread, after=through)
 
     def turns(self, thread: str, *, after: int = 0) -> list[Turn]:
-        rows = self._db.query(_TURNS, thread, after) if self._exists() else []
+        rows = self._db.query(_TURNS, thread, after)
         return [Turn(number, self._read(body, crc)) for number, body, crc in rows]
 
     def add(self, thread: str, run: int, key: str, messages: Any, summary: Summary | None) -> None:
@@ -65,7 +62,7 @@ class ThreadTable:
         self._write(thread, *changes, leave)
 
     def names(self) -> list[str]:
-        return [name for (name,) in self._db.query(_NAMES)] if self._exists() else []
+        return [name for (name,) in self._db.query(_NAMES)]
 
     def delete(self, thread: str) -> int:
         summary = ("DELETE FROM summaries WHERE thread = ?", (thread,))
@@ -76,10 +73,6 @@ class ThreadTable:
         # One at a time, or two runs that join together could each find itself first.
         first = self._db.one_at_a_time(f"thread {thread}")
         return self._db.write([*first, *statements], *self._claims)[-1]
-
-    def _exists(self) -> bool:
-        with self._store.held():
-            return self._db.version() >= _FIRST_VERSION
 
     def _read(self, blob: object, crc: int) -> Any:
         return parsed(self._db, checked(self._db, blob, crc))

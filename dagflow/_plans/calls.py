@@ -21,18 +21,21 @@ from itertools import count
 from typing import Any
 
 from dagflow._errors import PlanError
-from dagflow._plans.names import aliases
-from dagflow._plans.references import (
+from dagflow._plans.step import (
     FROM,
+    GOAL,
+    MAX_SIZE,
+    MAX_STEPS,
     TEXT,
     Reference,
+    Step,
+    aliases,
     is_reference,
     is_text,
     name_in,
     path_in,
     references_in,
 )
-from dagflow._plans.step import GOAL, MAX_SIZE, MAX_STEPS, Step
 from dagflow._plans.validation import suggestion
 
 AFTER = "after"  # The keyword for steps that a call only waits for.

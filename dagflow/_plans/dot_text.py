@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from dagflow._dot.syntax import quoted, unescaped
 from dagflow._errors import GraphError, PlanError
-from dagflow._plans.references import FROM, TEXT, needs_of, references_in
-from dagflow._plans.step import Step
+from dagflow._plans.step import FROM, TEXT, Step, needs_of, references_in
 from dagflow._plans.yaml_text import from_yaml, typed
 
 if TYPE_CHECKING:

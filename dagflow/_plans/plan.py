@@ -16,8 +16,7 @@ from dagflow._errors import PlanError
 from dagflow._history.records import NodeRecord, Snapshot
 from dagflow._plans import dot_text
 from dagflow._plans.reader import read
-from dagflow._plans.references import needs_of, text_of, texts_in
-from dagflow._plans.step import MAX_SIZE, Step
+from dagflow._plans.step import MAX_SIZE, VERSION, Step, needs_of, text_of, texts_in
 from dagflow._plans.validation import ordered, structure_problems
 
 
@@ -81,7 +80,7 @@ class Plan(BaseModel, Drawable):
 
 
 def _version(plan: Plan) -> int:
-    """The oldest that can hold it, so that earlier releases read all that they can."""
+    """The first that had all that it uses. Recorded runs know their plans by this."""
     if any(True for step in plan.steps for _ in texts_in([step.prompt, step.arguments])):
         return 3
     newer = (
@@ -93,7 +92,7 @@ def _version(plan: Plan) -> int:
 def as_data(plan: Plan) -> dict[str, Any]:
     """What its file holds."""
     return {
-        "version": _version(plan),
+        "version": VERSION,
         **plan.model_dump(exclude_defaults=True, exclude={"version"}),
     }
 

@@ -14,8 +14,7 @@ from pydantic import ValidationError
 
 from dagflow._errors import PlanError
 from dagflow._plans.calls import CallReader, Vocabulary
-from dagflow._plans.references import is_text
-from dagflow._plans.step import MAX_STEPS, VERSION, Step
+from dagflow._plans.step import MAX_STEPS, VERSION, Step, is_text
 from dagflow._plans.text import STEP_LISTS, Calls, extract
 from dagflow._plans.validation import structure_problems, suggestion
 

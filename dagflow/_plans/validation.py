@@ -8,9 +8,12 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from dagflow._plans.references import (
+from dagflow._plans.step import (
     FROM,
+    GOAL,
+    MAX_STEPS,
     TEXT,
+    Step,
     is_reference,
     list_of,
     name_in,
@@ -19,7 +22,6 @@ from dagflow._plans.references import (
     references_of,
     texts_in,
 )
-from dagflow._plans.step import GOAL, MAX_STEPS, Step
 
 if TYPE_CHECKING:
     import networkx as nx

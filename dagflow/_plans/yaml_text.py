@@ -3,12 +3,74 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 from typing import Any
 
 from dagflow._errors import PlanError
-from dagflow._plans import yaml_spaces as spaces
 from dagflow._plans.step import MAX_SIZE
 from dagflow.models._json_text import MAX_DEPTH
+
+# Tabs and no-break spaces, which editors and web pages put where YAML wants a plain space. Between
+# values such a character has one meaning, so it is read as a space. Inside a value it is text, and
+# stays. In an indent the width of a tab or a full-width space is unknown, so it is named.
+
+_NO_BREAK = "\xa0\u2000-\u200a\u202f"
+ODD = re.compile(f"[\t\u3000{_NO_BREAK}]")
+_LINE_END = re.compile("(\r\n|[\n\r\x85\u2028\u2029])")
+# An indent of unknown width, or a space that joins a word to a number, as in "item #3".
+_KEPT = re.compile(
+    rf"(^[ {_NO_BREAK}]*+[\t\u3000]\s*+(?=[^\s#])|(?<=\w)[{_NO_BREAK}\u3000]#(?=\S))"
+)
+_SLIPS = {
+    r"^\s*?\t\s*+\S": "indent with spaces, not tabs",
+    r"(^|[-:,\]}'\"])\t": "type the tab again as a space",
+    rf"(^|[-:,\]}}'\"]) *+[\u3000{_NO_BREAK}]": (
+        "type the no-break or full-width space again as a plain one"
+    ),
+    "^```": "take out the code fence",
+    r"^[ \w-]+：": "type the full-width colon again as a plain one",
+}
+
+
+def all_plain(text: str) -> str:
+    """With plain spaces inside values too, so that a parser can say where the values are."""
+
+    def plain(line: str) -> str:
+        parts = _KEPT.split(line)
+        parts[::2] = [ODD.sub(" ", part) for part in parts[::2]]
+        return "".join(parts)
+
+    return "".join(map(plain, _LINE_END.split(text)))
+
+
+def with_values_of(text: str, plain: str, scalars: Iterable[Any]) -> str:
+    """`plain`, with the text of its scalars as it was written."""
+    starts = [0, *(end.end() for end in _LINE_END.finditer(text))]
+    starts.append(len(text))  # A parser ends the last line, even if the file does not.
+    pieces, done, key_column = [], 0, 0
+    for scalar in scalars:
+        start, end = (starts[m.line] + m.column for m in (scalar.start_mark, scalar.end_mark))
+        if scalar.style in ("|", ">"):  # Its text begins on the next line.
+            start = min(starts[scalar.start_mark.line + 1], end)
+        # The later lines of a value must be indented past its key.
+        indent = rf"(?m)^ {{0,{key_column}}}+[{_NO_BREAK}][ {_NO_BREAK}]*"
+        value = text[start:end]
+        if "\n" in value:
+            value = re.sub(indent, lambda found: " " * len(found[0]), value)
+        pieces += [plain[done:start], value]
+        done, key_column = end, scalar.start_mark.column
+    return "".join([*pieces, plain[done:]])
+
+
+def slip_in(text: str, lines: Iterable[int]) -> str | None:
+    """What to mend on one of those lines, which count from 0."""
+    written = _LINE_END.split(text)[::2]
+    for number in (number for number in lines if 0 <= number < len(written)):
+        for pattern, advice in _SLIPS.items():
+            if re.search(pattern, written[number]):
+                return f"On line {number + 1}, {advice}"
+    return None
+
 
 _DECIMAL = r"[-+]?([0-9]*\.[0-9]+([eE][-+]?[0-9]{1,2})?|[0-9][eE][-+]?[0-9]{1,2})"
 
@@ -64,11 +126,11 @@ def _parsed(text: str, what: str) -> _YamlBuilder:
 def _respaced(text: str, what: str) -> str:
     import yaml
 
-    if not spaces.ODD.search(text):
+    if not ODD.search(text):
         return text
-    plain = spaces.all_plain(text)
+    plain = all_plain(text)
     try:
-        return spaces.with_values_of(text, plain, _parsed(plain, what).scalars)
+        return with_values_of(text, plain, _parsed(plain, what).scalars)
     except yaml.YAMLError:  # With a plain space, the text "Note:\xa0this" would be a key.
         return text
 
@@ -77,7 +139,7 @@ def _cause(error: Exception, text: str) -> str:
     if (mark := getattr(error, "problem_mark", None)) is None:
         return f"It has a character that YAML does not allow: {str(error).splitlines()[0]}"
     begun = (getattr(error, "context_mark", None) or mark).line
-    if slip := spaces.slip_in(text, [mark.line, mark.line - 1, begun]):
+    if slip := slip_in(text, [mark.line, mark.line - 1, begun]):
         return slip
     context = getattr(error, "context", None)
     inside = (
@@ -132,12 +194,12 @@ class _YamlBuilder:
 
     def _check_spaces(self, scalar: Any) -> None:
         """YAML takes an odd space, and the key or the list after it, for text."""
-        if scalar.style or not spaces.ODD.search(scalar.value):
+        if scalar.style or not ODD.search(scalar.value):
             return
         opening, _, items = self._open[-1]
         is_key = type(opening).__name__ == "MappingStartEvent" and len(items) % 2 == 0
         is_misread = re.search(r"(^-?|:)\s" if is_key else r"^\s+(-\s|[\[{])", scalar.value)
-        if is_misread and (slip := spaces.slip_in(self._text, [scalar.start_mark.line])):
+        if is_misread and (slip := slip_in(self._text, [scalar.start_mark.line])):
             raise PlanError(f"the {self._what} is not valid YAML. {slip}")
 
 

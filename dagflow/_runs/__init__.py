@@ -1,5 +1,5 @@
-"""`Run`, the handle that users hold, and the sessions behind it.
+"""`Run`, the handle that users hold, and what is behind it.
 
-A session is where a run lives: in this process, in a journal alone, or on a cluster. A `Runner`
-chooses the event loop that drives a session, and lets other threads wait for it.
+A session is where a run lives: in this process, in a journal alone, or on a cluster. The `Runner`
+moves it through its stages. In this process, the `Driver` runs its tasks, each as an attempt.
 """

@@ -4,26 +4,26 @@ from __future__ import annotations
 
 import random
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, cast
 
-from dagflow._engine.approvals import Decision
+from dagflow._concurrency.loops import Loop
+from dagflow._engine.answers import Decision
 from dagflow._engine.execution import Execution
-from dagflow._engine.opening import Opening, budget_data
+from dagflow._engine.live_node import RecordedValues, Values, value_of
 from dagflow._engine.settings import Settings
-from dagflow._engine.values import RecordedValues, Values, value_of
 from dagflow._errors import DagflowError, GraphError
 from dagflow._graph.node import Node
-from dagflow._history.events import Data, Entry
+from dagflow._history.events import Entry, Received, RunStarted
 from dagflow._history.log import Log
 from dagflow._history.records import ENDED, RunStatus
 from dagflow._journal.recorder import Recorder
 from dagflow._journal.store import Owned, Store
-from dagflow._local.driver import Driver
-from dagflow._local.durations import LearnedDurations
-from dagflow._local.loops import Loop
-from dagflow._runs.stored_session import StoredSession
+from dagflow._resume.opening import Opening, budget_data
+from dagflow._runs.driver import Driver
+from dagflow._runs.session import Session, StoredSession
+from dagflow._runs.timing import LearnedDurations
 from dagflow._runs.watchers import Watchers
 
 _jitter = random.Random().random  # Its own generator leaves a user's seeded one alone.
@@ -40,7 +40,7 @@ class LocalSession(StoredSession):
         self.blocks = self.store is not None
         self.recorder: Recorder | None = None
         self._graph = graph
-        self._settings = settings
+        self._settings, self.tags = settings, settings.tags
         self._durations = LearnedDurations(self.store)
         self._execution: Execution | None = None
         # The log's seq when this process last gave up the run. If the log is still there, nobody
@@ -69,7 +69,7 @@ class LocalSession(StoredSession):
             return False
         return True
 
-    def _check_tags(self, began: Data) -> None:
+    def _check_tags(self, began: RunStarted) -> None:
         """Tags say whom a run acts for, so a later caller may not put in others."""
         tags, theirs = self._settings.tags, began.get("tags", {})
         if (tags or self.launch) and tags != theirs:  # A launch makes its deps from its own tags.
@@ -78,7 +78,7 @@ class LocalSession(StoredSession):
                 "another id"
             )
 
-    def _check_deps(self, began: Data) -> None:
+    def _check_deps(self, began: RunStarted) -> None:
         if began.get("deps") and self._settings.deps is None:
             raise GraphError(
                 f"run {self.id!r} was started with deps, which are never stored; give it the same "
@@ -88,6 +88,7 @@ class LocalSession(StoredSession):
     def _take_over(self, *, to_run: bool = False) -> None:
         if self.store is not None:
             self.recorder = Recorder(self.store, self.id, self.log, self.claim)
+        had_ended = self.log.status() in ENDED
         try:
             began = next((e.data for e in self.log.entries if e.kind == "run_started"), None)
             if began is not None:
@@ -98,13 +99,21 @@ class LocalSession(StoredSession):
                 self._check_deps(began)
             if self.recorder is not None:
                 self.recorder.register(self._settings.title, self._settings.tags, self.launch)
-                self.launch, self._number = None, self.recorder.run
+                self.launch, self._number, self._served = None, self.recorder.run, set()
+                if had_ended and self._execution.status not in ENDED:
+                    self._drop_late_requests(self.recorder)
         except BaseException:
             self._execution = None
             self._release()
             raise
         self._open, self._is_first_opening = True, False
-        self._abandoned, self._answered, self._served = False, set(), set()
+        self._abandoned, self._answered = False, set()
+
+    def _drop_late_requests(self, recorder: Recorder) -> None:
+        """An answer or a cancel that came as the run ended is not meant for its next try."""
+        late = [r.number for r in recorder.store.requests(recorder.run) if "signal" not in r.body]
+        self._served.update(late)
+        recorder.next.served += late
 
     def opening(self, log: Log | None = None) -> Opening:
         settings = self._settings
@@ -152,9 +161,10 @@ class LocalSession(StoredSession):
         if (driver := self._driver) is not None:
             driver.poke()
 
-    @property
-    def can_go_on(self) -> bool:
-        return self._open and self._execution is not None and self._execution.status == "running"
+    def renew_deps(self, deps: Any) -> None:
+        self._settings = replace(self._settings, deps=deps)
+        if self._execution is not None:
+            self._execution.settings = self._settings
 
     def close(self) -> None:
         try:
@@ -199,51 +209,52 @@ class LocalSession(StoredSession):
             if request.node is None:
                 execution.stop("cancelled")
             elif is_signal:
-                execution.waits.receive(cast(Data, request.body))
+                execution.waits.receive(cast(Received, request.body))
             elif (live := execution.waits.nodes.get(request.node)) is not None:
                 try:
-                    execution.waits.decide(request.node, Decision(**request.body))
+                    execution.waits.decide(request.node, decision := Decision(**request.body))
                 except DagflowError as refusal:
-                    execution.emit("refused", live, {"problem": str(refusal)})
+                    execution.emit("refused", live, {"problem": str(refusal), "key": decision.key})
 
-    @contextmanager
-    def _acting(self) -> Iterator[Execution]:
-        """Own the run for one action, which is on disk when this ends."""
-        borrowed = not self._open
-        if borrowed:
-            self._take_over()
+    def _act(self, here: Callable[[Execution], None], there: Callable[[Session], None]) -> None:
+        """Own the run for one action or, if another process has it, leave the action for that."""
         try:
-            assert self._execution is not None
-            self.serve_requests()  # They were sent first.
-            yield self._execution
-            if not borrowed and not self._interrupt:  # It may have paused a moment ago.
-                self._execution.resume()
-            self._publish()
-        finally:
-            if borrowed:
-                self.close()
-            elif self._driver is not None:
-                self._driver.poke()
+            with self.lock:
+                if is_borrowed := not self._open:
+                    self._take_over()
+                try:
+                    assert self._execution is not None
+                    self.serve_requests()  # They were sent first.
+                    here(self._execution)
+                    self._publish()
+                finally:
+                    if is_borrowed:
+                        self.close()
+                    elif self._driver is not None:
+                        self._driver.poke()
+        except Owned:
+            there(self._as_stored())
+
+    def _as_stored(self) -> Session:
+        """With none of what this process has in memory, which may never be committed."""
+        stored = StoredSession(self.id, self.store)
+        stored.skipped = self.skipped
+        stored.refresh()
+        return stored
 
     def decide(self, node: str, decision: Decision) -> None:
-        try:
-            with self._acting() as execution:
-                execution.waits.decide(node, decision, self.now())
-        except Owned:
-            super().decide(node, decision)
+        self._act(
+            lambda execution: execution.waits.decide(node, decision, self.now()),
+            lambda stored: stored.decide(node, decision),
+        )
 
-    def send(self, signal: Data) -> None:
-        try:
-            with self._acting() as execution:
-                execution.waits.send(signal)
-        except Owned:
-            super().send(signal)
+    def send(self, signal: Received) -> None:
+        self._act(lambda execution: execution.waits.send(signal), lambda s: s.send(signal))
 
     def cancel(self) -> None:
         if not self._open and self.store is not None and self.log.entries:
-            return super().cancel()
-        with self._acting() as execution:
-            execution.stop("cancelled")
+            return self._as_stored().cancel()  # That works under a graph that has changed, too.
+        self._act(lambda execution: execution.stop("cancelled"), lambda stored: stored.cancel())
 
     # Reading
 
@@ -252,7 +263,9 @@ class LocalSession(StoredSession):
             super().refresh()
 
     def status(self) -> RunStatus:
-        return "running" if self.can_go_on else super().status()
+        execution = self._execution
+        is_running = self._open and execution is not None and execution.status == "running"
+        return "running" if is_running else super().status()
 
     def conversations(self) -> dict[str, Any]:
         execution = self._execution

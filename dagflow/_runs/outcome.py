@@ -7,7 +7,6 @@ from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
 from dagflow._errors import GraphError, Paused, RunError
-from dagflow._history.records import undone_by
 from dagflow._runs.session import Session
 
 if TYPE_CHECKING:
@@ -43,7 +42,7 @@ def transcript_of(conversations: dict[str, Any], node: str | None) -> list[Any]:
 def _failure(run: Run[Any], session: Session) -> RunError:
     with session.log.folded() as fold:
         cause = fold.error
-        work = itertools.takewhile(lambda record: not undone_by(record), fold.nodes.values())
+        work = itertools.takewhile(lambda record: not record._undoes, fold.nodes.values())
         skipped = [repr(record.id) for record in work if record.reason == "upstream"]
     assert cause is not None
     message = f"node {cause.node!r} failed: {cause}" if cause.node else str(cause)
@@ -80,7 +79,7 @@ def _effects(session: Session) -> str:
     """What became of the tasks that have an undo."""
     with session.log.folded() as fold:
         ending, records = fold.ending, [*fold.nodes.values()]
-    failed = {undone_by(r): r for r in records if undone_by(r) and r.status == "failed"}
+    failed = {r._undoes: r for r in records if r._undoes and r.status == "failed"}
     still_done = [
         f"{id!r} (its undo failed: {failed[id].error})" if id in failed else repr(id)
         for id in sorted(ending.get("still_done", ()), key=lambda id: id not in failed)

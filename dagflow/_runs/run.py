@@ -4,23 +4,24 @@ from __future__ import annotations
 
 import builtins
 import functools
+import math
 import os
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from types import TracebackType
-from typing import TYPE_CHECKING, Any, Generic, Self, TypedDict, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, Generic, Self, TypedDict, TypeVar, Unpack, get_args, overload
 
 from dagflow._drawable import Drawable
-from dagflow._engine.approvals import Decision
+from dagflow._engine.answers import Decision, new_signal
 from dagflow._engine.budget import Budget
-from dagflow._engine.inbox import new_signal
-from dagflow._engine.settings import OnChange, Settings, new_id
+from dagflow._engine.settings import OnChange, Settings, check_tags, new_id
 from dagflow._errors import GraphError
 from dagflow._graph.node import Node
 from dagflow._graph.spec import check_count, check_seconds
 from dagflow._graph.tasks import sink_of
-from dagflow._history.box import ABSENT
+from dagflow._history.events import ABSENT
 from dagflow._history.fold import Fold
 from dagflow._history.records import (
     Event,
@@ -30,20 +31,64 @@ from dagflow._history.records import (
     RunUsage,
     Snapshot,
     event_of,
-    snapshot_of,
 )
-from dagflow._journal.store import Listing, Store
-from dagflow._runs.finding import RunRecord, filter_of, record_of
+from dagflow._journal.store import Filter, Listing, Store
 from dagflow._runs.local_session import LocalSession
 from dagflow._runs.outcome import outcome_of, transcript_of
 from dagflow._runs.runner import Runner
-from dagflow._runs.session import Cluster, Session
-from dagflow._runs.stored_session import StoredSession
+from dagflow._runs.session import Cluster, Session, StoredSession
 
 if TYPE_CHECKING:
     from dagflow._history.envelope import Envelope
     from dagflow._views import CriticalPath, Timeline
     from dagflow.models import Message
+
+
+@dataclass(frozen=True)
+class RunRecord:
+    """A run as `Run.list` finds it. `updated` is when its status last changed."""
+
+    id: str
+    status: RunStatus
+    title: str
+    tags: dict[str, str]
+    created: datetime
+    updated: datetime
+
+
+def record_of(run: Listing) -> RunRecord:
+    created, updated = (datetime.fromtimestamp(time, UTC) for time in (run.created, run.updated))
+    return RunRecord(run.id, run.status, run.title, run.tags, created, updated)
+
+
+def filter_of(
+    status: str | Iterable[str] | None = None,
+    tags: Mapping[str, str] | None = None,
+    since: datetime | None = None,
+    until: datetime | None = None,
+    before: str | None = None,
+) -> Filter:
+    """Checks what a user asked for."""
+    statuses: list[Any] = [] if status is None else [status]
+    if isinstance(status, Iterable) and not isinstance(status, str):
+        statuses = [*status] or [status]
+    for each in statuses:
+        if each not in get_args(RunStatus):
+            raise GraphError(f"a status is one of {', '.join(get_args(RunStatus))}, not {each!r}")
+    check_tags(tags := {} if tags is None else tags)
+    if not isinstance(before, str | None):
+        raise GraphError("before= takes the id of the last run on the previous page")
+    times = _seconds("since", since, -math.inf), _seconds("until", until, math.inf)
+    return Filter(statuses, tags, *times, before)
+
+
+def _seconds(name: str, when: object, default: float) -> float:
+    if when is None:
+        return default
+    if not isinstance(when, datetime) or when.utcoffset() is None:
+        raise GraphError(f"{name} takes a datetime with a time zone, such as datetime.now(UTC)")
+    return when.timestamp()
+
 
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
@@ -164,7 +209,7 @@ class Run(Drawable, Generic[T_co]):
 
     async def aresult(self) -> T_co:
         """`result`, on the caller's event loop. Cancelling this leaves the run resumable."""
-        return await self._runner.await_(lambda: outcome_of(self, self._session))  # type: ignore[no-any-return]
+        return await self._runner.follow(lambda: outcome_of(self, self._session))  # type: ignore[no-any-return]
 
     async def __aenter__(self) -> Self:
         """Run on the caller's event loop. Leaving the block waits; an error interrupts."""
@@ -224,8 +269,8 @@ class Run(Drawable, Generic[T_co]):
     @property
     def tags(self) -> dict[str, str]:
         """The tags that it was started with. Whoever resumes it can make its deps from them."""
-        with folded(self) as fold:
-            return {**fold.tags}
+        with self._folded() as fold:
+            return {**(self._session.tags if fold.started is None else fold.tags)}
 
     @property
     def status(self) -> RunStatus:
@@ -236,13 +281,14 @@ class Run(Drawable, Generic[T_co]):
     @property
     def progress(self) -> Progress:
         """How many nodes are in each state, with `done` and `total`."""
-        with folded(self) as fold:
+        with self._folded() as fold:
             return fold.progress
 
     @property
     def nodes(self) -> Mapping[str, NodeRecord]:
         """Each node's record, by id. The mapping stays current; a record is of one moment."""
-        self._runner.refresh()
+        if self._session.log.status() != "succeeded":  # A loop over the nodes asks for each.
+            self._runner.refresh()
         return self._session.log.records
 
     @property
@@ -254,13 +300,13 @@ class Run(Drawable, Generic[T_co]):
     @property
     def wakes_at(self) -> datetime | None:
         """The earliest deadline of a node that is waiting."""
-        with folded(self) as fold:
+        with self._folded() as fold:
             return None if fold.wakes_at is None else datetime.fromtimestamp(fold.wakes_at, UTC)
 
     @property
     def usage(self) -> RunUsage:
         """Model calls, tokens and cost: in all, `by_model` and `by_worker`."""
-        with folded(self) as fold:
+        with self._folded() as fold:
             return fold.usage
 
     @property
@@ -306,7 +352,13 @@ class Run(Drawable, Generic[T_co]):
 
         return rows(self._snapshot())
 
+    def _folded(self) -> AbstractContextManager[Fold]:
+        """The run's records, up to date and held still."""
+        self._runner.refresh()
+        return self._session.log.folded()
+
     def _version(self) -> int:
+        """The number of its events, which grows whenever its snapshot changes."""
         self._runner.refresh()
         return self._session.log.visible
 
@@ -315,7 +367,7 @@ class Run(Drawable, Generic[T_co]):
         with self._session.log.folded() as fold:
             if fold.nodes or self._graph is None:
                 return fold.snapshot(status)
-        return snapshot_of(self._graph)
+        return self._graph._snapshot()
 
     def _repr_mimebundle_(self, **_: Any) -> Any:
         from dagflow._views import live
@@ -334,7 +386,7 @@ class Run(Drawable, Generic[T_co]):
 def run_of(session: Session) -> Run[Any]:
     """A handle on a run that was started elsewhere."""
     run: Run[Any] = Run.__new__(Run)
-    run._attach(None, session, Runner(session, None, None))
+    run._attach(None, session, Runner(session))
     session.refresh()
     return run
 
@@ -343,22 +395,6 @@ def listing_of(source: str | os.PathLike[str] | Cluster, id: str) -> Listing:
     if isinstance(source, str | os.PathLike):
         return Store.at(source).get(id)
     return source._listing(id)
-
-
-def session_of(run: Run[Any]) -> Session:
-    return run._session
-
-
-def runner_of(run: Run[Any]) -> Runner:
-    return run._runner
-
-
-@contextmanager
-def folded(run: Run[Any]) -> Iterator[Fold]:
-    """The run's records, up to date and held still."""
-    run._runner.refresh()
-    with run._session.log.folded() as fold:
-        yield fold
 
 
 @overload

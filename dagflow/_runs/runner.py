@@ -1,462 +1,459 @@
-"""Decides which event loop drives a session and when, and lets others wait for it."""
+"""Moves a run through its stages, and lets callers wait for one.
+
+Every change goes through `Runner.look`, under the session's lock. That opens a run only while it
+has a keeper: the one task, on some event loop, that drives whatever is opened and closes it before
+it leaves. A caller that waits for a run with no keeper supplies one. So a run is never open with
+nobody to drive it, however callers, answers and deadlines interleave.
+"""
 
 from __future__ import annotations
 
 import contextvars
 import enum
 import functools
+import logging
 import math
+import signal
 import threading
-import time
 import weakref
-from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import AsyncExitStack, suppress
-from typing import TypeVar
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterator
+from contextlib import AsyncExitStack, contextmanager, suppress
+from typing import Any, NamedTuple, NoReturn, TypeVar
 
 import anyio
 import anyio.to_thread
 
+from dagflow._concurrency.loops import background, open_loop
+from dagflow._concurrency.waiting import Notifier, threadsafe
 from dagflow._errors import DagflowError, GraphError
 from dagflow._history.events import Entry
+from dagflow._history.lifecycle import AT_REST, Stage
 from dagflow._history.records import ENDED, Event
-from dagflow._history.signal import threadsafe
-from dagflow._journal.store import Owned
-from dagflow._local.loops import background, open_loop
+from dagflow._journal.database import Owned, Unreachable
 from dagflow._runs.session import Session
-from dagflow._runs.signals import stopping_on_signals
 from dagflow._runs.watchers import Watchers, in_callback
 
 T = TypeVar("T")
-_LOOK_SECONDS = 0.1  # Between looks at a run that another process may be changing.
+logger = logging.getLogger("dagflow")
+_FOR_A_RESULT = frozenset({Stage.ASKING, Stage.ENDED})  # A caller sleeps through a delay.
+_LOOK_SECONDS = 0.1  # Between looks at a run that another process is running.
 _LONGEST_NAP = 60.0  # A computer that was suspended has not counted that time.
 
 
 class _Phase(enum.Enum):
-    IDLE = enum.auto()
-    DRIVING = enum.auto()  # The session is open, and a loop is driving it or is about to.
-    FINISHING = enum.auto()  # The session is closed, and only callbacks are left.
+    CLOSED = enum.auto()
+    OPEN = enum.auto()  # This process owns the run, and its keeper drives it or is about to.
+    CALLING_BACK = enum.auto()  # The run is closed again, and its callbacks have yet to finish.
+
+
+class _Keeper:
+    """Keeps a run moving until it reaches one of the stages in `until`."""
+
+    def __init__(self, runner: Runner, until: Collection[Stage]) -> None:
+        session = runner.session
+        moves = session.can_drive or session.goes_on_alone
+        self.until = until if moves else {*until, Stage.DUE, Stage.ASLEEP}
+        self.held: Runner | None = runner  # None while a run that nobody holds may be forgotten.
+        self.thread: int | None = None
+        self.must_leave = False
+        self.error: BaseException | None = None
+        self._find, self._moved = weakref.ref(runner), runner.moved
+
+    @property
+    def stays(self) -> bool:
+        return Stage.ASKING not in self.until
+
+    async def keep(self, first: Callable[[], Awaitable[None]] | None = None) -> None:
+        self.thread = threading.get_ident()
+        try:
+            if first is not None:
+                await first()
+            while (runner := self._find()) and (nap := await runner._work(self)):
+                del runner
+                await self._moved.apast(*nap)
+        except BaseException as error:
+            self.error = error if isinstance(error, Exception | KeyboardInterrupt) else None
+            if runner := self._find():
+                try:
+                    await runner._off_loop(runner._dismiss, self)
+                finally:  # A second cancellation does not wait for that thread.
+                    runner._dismiss(self)
+            raise
+
+    async def keep_quietly(self) -> None:
+        with suppress(Exception, KeyboardInterrupt):  # Kept for whoever waits.
+            await self.keep()
+
+
+class _Try(NamedTuple):
+    """A try at concluding gives a `value`, or else the `keeper` to wait for."""
+
+    keeper: _Keeper | None
+    value: Any = None
+    seen: int = 0
 
 
 class Runner:
     def __init__(
         self,
         session: Session,
-        on_event: Callable[[Event], object] | None,
-        on_done: Callable[[], object] | None,
+        on_event: Callable[[Event], object] | None = None,
+        on_done: Callable[[], object] | None = None,
     ) -> None:
-        self._session = session
-        self._changed = session.log.changed
+        self.session = session
+        self.moved = Notifier()  # Told of each change of phase, stage or keeper.
+        self.has_opened = False
         self._on_event, self._on_done = on_event, on_done
         self._watchers: Watchers | None = None
-        self._phase = _Phase.IDLE
-        self._ended = False
-        self._answered_late = False  # An answer came while only callbacks were left.
-        self._paused_at: int | None = None  # The log's length, if the last drive ended in a pause.
-        self._thread: int | None = None
-        self._error: BaseException | None = None
-        # Starts `_drive` on the loop that `start` or `enter` chose, now and after each answer.
-        self._spawn: Callable[[], None] | None = None
-        self._watch: object = None  # Tells the newest watch on a paused run from earlier ones.
+        self._phase, self._stage = _Phase.CLOSED, Stage.DUE
+        self._keeper: _Keeper | None = None
+        self._has_ended = self._is_winding_down = False
+        self._then_start: contextvars.Context | None = None  # For a `start` during a wait.
+        self._entered: _Keeper | None = None
         self._stack = AsyncExitStack()
 
-    @property
-    def has_driven(self) -> bool:
-        return self._watchers is not None
+    # The state machine
 
-    @property
-    def _driving(self) -> bool:
-        return self._phase is not _Phase.IDLE
-
-    # Starting
-
-    def _claim(self) -> bool:
-        """True if the caller must now have `_drive` run."""
-        session = self._session
+    def look(self) -> Stage:
+        """The run's stage now. A run that has a keeper and can go on is opened, and so runs."""
+        session = self.session
+        if self._phase is not _Phase.CLOSED:
+            return Stage.RUNNING
         with session.lock:
-            if self._driving or self._ended or not session.can_drive:
-                return False
-            self._error = None
-            if not session.open():
-                self._ended = True
-                if self._spawn is not None:  # It was started here, and ended while it was paused.
-                    self._tell_of_end()
-                return False
-            self._watchers = self._watchers or Watchers(session.id, session.log, self._on_event)
-            self._phase = _Phase.DRIVING
-            return True
+            if self._phase is not _Phase.CLOSED:
+                return Stage.RUNNING
+            if self._has_ended:
+                return Stage.ENDED
+            keeper = self._keeper
+            may_open = session.can_drive and keeper is not None and not keeper.must_leave
+            if self.has_opened or not may_open:
+                session.refresh()
+                may_open = may_open and session.needs_opening()
+            stage = self._open() if may_open else session.stage()
+            if keeper is not None:
+                is_idle = stage is Stage.ASKING and session.seconds_to_wake() == math.inf
+                keeper.held = None if is_idle and keeper.stays else self
+            if stage is not self._stage:
+                self._stage = stage
+                self.moved.fire()
+            return stage
 
-    async def _off_loop(self, call: Callable[[], T]) -> T:
-        if not self._session.blocks:
-            return call()
+    def _open(self) -> Stage:
+        try:
+            has_work = self.session.open()
+        except Owned:
+            if not self.has_opened:
+                raise
+            return Stage.RUNNING  # Another process was first to take it up.
+        self.has_opened, self._has_ended = True, not has_work
+        if has_work and self._watchers is None:
+            self._watchers = Watchers(self.session.id, self.session.log, self._on_event)
+        if self._watchers is None:  # It had ended before, which is no news to the callbacks.
+            return Stage.ENDED
+        self._move_to(_Phase.OPEN if has_work else _Phase.CALLING_BACK)
+        return Stage.RUNNING
+
+    def _close(self, then: _Phase) -> None:
+        with self.session.lock:
+            try:
+                if self._phase is _Phase.OPEN:
+                    self.session.close()
+                    self._has_ended = self.session.status() in ENDED
+            finally:
+                self._move_to(then)
+
+    def _move_to(self, phase: _Phase) -> None:
+        self._phase = phase
+        self.moved.fire()
+        self.session.log.changed.fire()
+
+    # The keeper
+
+    async def _work(self, keeper: _Keeper) -> tuple[int, float] | None:
+        """Drive and call back while there is work. Gives a nap, or None once it has left."""
+        while True:
+            if self._phase is not _Phase.CLOSED and self._keeper is keeper:
+                await self._drive(keeper)
+            seen = self.moved.count
+            try:
+                stage = await self._off_loop(self._look_or_leave, keeper)
+            except Unreachable as error:
+                if not keeper.stays:
+                    raise
+                logger.warning("run %s is still waiting: %s", self.session.id, error)
+                return seen, 5 * _LOOK_SECONDS
+            if stage is None:
+                return None
+            if self._phase is _Phase.CLOSED:
+                return seen, self._nap(stage)
+
+    async def _drive(self, keeper: _Keeper) -> None:
+        watchers = self._watchers
+        assert watchers is not None
+        async with open_loop() as watchers.loop:
+            try:
+                if self._phase is _Phase.OPEN and not keeper.must_leave:
+                    await self.session.drive(watchers.loop, watchers)
+            finally:
+                await self._off_loop(self._close, _Phase.CALLING_BACK)
+                watchers.catch_up(context := contextvars.copy_context())
+                if self._has_ended and self._on_done is not None:
+                    watchers.call(context, self._on_done)
+                await watchers.drain()
+        self._move_to(_Phase.CLOSED)
+
+    def _look_or_leave(self, keeper: _Keeper) -> Stage | None:
+        """In one step, or an answer that came in between would be left to nobody."""
+        with self.session.lock:
+            if not keeper.must_leave and (stage := self.look()) not in keeper.until:
+                return stage
+            self._dismiss(keeper, is_done=not keeper.must_leave)
+            return None
+
+    def _dismiss(self, keeper: _Keeper, *, is_done: bool = False) -> None:
+        keeper.must_leave |= not is_done
+        with self.session.lock:
+            if self._keeper is keeper:
+                try:
+                    self._close(_Phase.CLOSED)
+                finally:
+                    start, self._keeper, self._then_start = self._then_start, None, None
+                    self.moved.fire()
+                if start is not None and is_done:
+                    start.run(self.start)
+
+    def _nap(self, stage: Stage) -> float:
+        """Only a run that is stored somewhere can move unnoticed."""
+        if stage in (Stage.RUNNING, Stage.DUE):
+            return _LOOK_SECONDS
+        longest = 5 * _LOOK_SECONDS if self.session.blocks else _LONGEST_NAP
+        return min(self.session.seconds_to_wake(), longest)
+
+    async def _off_loop(self, call: Callable[..., T], *args: Any) -> T:
+        if self._has_ended or not self.session.blocks:
+            return call(*args)
         with anyio.CancelScope(shield=True):
-            result = await anyio.to_thread.run_sync(call)
+            result = await anyio.to_thread.run_sync(call, *args)
         return result
 
-    def _in_background(self) -> Callable[[], None]:
-        context = contextvars.copy_context()
+    # Waiting for a stage
 
-        def spawn() -> None:
-            self._thread = None  # Whichever thread drove it before may now wait for it.
-            background.spawn(self._drive_quietly, context.copy())
-
-        return spawn
-
-    def start(self) -> None:
-        self._spawn = self._spawn or self._in_background()
-        if self._claim():
-            self._spawn()
-
-    async def enter(self) -> None:
-        loop = await self._stack.enter_async_context(open_loop())
-        context = contextvars.copy_context()
-        tasks = []
-
-        def spawn() -> None:
-            tasks.append(loop.spawn(self._drive_quietly, context.copy()))
-
-        self._spawn = lambda: loop.post(spawn)
-        self._thread = loop.thread
-        try:
-            if await self._off_loop(self._claim):
-                spawn()
-        except BaseException:
-            await self.leave(interrupt=True)
-            raise
-
-    async def leave(self, *, interrupt: bool) -> None:
-        try:
-            if not interrupt:
-                await self._changed.await_(lambda: not self._driving)
-        finally:
-            self._spawn = None
-            self.interrupt()
-            with anyio.CancelScope(shield=True):
-                await self._changed.await_(lambda: not self._driving)
-            await self._stack.aclose()
-        if not interrupt:
-            self._raise_error()
-
-    # Driving
-
-    async def _drive_quietly(self) -> None:
-        with suppress(Exception, KeyboardInterrupt):  # Kept for whoever waits.
-            await self._drive()
-
-    async def _drive(self) -> None:
-        session, watchers = self._session, self._watchers
-        assert watchers is not None
-        self._thread = threading.get_ident()
-        try:
-            async with open_loop() as loop:
-                watchers.loop = loop
-                try:
-                    await session.drive(loop, watchers)
-                    while not await self._off_loop(self._close_unless_answered):
-                        await session.drive(loop, watchers)
-                finally:
-                    if self._phase is _Phase.DRIVING:
-                        await self._off_loop(self._close)
-                    await self._finish_watching(watchers)
-        except (Exception, KeyboardInterrupt) as error:
-            self._error = error
-            raise
-        finally:
-            self._stopped()
-
-    async def _finish_watching(self, watchers: Watchers) -> None:
-        context = contextvars.copy_context()
-        watchers.catch_up(context)
-        if self._ended and self._on_done is not None:
-            watchers.call(context, self._on_done)
-        await watchers.drain()
-
-    def _close_unless_answered(self) -> bool:
-        with self._session.lock:
-            if self._session.can_go_on:
-                return False
-            self._close()
-            return True
-
-    def _close(self) -> None:
-        log = self._session.log
-        with self._session.lock:
-            self._phase = _Phase.FINISHING
+    def _try(self, offered: _Keeper, conclude: Callable[[], Any]) -> _Try:
+        """If this gives the `offered` keeper back, the caller must have it `keep` the run."""
+        with self.session.lock:
+            if self._is_own_callback():
+                return _Try(None, conclude())
+            if self._keeper is None and not (offered.must_leave or self._is_winding_down):
+                self._keeper = offered
             try:
-                self._session.close()
-                self._ended = log.status() in ENDED
-                self._paused_at = log.visible if log.status() == "paused" else None
-            finally:
-                self._changed.fire()  # A callback may be waiting for the result.
+                if self.look() not in offered.until and self._keeper is not None:
+                    return _Try(self._keeper, seen=self.moved.count)
+            except BaseException:
+                self._dismiss(offered)
+                raise
+            self._dismiss(offered, is_done=True)
+            return _Try(None, conclude())
 
-    def _stopped(self) -> None:
-        with self._session.lock:
-            self._phase = _Phase.IDLE
-            answered, self._answered_late = self._answered_late, False
-            if answered:
-                with suppress(DagflowError):  # Another process has taken the run.
-                    self._go_on()
-            if self._spawn is not None and not self._ended and not self._driving:
-                self._watch_while_paused()
-        self._changed.fire()
-
-    def _go_on(self) -> None:
-        if self._spawn is not None and self._claim():
-            self._spawn()
-
-    def act(self, action: Callable[[], None]) -> None:
-        """Answer, send or cancel. A run that was started goes on with it."""
-        session = self._session
-        with session.lock:
-            self.refresh()
-            idle = self._phase is not _Phase.DRIVING
-            action()
-            if not idle or not session.can_drive:
-                return
-            if self._driving:
-                self._answered_late = True
-            elif session.log.status() not in ENDED:
-                with suppress(DagflowError):
-                    self._go_on()
-            elif not self._ended:
-                self._tell_of_end()
-
-    def finish_undoing(self) -> None:
-        """A cancelled run that nothing drives must still run its undos."""
-        session = self._session
-        idle = self._spawn is None and not self._driving and session.status() not in ENDED
-        if idle and session.can_drive and not session.goes_on_alone and not _is_in_async_code():
-            with suppress(Owned):
-                self._run_until_stopped()
-
-    def _tell_of_end(self) -> None:
-        """Tell the callbacks of a run that ended while this process was not driving it."""
-        if self._watchers is not None:
-            self._phase, self._ended = _Phase.FINISHING, True
-            background.spawn(self._call_back, contextvars.copy_context())
-
-    async def _call_back(self) -> None:
-        assert self._watchers is not None
+    async def _atry(self, offered: _Keeper, conclude: Callable[[], Any]) -> _Try:
         try:
-            async with open_loop() as self._watchers.loop:
-                await self._finish_watching(self._watchers)
-        finally:
-            self._stopped()
+            return await self._off_loop(self._try, offered, conclude)
+        except anyio.get_cancelled_exc_class():  # Its thread goes on, and must not open the run.
+            self._dismiss(offered)
+            raise
 
-    def interrupt(self) -> None:
-        with self._session.lock:
-            if self._driving:
-                self._session.interrupt()
+    def _is_own_callback(self) -> bool:
+        """The keeper waits for those, so they cannot wait for it."""
+        return self._phase is _Phase.CALLING_BACK and in_callback.get()
 
-    # Waiting
+    def _has_given_up(self, keeper: _Keeper) -> bool:
+        """Whether it has left through an interruption. Raises the error that made it leave."""
+        has_left = self._keeper is not keeper
+        if has_left and keeper.error is not None:
+            raise keeper.error
+        return has_left and keeper.must_leave
 
-    def refresh(self) -> None:
-        if not self._driving:
-            with self._session.lock:
-                self._session.refresh()
-
-    def _is_idle(self) -> bool:
-        return not self._driving or (self._phase is _Phase.FINISHING and in_callback.get())
-
-    def _raise_error(self) -> None:
-        if self._error is not None:
-            raise self._error
-
-    def _check_may_block(self) -> None:
-        here = threading.get_ident()
-        if here == background.thread or (self._driving and here == self._thread):
+    def _check_may_block(self, thread: int | None) -> None:
+        if threading.get_ident() == thread:
             raise GraphError(
                 "this call would block the event loop that must run the graph; "
                 "in async code, use arun, aresult or aevents"
             )
 
-    def _runs_elsewhere(self) -> bool:
-        self.refresh()
-        return not self._driving and self._session.status() == "running"
-
-    def _has_stopped(self) -> bool:
-        """False also if, since it paused here, another process has answered it or moved it on."""
-        if self._paused_at is None or self._driving or self._ended:
-            return self._is_idle()
-        self.refresh()
-        return self._session.log.visible == self._paused_at and not self._session.answered()
-
-    def wait(self, conclude: Callable[[], T], *, through_delays: bool = True) -> T:
-        """Wait until the run ends or pauses, then call `conclude` while nothing can wake it."""
-        self._run_until_stopped()
-        log, may_run_elsewhere = self._session.log, False
-        while True:
-            with self._session.lock:
-                is_stopped = not may_run_elsewhere and self._has_stopped()
-                if is_stopped and not (through_delays and self._is_asleep()):
+    def wait(self, conclude: Callable[[], T], until: Collection[Stage] = _FOR_A_RESULT) -> T:
+        """Keep the run moving `until` a stage, and call `conclude` while nothing can move it."""
+        if not self._has_ended:
+            self._check_may_block(background.thread)
+        with _stopping_on_signals(self.stop):
+            while True:
+                keeper, value, seen = self._try(mine := _Keeper(self, until), conclude)
+                if keeper is None:
+                    return value  # type: ignore[no-any-return]
+                if keeper is mine:
+                    background.spawn(mine.keep_quietly, contextvars.copy_context())
+                self._check_may_block(keeper.thread)
+                self.moved.past(seen)
+                if self._has_given_up(keeper):
                     return conclude()
-            self._changed.wait(functools.partial(self._has_stirred, log.visible), self._nap())
-            may_run_elsewhere = True  # Another process may be first to wake it.
-            if not (through_delays and self._sleeps_on()):
-                with suppress(Owned):
-                    self._run_until_stopped()
-                    may_run_elsewhere = False
 
-    def _run_until_stopped(self) -> None:
-        if self._ended and self._is_idle():
-            return self._raise_error()
-        self._check_may_block()
-        with stopping_on_signals(self.stop):
-            if self._claim():
-                (self._spawn or self._in_background())()
-            self._changed.wait(self._is_idle)
-        while not self._session.can_drive and self._runs_elsewhere():
-            time.sleep(_LOOK_SECONDS)
-        self._raise_error()
+    async def follow(
+        self, conclude: Callable[[], T], until: Collection[Stage] = _FOR_A_RESULT
+    ) -> T:
+        """`wait`, on the caller's loop. Cancelling this interrupts a run that it is keeping."""
+        while True:
+            keeper, value, seen = await self._atry(mine := _Keeper(self, until), conclude)
+            if keeper is None:
+                return value  # type: ignore[no-any-return]
+            await (mine.keep() if keeper is mine else self.moved.apast(seen))
+            if self._has_given_up(keeper):
+                return conclude()
+
+    async def take_turn(self, opened: Callable[[], Awaitable[None]]) -> None:
+        """For a caller that has claimed the run: open it, and drive it until it rests."""
+        self.has_opened = False
+        if (await self._atry(mine := _Keeper(self, AT_REST), _nothing)).keeper is mine:
+            await mine.keep(opened)
+
+    def start(self) -> None:
+        mine, context = _Keeper(self, {Stage.ENDED}), contextvars.copy_context()
+        with self.session.lock:
+            keeper = self._try(mine, _nothing).keeper if self.session.can_drive else None
+            if keeper is mine:
+                background.spawn(mine.keep_quietly, context)
+            elif keeper is not None and not keeper.stays:
+                self._then_start = context
+
+    async def enter(self) -> None:
+        if not self.session.can_drive:
+            return
+        loop = await self._stack.enter_async_context(open_loop())
+        mine = _Keeper(self, {Stage.ENDED})
+        mine.thread = loop.thread
+        try:
+            self._entered = (await self._atry(mine, _nothing)).keeper
+        except BaseException:
+            await self._stack.aclose()
+            raise
+        if self._entered is mine:
+            loop.spawn(mine.keep_quietly, contextvars.copy_context())
+
+    async def leave(self, *, interrupt: bool) -> None:
+        keeper, self._entered = self._entered, None
+        try:
+            if keeper is not None and not interrupt and not self._has_given_up(keeper):
+                await self.follow(_nothing, AT_REST)
+        finally:
+            with anyio.CancelScope(shield=True):
+                if keeper is not None and self._keeper is keeper:
+                    await self._off_loop(self.interrupt)
+                await self.moved.await_(lambda: keeper is None or self._keeper is not keeper)
+            await self._stack.aclose()
+
+    # Acting
+
+    def act(self, action: Callable[[], None]) -> None:
+        """Answer, send or cancel. A run that has a keeper goes on with it."""
+        self.refresh()
+        action()
+        with self.session.lock, suppress(DagflowError):  # The keeper will meet that error too.
+            if self._keeper is not None:
+                self.look()
+            elif self._watchers and not self._has_ended and self.session.status() == "cancelled":
+                self._keeper = keeper = _Keeper(self, AT_REST)
+                self._has_ended, self._phase = True, _Phase.CALLING_BACK
+                background.spawn(keeper.keep_quietly, contextvars.copy_context())
+        self.moved.fire()
+
+    def finish_undoing(self) -> None:
+        """A cancelled run that has no keeper must still run its undos."""
+        session = self.session
+        is_ours = self._keeper is None and session.can_drive and not session.goes_on_alone
+        if is_ours and not _is_in_async_code() and self.look() is Stage.DUE:
+            with suppress(Owned):
+                self.wait(_nothing, AT_REST)
+
+    def interrupt(self) -> None:
+        """Have the keeper leave. The run stays resumable."""
+        with self.session.lock:
+            if self._keeper is not None:
+                self._keeper.must_leave = True
+                self.session.interrupt()
+        self.moved.fire()
 
     def stop(self) -> None:
         """Interrupt, and wait for the attempts to clean up."""
+        keeper = self._keeper
         self.interrupt()
-        self._changed.wait(self._is_idle)
+        if keeper is not None and not self._is_own_callback():
+            self.moved.wait(lambda: self._keeper is not keeper)
 
-    async def await_(self, conclude: Callable[[], T]) -> T:
-        await self._await_stop()
-        log, may_run_elsewhere = self._session.log, False
-        while True:
-            with self._session.lock:
-                if not may_run_elsewhere and self._has_stopped() and not self._is_asleep():
-                    return conclude()
-            with anyio.move_on_after(self._nap()):
-                await self._changed.await_(functools.partial(self._has_stirred, log.visible))
-            may_run_elsewhere = True
-            if not await self._off_loop(self._sleeps_on):
-                with suppress(Owned):
-                    await self._await_stop()
-                    may_run_elsewhere = False
-
-    async def _await_stop(self) -> None:
-        if await self._off_loop(self._claim):
-            if self._spawn is None:
-                return await self._drive()
-            self._spawn()
-        await self._changed.await_(self._is_idle)
-        while not self._session.can_drive and await self._off_loop(self._runs_elsewhere):
-            await anyio.sleep(_LOOK_SECONDS)
-        self._raise_error()
-
-    def _start_if_new(self) -> None:
-        self.refresh()
-        if not self._driving and not self._session.log.entries:
-            self.start()
-
-    def _has_news(self, seen: int) -> bool:
-        return self._session.log.visible > seen or self._is_idle()
-
-    def entries(self, after: int) -> Iterator[Entry]:
-        log = self._session.log
-        self._start_if_new()
-        position = log.position_after(after)
-        while True:
-            elsewhere, idle = self._runs_elsewhere(), self._is_idle()
-            fresh = log.entries[position : log.visible]
-            position += len(fresh)
-            yield from (entry for entry in fresh if entry.seq > after)
-            if not idle:
-                self._check_may_block()
-                self._changed.wait(functools.partial(self._has_news, position))
-            elif elsewhere:
-                time.sleep(_LOOK_SECONDS)
-            elif not fresh:
-                return
-
-    async def aentries(self, after: int) -> AsyncIterator[Entry]:
-        log = self._session.log
-        await self._off_loop(self._start_if_new)
-        position = log.position_after(after)
-        while True:
-            elsewhere = not self._driving and await self._off_loop(self._runs_elsewhere)
-            idle = self._is_idle()
-            fresh = log.entries[position : log.visible]
-            position += len(fresh)
-            for entry in fresh:
-                if entry.seq > after:
-                    yield entry
-            if not idle:
-                await self._changed.await_(functools.partial(self._has_news, position))
-            elif elsewhere:
-                await anyio.sleep(_LOOK_SECONDS)
-            elif not fresh:
-                return
-
-    # Sleeping
-
-    def _nap(self) -> float:
-        """Seconds until the next look at a paused run. Only a stored one can move unnoticed."""
-        longest = 5 * _LOOK_SECONDS if self._session.blocks else _LONGEST_NAP
-        return min(self._session.seconds_to_wake() or _LOOK_SECONDS, longest)
-
-    def _is_asleep(self) -> bool:
-        """Whether it is in a delay, which a caller that waits for its result sleeps through."""
-        session = self._session
-        return (
-            (session.can_drive or session.goes_on_alone)
-            and session.sleeps()
-            and not in_callback.get()
-        )
-
-    def _has_stirred(self, seen: int) -> bool:
-        session = self._session
-        moves = not session.sleeps() and session.status() != "running"
-        return self._driving or moves or session.log.visible > seen
-
-    def _sleeps_on(self) -> bool:
-        session = self._session
-        if self._runs_elsewhere():
-            return not session.goes_on_alone
-        return not self._driving and session.sleeps() and session.seconds_to_wake() > 0
+    def wind_down(self) -> None:
+        """Let the running attempts finish, and then leave the run for good. This never blocks."""
+        self._is_winding_down = True
+        if (keeper := self._keeper) is not None:
+            keeper.must_leave = True
+        self.session.wind_down()
+        self.moved.fire()
 
     def fast_forward(self, seconds: float) -> None:
-        session = self._session
-        self._run_until_stopped()
-        while session.status() == "paused":
-            jump = session.seconds_to_wake()
-            if jump > seconds or jump == math.inf:
+        session = self.session
+        while self.wait(session.stage, AT_REST) in (Stage.ASLEEP, Stage.ASKING):
+            if (jump := session.seconds_to_wake()) > seconds or jump == math.inf:
                 break
             session.skipped += jump
             seconds -= jump
-            self._run_until_stopped()
         if seconds < math.inf:
             session.skipped += seconds
 
-    def wake_if_due(self, watch: object) -> float | None:
-        """Go on if a deadline, an answer or a signal has come. Gives when to look again."""
-        session = self._session
-        with session.lock, suppress(DagflowError):
-            if watch is not self._watch or self._driving or self._spawn is None:
-                return None
-            with suppress(Owned):  # Another process was first, and may leave it paused again.
-                self.refresh()
-                if session.status() == "paused" and session.seconds_to_wake():
-                    return self._nap()
-                if session.status() in ("paused", *ENDED) or session.goes_on_alone:
-                    self._go_on()
-            if session.status() != "pending" and not self._driving and not self._ended:
-                return 5 * _LOOK_SECONDS
-        return None
+    # Reading
 
-    def _watch_while_paused(self) -> None:
-        session = self._session
-        has_deadline = session.status() == "paused" and session.seconds_to_wake() < math.inf
-        if has_deadline or session.blocks:
-            # With no deadline, a run that nobody holds any more need not be watched.
-            held = (lambda: self) if has_deadline else weakref.ref(self)
-            self._watch = held
-            nap = self._nap() if has_deadline else 5 * _LOOK_SECONDS
-            background.spawn(lambda: _wake_when_due(held, nap), contextvars.Context())
+    def refresh(self) -> None:
+        if self._phase is _Phase.CLOSED:
+            with self.session.lock:
+                self.session.refresh()
+
+    def _start_if_new(self) -> None:
+        self.refresh()
+        if self._keeper is None and not self.session.log.entries:
+            self.start()
+
+    def _page(self, after: int) -> tuple[list[Entry], int, float | None]:
+        """The entries past that seq and, while more may come, how long to wait for them."""
+        log = self.session.log
+        seen = log.changed.count
+        is_running = self.look() is Stage.RUNNING and not self._is_own_callback()
+        patience = _LOOK_SECONDS if self._phase is _Phase.CLOSED else math.inf
+        return log.page(after), seen, patience if is_running else None
+
+    def entries(self, after: int) -> Iterator[Entry]:
+        self._start_if_new()
+        while True:
+            entries, seen, patience = self._page(after)
+            yield from entries
+            if entries:
+                after = entries[-1].seq
+            elif patience is None:
+                return
+            else:
+                self._check_may_block(keeper.thread if (keeper := self._keeper) else None)
+                self.session.log.changed.past(seen, patience)
+
+    async def aentries(self, after: int) -> AsyncIterator[Entry]:
+        await self._off_loop(self._start_if_new)
+        while True:
+            page = functools.partial(self._page, after)
+            is_here = self._phase is _Phase.OPEN
+            entries, seen, patience = page() if is_here else await self._off_loop(page)
+            for entry in entries:
+                yield entry
+            if entries:
+                after = entries[-1].seq
+            elif patience is None:
+                return
+            else:
+                await self.session.log.changed.apast(seen, patience)
 
 
-async def _wake_when_due(watch: Callable[[], Runner | None], nap: float | None) -> None:
-    """A paused run gives up its lock and its timers, so only this look takes it up again."""
-    while nap is not None:
-        await anyio.sleep(nap)
-        if (runner := watch()) is None:
-            return
-        nap = await anyio.to_thread.run_sync(runner.wake_if_due, watch)
-        del runner
+def _nothing() -> None: ...
 
 
 def _is_in_async_code() -> bool:
@@ -465,3 +462,35 @@ def _is_in_async_code() -> bool:
     except RuntimeError:
         return False
     return True
+
+
+class _Terminated(BaseException):
+    pass
+
+
+def _terminate(*_: object) -> NoReturn:
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)  # A second one does not wait.
+    raise _Terminated
+
+
+@contextmanager
+def _stopping_on_signals(stop: Callable[[], None]) -> Iterator[None]:
+    """Call `stop` on Ctrl-C or SIGTERM, and then let the signal do what it would have done.
+
+    A program that handles SIGTERM itself keeps its handler.
+    """
+    is_main = threading.current_thread() is threading.main_thread()
+    if ours := is_main and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
+        signal.signal(signal.SIGTERM, _terminate)
+    try:
+        yield
+    except (KeyboardInterrupt, SystemExit):
+        stop()
+        raise
+    except _Terminated:
+        stop()
+        signal.raise_signal(signal.SIGTERM)
+        raise SystemExit(128 + signal.SIGTERM) from None  # A container's first process ignores it.
+    finally:
+        if ours and signal.getsignal(signal.SIGTERM) is _terminate:
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)

@@ -11,10 +11,10 @@ from typing import Any
 
 import anyio
 
+from dagflow._concurrency.loops import Loop
+from dagflow._concurrency.waiting import Notifier
 from dagflow._history.log import Log
 from dagflow._history.records import Event, event_of
-from dagflow._history.signal import Signal
-from dagflow._local.loops import Loop
 
 logger = logging.getLogger("dagflow")
 in_callback: contextvars.ContextVar[bool] = contextvars.ContextVar("dagflow_cb", default=False)
@@ -34,7 +34,7 @@ class Watchers:
         self.active = bool(self.observer or on_event or logger.isEnabledFor(logging.INFO))
         self._position = log.visible  # What came before belongs to an earlier process.
         self._awaitables: deque[Awaitable[object]] = deque()
-        self._drained = Signal()
+        self._drained = Notifier()
 
     def enter(self, node: str) -> None:
         """An attempt at `node` begins in the current context."""

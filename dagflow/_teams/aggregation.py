@@ -9,18 +9,15 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from dagflow._agents import prompts
 from dagflow._agents.agent import BuiltInAgent
-from dagflow._agents.calls import Models, State
-from dagflow._agents.conversation import Setup, opening_of
-from dagflow._agents.files import files_in
-from dagflow._agents.output import typed_output
-from dagflow._agents.text import clip, to_text
+from dagflow._agents.calls import Models
+from dagflow._agents.conversation import Setup, opening_of, typed_output
 from dagflow._errors import PlanError
 from dagflow._graph import Flow, Node, Outcome, Retry, Task
-from dagflow._graph.internal import tolerate
-from dagflow._plans.references import call_text, list_of, name_in
-from dagflow._plans.step import Step
+from dagflow._graph.internal import State, tolerate
+from dagflow._plans.step import Step, call_text, list_of, name_in
+from dagflow._prompting import prompts
+from dagflow._prompting.text import clip, files_in, to_text
 from dagflow._teams.answers import aggregated, gaps, signed
 from dagflow._teams.coverage import Lacking, checked_output, reply_grammar, split_reply
 from dagflow._teams.results import FAILED, arguments_for, edit_in, has_failed, items_for, unmarked

@@ -14,10 +14,10 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from dagflow._agents.output import Output
-from dagflow._agents.text import clip
+from dagflow._agents.conversation import Output
+from dagflow._formats.recordings import NEEDS_FIELD
+from dagflow._prompting.text import clip
 from dagflow.models._json_text import last_value
-from dagflow.models._older_requests import NEEDS_FIELD
 
 # Models write these and the library reads them, so they are not wording.
 NEEDS, MISSING = "Needs:", "(missing)"

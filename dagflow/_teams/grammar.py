@@ -10,7 +10,7 @@ import json
 import re
 from collections.abc import Iterable
 
-from dagflow._plans.names import aliases
+from dagflow._plans.step import aliases
 from dagflow._teams.routing import Roster
 from dagflow._teams.schemas import SCALARS, Shape
 

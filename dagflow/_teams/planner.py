@@ -7,26 +7,24 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from dagflow._agents import prompts
 from dagflow._agents.agent import Agent, BuiltInAgent, first_request
 from dagflow._agents.calls import Models
-from dagflow._agents.conversation import Setup
-from dagflow._agents.output import Output
-from dagflow._agents.text import clip, to_text
+from dagflow._agents.conversation import Output, Setup
 from dagflow._errors import PlanError
+from dagflow._formats.recordings import OUTLINE_START
 from dagflow._graph import Node, Retry
 from dagflow._plans.calls import Unreadable, Vocabulary
 from dagflow._plans.plan import Plan
 from dagflow._plans.reader import read
-from dagflow._plans.references import FROM, TEXT, sources_of, text_of
-from dagflow._plans.step import GOAL, Step
+from dagflow._plans.step import FROM, GOAL, TEXT, Step, sources_of, text_of
 from dagflow._plans.validation import input_problems, structure_problems
+from dagflow._prompting import prompts
+from dagflow._prompting.text import clip, to_text
 from dagflow._teams.grammar import grammar
 from dagflow._teams.routing import Roster
 from dagflow._teams.signatures import listing
 from dagflow.models import Message, Request
 from dagflow.models._messages import user
-from dagflow.models._released import OUTLINE_START
 
 HISTORY = "history"  # The input that holds the conversation so far.
 _CALLS = {"type": "string", "contentMediaType": "text/x-python"}

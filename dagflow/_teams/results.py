@@ -12,13 +12,12 @@ from collections.abc import Collection, Mapping
 from contextlib import suppress
 from typing import Any
 
-from dagflow._agents import prompts
-from dagflow._agents.approved import EDITED
-from dagflow._agents.text import clip, to_data, to_text
 from dagflow._errors import PlanError
-from dagflow._plans.references import (
+from dagflow._plans.step import (
     FROM,
+    MAX_ITEMS,
     Reference,
+    Step,
     call_text,
     list_of,
     name_in,
@@ -26,7 +25,9 @@ from dagflow._plans.references import (
     replaced,
     template,
 )
-from dagflow._plans.step import MAX_ITEMS, Step
+from dagflow._prompting import prompts
+from dagflow._prompting.text import clip, to_data, to_text
+from dagflow._tools.toolbox import EDITED
 from dagflow.models import Message
 from dagflow.models._json_text import last_value, without_thinking
 

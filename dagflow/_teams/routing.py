@@ -7,17 +7,15 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
-from dagflow._agents import prompts
 from dagflow._agents.agent import Agent, BuiltInAgent
-from dagflow._agents.arguments import in_order
-from dagflow._agents.text import clip
 from dagflow._errors import GraphError
 from dagflow._graph import Task
-from dagflow._graph.tasks import check_call, definition_of
-from dagflow._plans.names import aliases
-from dagflow._plans.references import template
-from dagflow._plans.step import Step
+from dagflow._graph.tasks import check_call
+from dagflow._plans.step import Step, aliases, template
 from dagflow._plans.validation import suggestion
+from dagflow._prompting import prompts
+from dagflow._prompting.history import in_order
+from dagflow._prompting.text import clip
 from dagflow._teams.toolset import Toolset
 
 Candidates = list[tuple[Task[Any], float]]
@@ -151,7 +149,7 @@ class Roster:
 def _is_described_by_user(worker: Task[Any]) -> bool:
     if isinstance(worker, Agent):
         return not isinstance(worker, BuiltInAgent)
-    return not definition_of(worker).built_in
+    return not worker._definition.built_in
 
 
 def keyword_hits(worker: Task[Any], prompt: str) -> int:

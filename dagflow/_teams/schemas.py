@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from dagflow._plans.calls import AFTER
-from dagflow._plans.names import aliases
+from dagflow._plans.step import aliases
 
 SCALARS = ("string", "integer", "number", "boolean")
 _MOST_HOPS = 10  # References may form a ring.

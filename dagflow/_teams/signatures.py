@@ -6,11 +6,10 @@ import json
 from collections.abc import Iterable
 from typing import Any
 
-from dagflow._agents import prompts
-from dagflow._agents.text import clip
 from dagflow._graph import Task
-from dagflow._plans.names import aliases
-from dagflow._plans.step import GOAL
+from dagflow._plans.step import GOAL, aliases
+from dagflow._prompting import prompts
+from dagflow._prompting.text import clip
 from dagflow._teams.routing import Roster
 from dagflow._teams.schemas import Shape
 

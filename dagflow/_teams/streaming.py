@@ -14,19 +14,16 @@ from typing import Any
 
 import anyio
 
-from dagflow._agents import prompts
-from dagflow._agents.agent import models_of
-from dagflow._agents.calls import State
 from dagflow._context import active
 from dagflow._errors import PlanError
 from dagflow._graph import Flow, Node, Outcome, Task
-from dagflow._graph.internal import part, starting, tolerate
+from dagflow._graph.internal import State, part, starting, tolerate
 from dagflow._plans.calls import CallReader, Unreadable, has_calls, statements_in
 from dagflow._plans.plan import Plan
 from dagflow._plans.reader import read_step
-from dagflow._plans.references import needs_of
-from dagflow._plans.step import Step
+from dagflow._plans.step import Step, needs_of
 from dagflow._plans.validation import faults_of, input_problems
+from dagflow._prompting import prompts
 from dagflow._teams.planner import Brief, Planner, alone
 from dagflow._teams.wiring import Wirer, Work
 from dagflow.models import Message, Request
@@ -58,7 +55,7 @@ class Streamer:
         self._wirer = wirer
         self._proceed = proceed
         self._plan_rest = plan_rest
-        self._model = model = models_of(planner.agent)[0]
+        self._model = model = planner.agent._caller.models[0]
         self._writer: Task[Message] = Task(
             self._write,
             name="plan",

@@ -10,12 +10,8 @@ from typing import Any
 from pydantic import ValidationError
 from typing_extensions import TypeVar
 
-from dagflow._agents import prompts
 from dagflow._agents.agent import condenser_of
-from dagflow._agents.arguments import History, messages_of
 from dagflow._agents.calls import Models
-from dagflow._agents.files import inputs_with_files
-from dagflow._agents.text import complaint, labelled, to_data, to_text
 from dagflow._agents.threads import Threader
 from dagflow._errors import GraphError, PlanError
 from dagflow._graph import Flow, Node, Outcome, Retry, Task
@@ -24,9 +20,11 @@ from dagflow._graph.spec import check_count, check_seconds
 from dagflow._graph.tasks import with_role
 from dagflow._plans.plan import Plan
 from dagflow._plans.reader import read
-from dagflow._plans.references import text_of
-from dagflow._plans.step import MAX_STEPS
+from dagflow._plans.step import MAX_STEPS, text_of
 from dagflow._plans.validation import input_problems, ordered, structure_problems
+from dagflow._prompting import prompts
+from dagflow._prompting.history import History, messages_of
+from dagflow._prompting.text import complaint, inputs_with_files, labelled, to_data, to_text
 from dagflow._teams.aggregation import Aggregator, sort_out
 from dagflow._teams.answers import check_aggregate
 from dagflow._teams.planner import HISTORY, Brief, Planner
@@ -251,13 +249,9 @@ class Team(Flow[T_co]):
         return self._add_steps(replace(work.only(set(done)), replans=work.replans - 1), plan)
 
 
-def roster_of(team: Team) -> Roster:
-    return team._roster  # noqa: SLF001
-
-
 def supervisors_of(team: Team) -> tuple[Task[Any], Task[Any]]:
     """Who plans, and who merges."""
-    return team._planner.agent, team._aggregator.writer  # noqa: SLF001
+    return team._planner.agent, team._aggregator.writer
 
 
 def _reread(plan: Any) -> tuple[Plan, list[str]]:

@@ -12,17 +12,14 @@ from typing import Any
 
 from pydantic import PydanticUserError, TypeAdapter
 
-from dagflow._agents.slips import forgiven_arguments
-from dagflow._agents.text import complaint
-from dagflow._agents.toolbox import as_tools
-from dagflow._agents.tools import PlainSchema, Tool, schema_check
 from dagflow._errors import PlanError
 from dagflow._graph import Flow
 from dagflow._plans.calls import Unreadable
-from dagflow._plans.names import aliases
-from dagflow._plans.references import (
+from dagflow._plans.step import (
     FROM,
     Reference,
+    Step,
+    aliases,
     dotted,
     list_of,
     name_in,
@@ -31,10 +28,13 @@ from dagflow._plans.references import (
     replaced,
     texts_in,
 )
-from dagflow._plans.step import Step
 from dagflow._plans.validation import suggestion
+from dagflow._prompting.text import complaint
 from dagflow._teams.results import arguments_for
 from dagflow._teams.schemas import SCALARS, Shape
+from dagflow._tools.slips import forgiven_arguments
+from dagflow._tools.tool import PlainSchema, Tool, schema_check
+from dagflow._tools.toolbox import as_tools
 from dagflow.models import ToolCall
 
 

@@ -6,18 +6,15 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, get_args
 
-from dagflow._agents import prompts
 from dagflow._agents.agent import Agent
-from dagflow._agents.calls import State
-from dagflow._agents.text import clip
 from dagflow._errors import GraphError, PlanError
 from dagflow._graph import Flow, Node, Outcome
+from dagflow._graph.internal import State, tolerate
 from dagflow._graph.internal import step as step_node
-from dagflow._graph.internal import tolerate
-from dagflow._plans.references import list_of, name_in, needs_of, sources_of, text_of
-from dagflow._plans.step import GOAL, Step
-from dagflow._teams import votes
-from dagflow._teams.answers import gaps, signed
+from dagflow._plans.step import GOAL, Step, list_of, name_in, needs_of, sources_of, text_of
+from dagflow._prompting import prompts
+from dagflow._prompting.text import clip
+from dagflow._teams.answers import count, gaps, signed
 from dagflow._teams.results import FAILED, arguments_for, has_failed, items_for, text_for
 from dagflow._teams.routing import Candidates, Roster
 from dagflow.models import Message
@@ -268,6 +265,6 @@ def _proceed(results: dict[str, Any]) -> None:
 
 def _elect(id: str, outcomes: list[Outcome[Any]]) -> Message:
     answers = {f"{id}.{n}": o.value for n, o in enumerate(outcomes, 1) if o.ok}
-    tally = votes.count((voter, answer, 1.0) for voter, answer in answers.items())
+    tally = count((voter, answer, 1.0) for voter, answer in answers.items())
     partial, missing = gaps({choice.voters[0]: choice.answer for choice in tally.leaders})
     return signed(id, tally.message(id), partial, missing)

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from dagflow._graph.node import Holder, Node
-from dagflow._graph.tasks import Task, bound_of
+from dagflow._graph.tasks import Task
 from dagflow._values.codec import fields_of
 
 _SCALARS = frozenset({str, float, bool, bytes, type(None), complex, type(...)})
@@ -73,7 +73,7 @@ class Fingerprint:
 
     def _object(self, value: Any) -> str:
         if isinstance(value, Task):
-            return value.name + "".join(map(self.text, bound_of(value)))
+            return value.name + "".join(map(self.text, value._bound))
         if isinstance(value, types.FunctionType | types.MethodType):
             return value.__qualname__
         by_value = any("__eq__" in vars(base) for base in type(value).__mro__[:-1])

@@ -5,8 +5,11 @@ from __future__ import annotations
 import dataclasses
 import json
 import math
+import re
 from collections.abc import Iterator
 from typing import Any
+
+from dagflow._errors import GraphError
 
 SCALARS = frozenset({str, int, float, bool, type(None)})
 _to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
@@ -69,3 +72,38 @@ def fields_of(value: Any) -> dict[str, Any] | None:
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return {f.name: getattr(value, f.name, None) for f in dataclasses.fields(value)}
     return None
+
+
+MOST_LEVELS = 200
+_HALF_A_CHARACTER = re.compile("[\ud800-\udfff]")
+
+
+def read_json(text: str | bytes) -> Any:
+    """Raises `ValueError` for text that is not JSON, and `GraphError` for JSON that is refused."""
+    try:
+        value = json.loads(text, parse_float=_finite, parse_constant=_not_json)
+    except RecursionError:
+        raise _too_deep() from None
+    level = [value]
+    for _ in range(MOST_LEVELS + 1):
+        if not (level := [each for each in level if type(each) in (dict, list)]):
+            return value
+        for key in (key for each in level if type(each) is dict for key in each):
+            if not key.isascii() and _HALF_A_CHARACTER.search(key):
+                raise GraphError(f"the key {key[:40]!a} holds half of a character; send it whole")
+        level = [item for each in level for item in (each.values() if type(each) is dict else each)]
+    raise _too_deep()
+
+
+def _finite(digits: str) -> float:
+    if math.isinf(number := float(digits)):
+        raise GraphError(f"the number {digits[:40]} is too large for a float; send it as text")
+    return number
+
+
+def _not_json(word: str) -> None:
+    raise ValueError(f"JSON has no {word}; send null, or text")
+
+
+def _too_deep() -> GraphError:
+    return GraphError(f"the JSON is nested more than {MOST_LEVELS} levels deep; flatten it")

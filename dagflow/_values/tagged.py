@@ -19,10 +19,9 @@ from pydantic import BaseModel
 
 from dagflow._errors import GraphError
 from dagflow._values.codec import adapter
-from dagflow._values.exact import patch_for, patched, state_of
+from dagflow._values.exact import STANDARD, patch_for, patched, state_of
 from dagflow._values.plain import SCALARS, dumps
-from dagflow._values.standard import STANDARD
-from dagflow._values.type_names import find_type, is_library, type_name
+from dagflow._values.type_names import find_type, type_name
 
 _CONTAINERS: dict[str, Any] = {"tuple": tuple, "set": set, "frozenset": frozenset}
 
@@ -46,32 +45,6 @@ def untagged(data: Any) -> Any:
     if "$" in data:
         return untagged(data["v"])
     return {key: untagged(item) for key, item in data.items()}
-
-
-def same_values(stored: Any, written: Any) -> bool:
-    """Whether data from any release stands for the same values as data that this one has written.
-
-    Earlier releases had other names and fewer fields for the library's types, and no patches.
-    """
-    if isinstance(stored, list) and isinstance(written, list):
-        return len(stored) == len(written) and all(map(same_values, stored, written))
-    if not (isinstance(stored, dict) and isinstance(written, dict)):
-        return dumps(stored) == dumps(written)
-    stored, written = _comparable(stored), _comparable(written)
-    if "$" in stored and "patch" not in stored:
-        written.pop("patch", None)
-    return same_values([*map(list, stored.items())], [*map(list, written.items())])
-
-
-def _comparable(data: dict[str, Any]) -> dict[str, Any]:
-    """A value of the library's has its present name, and only the fields that were given."""
-    tag = data.get("$", "")
-    if not is_library(tag.partition(":")[0]) or (kind := find_type(tag)) is None:
-        return dict(data)
-    contents = data["v"]
-    if "unset" in data:
-        contents = {name: item for name, item in contents.items() if name not in data["unset"]}
-    return {"$": type_name(kind), "v": contents}
 
 
 class Writer:

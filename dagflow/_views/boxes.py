@@ -5,12 +5,53 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from dagflow._history.records import NO_USAGE, WAITS, NodeRecord, Snapshot, label_of, undone_by
+from dagflow._history.records import NO_USAGE, WAITS, NodeRecord, Snapshot
 from dagflow._views.critical import seconds_in
 from dagflow._views.text import count, duration, one_line, wrap
-from dagflow._views.theme import LOOKS
 from dagflow._views.wiring import FLOWS, role_of
+
+
+class Look(NamedTuple):
+    mark: str  # Status never rests on colour alone.
+    fill: str
+    line: str
+
+
+LOOKS: dict[str | None, Look] = {
+    None: Look("", "#f3f6fb", "#64748b"),
+    "pending": Look("○", "#ffffff", "#8491a5"),
+    "running": Look("►", "#dfecff", "#2563eb"),
+    "waiting": Look("◆", "#fff3d1", "#b7791f"),
+    "succeeded": Look("✓", "#e6f6ec", "#23874e"),
+    "failed": Look("✗", "#fde8e7", "#cf2e2e"),
+    "skipped": Look("»", "#f4f5f7", "#8491a5"),
+    "cancelled": Look("⊘", "#efeaf8", "#7c62b3"),
+}
+INK = "#172033"
+MUTED = "#566176"
+EDGE = "#97a3b6"
+CLUSTER_FILL = "#fafbfd"
+CLUSTER_LINE = "#d3dae6"
+FONT = "Helvetica,Arial,sans-serif"
+
+
+class Phase(NamedTuple):
+    meaning: str
+    fill: str
+    line: str
+    height: float  # As a share of its row, so that phases differ in shape too.
+
+
+PHASES = {
+    "queued": Phase("queued", "#a9b4c5", "none", 0.14),
+    "running": Phase("running", "#bcd7fb", "#7fabea", 0.8),
+    "failed": Phase("failed attempt", "#f8c4c1", "#dd7c78", 0.8),
+    "backoff": Phase("backoff", "#ffffff", "#cf2e2e", 0.25),
+    "waiting": Phase("waiting", "#fbdf94", "#b7791f", 0.5),
+}
+
 
 _COLUMNS = 30
 URGENCY = ("waiting", "running", "failed", "pending", "cancelled", "succeeded", "skipped")
@@ -60,7 +101,7 @@ def describe(
     culprit = next((group[0] for group in groups if group[0].status == "failed"), head)
     facts = _facts(groups, snapshot)
     cause = wrap(cause_of(culprit, snapshot), _COLUMNS + 4, 2)
-    if len(groups) == 1 and (drawn := label_of(head)):
+    if len(groups) == 1 and (drawn := head._label):
         styles = ("title", "note", "facts")
         title, note, facts = (tuple(text for own, text in drawn if own == s) for s in styles)
     shape = "fan" if len(groups) > 1 else _shape(head)
@@ -85,7 +126,7 @@ def cause_of(record: NodeRecord, snapshot: Snapshot) -> str:
     """Why a node failed or was skipped."""
     if record.status == "skipped":
         if record.error is None:
-            return "" if label_of(record) else "not needed"  # A picture's label has the cause.
+            return "" if record._label else "not needed"  # A picture's label has the cause.
         origin = snapshot.nodes.get(record.error.node)
         # To a reader, what failed is the plan's step, not a model call inside it.
         outer = origin
@@ -102,8 +143,8 @@ def _note(record: NodeRecord) -> object:
         return said
     if record.kind == "delay" and "until" in record.metadata:
         return f"until {record.metadata['until']}"
-    if record.kind == "signal" or undone_by(record):
-        return "undo" if undone_by(record) else "signal"
+    if record.kind == "signal" or record._undoes:
+        return "undo" if record._undoes else "signal"
     return "" if role_of(record) else record.metadata.get("prompt") or ""
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from itertools import pairwise
 
-from dagflow._history.records import WAITS, NodeRecord, Snapshot, undone_by
+from dagflow._history.records import WAITS, NodeRecord, Snapshot
 from dagflow._views.text import duration, one_line
 from dagflow._views.wiring import FLOWS, Entry, Point, Wiring, entry_of, node_of
 
@@ -116,10 +116,10 @@ def _stand_ins(wiring: Wiring) -> dict[Point, list[Point]]:
     the run.
     """
     waits: dict[Point, list[Point]] = {}
-    work = (r for r in wiring.nodes.values() if r.kind in _WORK and not undone_by(r))
+    work = (r for r in wiring.nodes.values() if r.kind in _WORK and not r._undoes)
     last = max(work, key=lambda record: record.ended or 0.0, default=None)
     for record in wiring.nodes.values():
-        if undone_by(record) and last is not None:
+        if record._undoes and last is not None:
             waits[record.id] = [last.id]
         elif record.kind == "step":
             for first, second in pairwise(wiring.built.get(record.id, [])):

@@ -7,11 +7,10 @@ from math import inf
 from typing import Any, NamedTuple
 
 from dagflow._errors import DagflowError
-from dagflow._history.files import previews
 from dagflow._history.records import NO_USAGE, WAITS, NodeRecord, Snapshot, Usage
-from dagflow._views.boxes import cause_of, elapsed
+from dagflow._values.files import previews
+from dagflow._views.boxes import PHASES, cause_of, elapsed
 from dagflow._views.text import count, deadline_text, duration, one_line, printable, spent
-from dagflow._views.theme import PHASES
 from dagflow._views.values import text_of
 from dagflow._views.wiring import FLOWS, Wiring, role_of
 

@@ -8,11 +8,10 @@ import re
 from collections.abc import Iterator
 
 from dagflow._dot.syntax import quoted
-from dagflow._history.records import FINISHED, Snapshot, fields_of
-from dagflow._views.boxes import Box
+from dagflow._history.records import FINISHED, Snapshot
+from dagflow._views.boxes import CLUSTER_FILL, CLUSTER_LINE, EDGE, FONT, INK, LOOKS, MUTED, Box
 from dagflow._views.picture import Cluster, Edge, Picture, draw
 from dagflow._views.text import escape_code, width
-from dagflow._views.theme import CLUSTER_FILL, CLUSTER_LINE, EDGE, FONT, INK, LOOKS, MUTED
 
 # DOT has no way to quote these in a name. Graphviz keeps `%` for itself, and reads `&` in SVG.
 _UNQUOTABLE = re.compile(r"[\\&%\x00-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
@@ -83,12 +82,12 @@ def _facts(snapshot: Snapshot) -> Iterator[str]:
     """Graphviz ignores these, and `_data`. They are for reading the file back."""
     if snapshot.started is not None and snapshot.time is not None:
         yield f"  seconds={snapshot.time - snapshot.started:.3f}"
-    if any(map(fields_of, snapshot.nodes.values())):
+    if any(record._fields for record in snapshot.nodes.values()):
         yield f"  goal={quoted(snapshot.title)}"
 
 
 def _data(box: Box, snapshot: Snapshot) -> Iterator[str]:
-    yield from (f"{name}={quoted(text)}" for name, text in fields_of(box.groups[0][0]).items())
+    yield from (f"{name}={quoted(text)}" for name, text in (box.groups[0][0]._fields or {}).items())
     if box.status is None:
         return
     yield f"status={box.status}"

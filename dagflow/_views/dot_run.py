@@ -17,8 +17,7 @@ import networkx as nx
 from dagflow._dot.reader import Attributes, Dot
 from dagflow._drawable import Drawable
 from dagflow._history.records import NodeRecord, RunStatus, Snapshot, Span
-from dagflow._views.boxes import URGENCY
-from dagflow._views.theme import LOOKS
+from dagflow._views.boxes import LOOKS, URGENCY
 
 _CELL = re.compile(r'<font point-size="([\d.]+)" color="[^"]*">(?:<b>)?([^<]*)')
 _STYLES = {"13": "title", "10.5": "note", "10": "facts"}

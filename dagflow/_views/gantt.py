@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from dagflow._errors import DagflowError
 from dagflow._history.records import Snapshot
+from dagflow._views.boxes import CLUSTER_FILL, CLUSTER_LINE, FONT, INK, MUTED, PHASES
 from dagflow._views.dot import styled
 from dagflow._views.files import render, run_dot, write
 from dagflow._views.folding import Folding
@@ -16,7 +17,6 @@ from dagflow._views.lanes import Bar, lanes, length_of, ticks
 from dagflow._views.picture import headline
 from dagflow._views.still import svg_document, svg_text
 from dagflow._views.text import count, one_line, width
-from dagflow._views.theme import CLUSTER_FILL, CLUSTER_LINE, FONT, INK, MUTED, PHASES
 from dagflow._views.wiring import Wiring
 
 _WIDTH, _MARGIN, _ROW, _TALLEST_LANE = 900, 20, 24, 168

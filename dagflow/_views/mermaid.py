@@ -6,9 +6,8 @@ import re
 from collections.abc import Iterator
 
 from dagflow._history.records import Snapshot
-from dagflow._views.boxes import Box
+from dagflow._views.boxes import CLUSTER_FILL, CLUSTER_LINE, INK, LOOKS, Box
 from dagflow._views.picture import Cluster, draw
-from dagflow._views.theme import CLUSTER_FILL, CLUSTER_LINE, INK, LOOKS
 
 _BRACKETS = {"approval": ("{{", "}}"), "aggregate": ("([", "])"), "fan": ("[[", "]]")}
 _SYNTAX = re.compile(r"[!-+:-@\[-`{-~]")  # ASCII punctuation, but for , - . /

@@ -19,12 +19,11 @@ from itertools import chain, islice
 from typing import Any
 
 from dagflow._history.records import FINISHED, NodeRecord, Snapshot
-from dagflow._views.boxes import URGENCY, Box, status_of
+from dagflow._views.boxes import LOOKS, PHASES, URGENCY, Box, status_of
 from dagflow._views.critical import end_times
 from dagflow._views.details import MOST_LINKS, all_details, link
 from dagflow._views.lanes import lanes, length_of, ticks
 from dagflow._views.picture import Picture, draw, failures_in
-from dagflow._views.theme import LOOKS, PHASES
 from dagflow._views.values import ask_of, outcome_of
 from dagflow._views.wiring import Point, Wiring
 

@@ -8,11 +8,10 @@ from itertools import pairwise
 
 from dagflow._errors import DagflowError
 from dagflow._history.records import NodeRecord, Snapshot
-from dagflow._views.boxes import Box, describe
+from dagflow._views.boxes import LOOKS, Box, describe
 from dagflow._views.critical import critical_points
 from dagflow._views.folding import FAN, Folding
 from dagflow._views.text import count, duration, one_line, spent, wrap
-from dagflow._views.theme import LOOKS
 from dagflow._views.values import gaps_in
 from dagflow._views.wiring import Point, Wiring, entry_of, node_of, role_of
 

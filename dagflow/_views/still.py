@@ -11,12 +11,11 @@ from typing import NamedTuple
 
 from dagflow._errors import DagflowError
 from dagflow._history.records import Snapshot
-from dagflow._views.boxes import Box
+from dagflow._views.boxes import EDGE, FONT, INK, LOOKS, MUTED, Box
 from dagflow._views.dot import dot_of
 from dagflow._views.files import run_dot
 from dagflow._views.picture import Edge, Picture, draw
 from dagflow._views.text import count, width
-from dagflow._views.theme import EDGE, FONT, INK, LOOKS, MUTED
 
 _DOT_LIMIT = 1000  # Boxes and edges. Past this `dot` can hold a cell up for minutes.
 _LINE, _PAD, _GAP = 17, 10, 48

@@ -52,15 +52,14 @@ def to_networkx(snapshot: Snapshot) -> nx.DiGraph[str]:
     A flow follows its result. The first nodes that it built follow its arguments, by `built`
     edges, so that paths in the graph are those that the run had to take.
     """
-    from dagflow._views.attributes import Attributes, Graph
+    import networkx as nx
 
-    graph: nx.DiGraph[str] = Graph()
+    graph: nx.DiGraph[str] = nx.DiGraph()
     facts = {"title": snapshot.title, "sink": snapshot.sink, "status": snapshot.status}
-    graph.graph.update(Attributes(facts))
+    graph.graph.update(_writable(facts))
     for row in rows(snapshot):
-        graph.add_node(node := row.pop("id"))
-        more = {"label": printable(row["name"]), "metadata": dict(snapshot.nodes[node].metadata)}
-        graph.nodes[node].update(Attributes(row | more))
+        row["label"] = row.pop("name")  # pydot refuses an attribute called `name`.
+        graph.add_node(row.pop("id"), **_writable(row))
     gates: dict[str | None, tuple[str, ...]] = {}  # What had to finish before a flow could build.
     for record in snapshot.nodes.values():
         maker = maker_of(record)
@@ -74,3 +73,9 @@ def to_networkx(snapshot: Snapshot) -> nx.DiGraph[str]:
         if record.result is not None and record.result in snapshot.nodes:
             graph.add_edge(record.result, record.id, kind="result")
     return graph
+
+
+def _writable(values: dict[str, Any]) -> dict[str, Any]:
+    """GraphML, GML and GEXF refuse None, tuples and control characters."""
+    plain = {name: value for name, value in values.items() if isinstance(value, int | float | str)}
+    return {name: printable(v) if isinstance(v, str) else v for name, v in plain.items()}

@@ -12,8 +12,8 @@ import os
 import sys
 from typing import TYPE_CHECKING, Any
 
-from dagflow._history.files import captioned
 from dagflow._history.records import FINISHED, Event, NodeRecord
+from dagflow._values.files import captioned
 
 if TYPE_CHECKING:
     from opentelemetry.trace import Span

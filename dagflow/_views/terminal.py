@@ -15,7 +15,7 @@ from rich.spinner import Spinner
 from rich.table import Table
 from rich.text import Text
 
-from dagflow._history.records import FINISHED, WAITS, Event, NodeRecord, version_of
+from dagflow._history.records import FINISHED, WAITS, Event, NodeRecord
 from dagflow._progress import showing_bars
 from dagflow._views.folding import FOLDED
 from dagflow._views.text import count, deadline_text, duration, one_line, printable, spent
@@ -69,7 +69,7 @@ def follow(run: Run[Any], console: Console, *, after: int | None = None) -> int:
 
     It gives the number of events so far. With that as `after`, it only reports on what follows.
     """
-    past = version_of(run) if after is None else after  # A resumed run does not retell them.
+    past = run._version() if after is None else after  # A resumed run does not retell them.
     animated = console.is_terminal and not console.is_dumb_terminal
     follower = _Follower(run, console)
     board = Live(
@@ -90,7 +90,7 @@ def follow(run: Run[Any], console: Console, *, after: int | None = None) -> int:
 
 class _Follower:
     def __init__(self, run: Run[Any], console: Console) -> None:
-        self._run = run
+        self._run, self._nodes = run, run.nodes
         self._console = console
         self._active: dict[str, _Active] = {}
         self._folds: dict[str, NodeRecord | None] = {}
@@ -114,7 +114,7 @@ class _Follower:
             if event.kind == "expanded" and "ending" in event.data:
                 self._say("undoing", "finished work", [_message(event.data.get("error") or {})])
             return
-        record = self._run.nodes[event.node]
+        record = self._nodes[event.node]
         step = self._fold_of(record) or (record if record.kind in ("task", *WAITS) else None)
         error = event.data.get("error") or {}
         if step is None:
@@ -158,7 +158,7 @@ class _Follower:
         """The outermost step, agent, planner or aggregator that `record` is, or is in."""
         chain = [record]
         while chain[-1].id not in self._folds and (parent := chain[-1].parent) is not None:
-            chain.append(self._run.nodes[parent])
+            chain.append(self._nodes[parent])
         fold = self._folds.get(chain[-1].id)
         for outer in reversed(chain):
             if fold is None and (outer.kind == "step" or role_of(outer) in FOLDED):

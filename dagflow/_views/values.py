@@ -5,14 +5,66 @@ from __future__ import annotations
 import functools
 import importlib
 import json
+import re
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from dagflow._history.files import captioned
 from dagflow._history.records import NodeRecord, Snapshot
 from dagflow._values.codec import showable
-from dagflow._views.markdown import as_code, tree_of
+from dagflow._values.files import captioned
 from dagflow._views.text import one_line, printable
+
+if TYPE_CHECKING:
+    from markdown_it.tree import SyntaxTreeNode
+
+
+Tree = list[Any]  # Each item is text, or a list of a tag, its attributes and a tree.
+
+_LINK = re.compile("https?://|mailto:", re.I)
+_SCROLLS = {"tabindex": 0}  # So that a keyboard can scroll it.
+
+
+def tree_of(text: str) -> Tree:
+    from markdown_it import MarkdownIt
+    from markdown_it.tree import SyntaxTreeNode
+
+    parser = MarkdownIt("commonmark", {"html": False}).enable(["table", "strikethrough"])
+    try:
+        return _children(SyntaxTreeNode(parser.parse(text)))
+    except RecursionError:
+        return as_code(text)
+
+
+def as_code(text: str) -> Tree:
+    return [["pre", _SCROLLS, [text]]]
+
+
+def _children(node: SyntaxTreeNode) -> Tree:
+    return [item for child in node.children for item in _items(child)]
+
+
+def _items(node: SyntaxTreeNode) -> Tree:
+    match node.type:
+        case "text":
+            return [node.content]
+        case "fence" | "code_block":
+            return as_code(node.content)
+        case "code_inline":
+            return [["code", {}, [node.content]]]
+        case "softbreak" | "hardbreak":
+            return [["br", {}, []]]
+        case "link" | "image":  # A picture would be loaded from outside, so it is only a link.
+            address = str(node.attrs.get("href") or node.attrs.get("src"))
+            link = {"href": address, "rel": "noopener noreferrer", "target": "_blank"}
+            words = _children(node) or [address]
+            return [["a", link, words]] if _LINK.match(address) else words
+        case "heading":  # Below the page's own.
+            return [[f"h{min(int(node.tag[1]) + 2, 6)}", {}, _children(node)]]
+    if node.type == "inline" or node.hidden:
+        return _children(node)
+    start = {"start": node.attrs["start"]} if "start" in node.attrs else {}
+    return [[node.tag, start, _children(node)]]
+
 
 _LONGEST_ANSWER = 200_000  # Characters.
 # A loaded run has the library's results as plain data. They are known by the fields that every
@@ -30,12 +82,14 @@ def restored(value: Any) -> Any:
     """A message or a specialist's result as its own type again. Anything else stays as it is."""
     for name, fields in _RESULTS.items() if isinstance(value, dict) else ():
         if value.keys() >= {*fields.split()}:
-            module, _, kind = name.partition(".")
             with suppress(ValueError):
-                return getattr(importlib.import_module(f"dagflow.{module}"), kind).model_validate(
-                    value
-                )
+                return _result_type(name).model_validate(value)
     return value
+
+
+def _result_type(name: str) -> Any:
+    module, _, kind = name.partition(".")
+    return getattr(importlib.import_module(f"dagflow.{module}"), kind)
 
 
 def prose_of(value: Any) -> str | None:
@@ -108,7 +162,7 @@ def ask_of(record: NodeRecord) -> dict[str, Any]:
     }
     if isinstance(value, str):
         ask |= {"format": "text", "text": value}
-    elif type(value).__name__ == "Message" and prose_of(value) is not None:
+    elif isinstance(value, _result_type("models.Message")):
         ask |= {"format": "message", "text": value.content, "message": data}
     else:
         ask |= {"format": "json", "text": _to_edit(data)}

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import threading
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import anywidget
 import traitlets
 
 from dagflow._errors import DagflowError
-from dagflow._history.records import Snapshot, snapshot_of
-from dagflow._values.strict_json import read_json
+from dagflow._history.records import Snapshot
+from dagflow._values.plain import read_json
 from dagflow._views.details import details
 from dagflow._views.page import asset, script, state
 from dagflow._views.text import printable
-from dagflow._views.watch import Watch
+
+if TYPE_CHECKING:
+    from dagflow._views.notebook import Watch
 
 
 class RunWidget(anywidget.AnyWidget):
@@ -52,7 +54,7 @@ class RunWidget(anywidget.AnyWidget):
     def _perform(self, request: dict[str, Any]) -> Any:
         match request:
             case {"action": "details", "node": str(node)}:
-                return details(snapshot_of(self._run), node)
+                return details(self._run._snapshot(), node)
             case {"action": "approve", "node": str(node)}:
                 self._run.approve(node, **_edit_in(request))
                 return self._go_on()
@@ -63,7 +65,7 @@ class RunWidget(anywidget.AnyWidget):
                 self._run.cancel()
             case {"action": "unfold", "depth": int() | None as depth}:
                 self._depth = depth
-                self._draw(snapshot_of(self._run))
+                self._draw(self._run._snapshot())
             case _:
                 raise DagflowError(f"the view cannot do {request.get('action')!r}")
         return None

@@ -10,7 +10,7 @@ from collections import defaultdict
 from graphlib import TopologicalSorter
 from typing import NamedTuple
 
-from dagflow._history.records import NodeRecord, Snapshot, built_by
+from dagflow._history.records import NodeRecord, Snapshot
 
 FLOWS = ("flow", "step")
 
@@ -48,7 +48,7 @@ def is_question(record: NodeRecord) -> bool:
 
 
 def maker_of(record: NodeRecord) -> str | None:
-    return built_by(record) or record.parent
+    return record._maker or record.parent
 
 
 class Wiring:

@@ -16,7 +16,7 @@ from urllib.parse import unquote, urlsplit
 from pydantic import BaseModel, ConfigDict, Field
 
 from dagflow._errors import GraphError
-from dagflow._history.files import caption
+from dagflow._values.files import caption
 
 MAX_BYTES = 20_000_000
 PDF = "application/pdf"

@@ -17,12 +17,11 @@ from dagflow._errors import GraphError
 from dagflow._graph.spec import check_seconds
 from dagflow.models import _tokens
 from dagflow.models._errors import ContextOverflow, ModelError
-from dagflow.models._limiter import Limiter
+from dagflow.models._limits import Limiter, Patience, Throttle
 from dagflow.models._messages import Message, Request, Usage, files_of
 from dagflow.models._meter import Meter, listening, open_meter, stream_text, take_over
 from dagflow.models._options import check_counts, check_prices
-from dagflow.models._prices import own_price
-from dagflow.models._throttle import Patience, Throttle
+from dagflow.models._providers import own_price
 
 Prices = tuple[float, float] | tuple[float, float, float, float]
 MAX_WAIT = 120

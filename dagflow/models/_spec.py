@@ -6,12 +6,12 @@ import os
 from collections.abc import Sequence
 from typing import Any, Literal
 
-from dagflow.models._anthropic import AnthropicModel
 from dagflow.models._errors import ModelError
-from dagflow.models._local import DEFAULT, LocalModel
+from dagflow.models._http.anthropic import AnthropicModel
+from dagflow.models._http.openai import OpenAIModel
+from dagflow.models._local.model import DEFAULT, LocalModel
 from dagflow.models._model import Model
-from dagflow.models._names import SUGGESTED, SUGGESTED_ANTHROPIC
-from dagflow.models._openai import OpenAIModel
+from dagflow.models._providers import SUGGESTED, SUGGESTED_ANTHROPIC
 
 _CHOICES = f"""\
 no model is named. Give --model, or set DAGFLOW_MODEL, to one of:

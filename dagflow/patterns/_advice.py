@@ -9,8 +9,7 @@ from pydantic import BaseModel, Field, field_validator
 
 from dagflow._agents import Agent
 from dagflow._agents.calls import Models
-from dagflow._agents.conversation import Setup
-from dagflow._agents.output import bounded_output
+from dagflow._agents.conversation import Setup, bounded_output
 from dagflow._errors import GraphError
 from dagflow._runs.run import run
 from dagflow._teams.routing import plain_name
@@ -198,7 +197,7 @@ def _aggregator(name: Name, needs: _Needs) -> str:
 def _team_file(advice: Advice, needs: _Needs) -> str:
     import yaml
 
-    team: dict[str, Any] = {"version": 1, "pattern": advice.name}
+    team: dict[str, Any] = {"version": 2, "pattern": advice.name}
     if advice.name == "parallel":
         team["aggregate"] = "list" if advice.aggregator.startswith("None") else "synthesize"
     if advice.name == "hierarchical" and needs.priority == "quality":

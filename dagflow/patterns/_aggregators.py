@@ -12,12 +12,12 @@ from typing import Any
 from dagflow._agents import Agent
 from dagflow._agents.agent import BuiltInAgent
 from dagflow._agents.calls import Models
-from dagflow._agents.conversation import Finished, Setup
-from dagflow._agents.output import Output
-from dagflow._agents.text import clip, to_text
+from dagflow._agents.conversation import Finished, Output, Setup
 from dagflow._errors import GraphError
 from dagflow._graph import Flow, Node, Task
-from dagflow._teams import votes
+from dagflow._prompting.text import clip, to_text
+from dagflow._teams.answers import count as count_ballots
+from dagflow._teams.answers import normalise
 from dagflow.models import Message, ModelError
 from dagflow.models._json_text import last_value
 from dagflow.models._json_tools import closed_object
@@ -74,8 +74,8 @@ def _verdict(names: list[str]) -> Output:
 
     def parse(text: str) -> tuple[str, str]:
         value = last_value(text)
-        said = votes.normalise(value.get("winner")) if isinstance(value, dict) else None
-        if (winner := next((n for n in names if votes.normalise(n) == said), None)) is None:
+        said = normalise(value.get("winner")) if isinstance(value, dict) else None
+        if (winner := next((n for n in names if normalise(n) == said), None)) is None:
             raise ValueError(shape)
         return winner, str(value.get("reason", ""))
 
@@ -97,7 +97,7 @@ def vote(*, key: Key = None, weights: Mapping[str, float] | None = None) -> Task
 
     def count(question: str, answers: Answers, missing: Notes = None) -> Message:
         ballots, spoilt = _read(answers, key or (lambda answer: answer))
-        tally = votes.count((name, cast, weight.get(name, 1)) for name, cast in ballots.items())
+        tally = count_ballots((name, cast, weight.get(name, 1)) for name, cast in ballots.items())
         return _noting(tally.message("vote"), spoilt)
 
     return Count(count, "vote", key, weights)

@@ -4,15 +4,35 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Literal
 
 import networkx as nx
 
 from dagflow._drawable import Drawable
 from dagflow._engine.simulation import simulate
-from dagflow._history.records import NodeRecord, Snapshot, built_by, pool_of
-from dagflow.patterns._concern import Concern
+from dagflow._history.records import NodeRecord, Snapshot
+
+Kind = Literal[
+    "single_point_of_failure",
+    "handoff_cycle",
+    "no_terminal_agent",
+    "unreachable_agent",
+    "simpler_alternative",
+    "bottleneck",
+    "too_many_tools",
+    "overlapping_workers",
+]
+
+
+@dataclass(frozen=True)
+class Concern:
+    """`subjects` are the names or ids of what it is about, and `message` says what to do."""
+
+    kind: Kind
+    subjects: tuple[str, ...]
+    message: str
+
 
 START, END = ("start",), ("end",)  # No id or name is a tuple.
 LOAD = 10
@@ -82,7 +102,7 @@ def _flatten(snapshot: Snapshot) -> tuple[nx.DiGraph[Any], dict[str, NodeRecord]
     graph.add_node(START)
     units, opened = {}, set()
     for record in snapshot.nodes.values():
-        maker = built_by(record)
+        maker = record._maker
         if maker is not None and maker not in opened:
             continue
         inlet: Any = record.id
@@ -93,7 +113,7 @@ def _flatten(snapshot: Snapshot) -> tuple[nx.DiGraph[Any], dict[str, NodeRecord]
             inlet = ("into", record.id)
             graph.add_edge(record.result, record.id)
         graph.add_edges_from((need, inlet) for need in record.needs)
-        if all(built_by(snapshot.nodes[need]) != maker for need in record.needs):
+        if all(snapshot.nodes[need]._maker != maker for need in record.needs):
             graph.add_edge(START if maker is None else ("into", maker), inlet)
     return graph, units
 
@@ -104,9 +124,9 @@ def _with_fallback(snapshot: Snapshot, units: Collection[str]) -> set[str]:
         if record.kind == "otherwise":
             backed.update(record.needs)
             if _role(snapshot.nodes[record.needs[0]]) == "model":  # Its agent has a second model.
-                owner = built_by(record)
+                owner = record._maker
                 while owner is not None and owner not in units:
-                    owner = built_by(snapshot.nodes[owner])
+                    owner = snapshot.nodes[owner]._maker
                 backed.add(owner or "")
     return backed
 
@@ -128,7 +148,7 @@ def bottleneck(snapshot: Snapshot, limit: int | None) -> list[Concern]:
         return [Concern("bottleneck", (), f"not simulated: there are over {_MOST_NODES:,} nodes")]
     names: dict[Pool, list[str]] = defaultdict(list)
     for record in snapshot.nodes.values():
-        if pool := pool_of(record):
+        if pool := record._limit:
             names[pool].append(record.worker or record.name)
     alone = simulate(_Copies(snapshot, 1), limit=limit)
     loaded = simulate(_Copies(snapshot, LOAD), limit=limit).length
@@ -163,8 +183,8 @@ class _Copies(Drawable):
                 id=f"{n}:{record.id}",
                 needs=tuple(f"{n}:{need}" for need in record.needs),
                 result=record.result and f"{n}:{record.result}",
-                _maker=built_by(record) and f"{n}:{built_by(record)}",
-                _limit=None if pool_of(record) == lifted else pool_of(record),
+                _maker=record._maker and f"{n}:{record._maker}",
+                _limit=None if record._limit == lifted else record._limit,
             )
             for n in range(count)
             for record in snapshot.nodes.values()

@@ -7,17 +7,15 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Unpack
 
 from dagflow._agents import Agent
-from dagflow._agents.arguments import in_order
-from dagflow._agents.calls import State
 from dagflow._agents.conversation import Finished, Setup
-from dagflow._agents.files import inputs_with_files
-from dagflow._agents.text import clip, to_text
-from dagflow._agents.tools import Tool
 from dagflow._errors import GraphError
 from dagflow._graph import Flow, Node, Outcome, Task, approval
-from dagflow._graph.internal import tolerate
+from dagflow._graph.internal import State, tolerate
 from dagflow._graph.spec import check_count
+from dagflow._prompting.history import in_order
+from dagflow._prompting.text import clip, inputs_with_files, to_text
 from dagflow._teams.routing import keyword_hits
+from dagflow._tools.tool import Tool
 from dagflow.models import Message
 from dagflow.models._json_tools import closed_object
 from dagflow.patterns import _prompts

@@ -12,16 +12,14 @@ from dataclasses import dataclass, replace
 from typing import Any, Unpack
 
 from dagflow._agents import Agent
-from dagflow._agents.agent import tools_of
-from dagflow._agents.calls import State
 from dagflow._agents.conversation import Finished, Setup, ToolResult
-from dagflow._agents.text import clip, to_text
-from dagflow._agents.tools import Tool, arguments_of, required_text
 from dagflow._errors import GraphError
 from dagflow._graph import Node, Outcome, Task
-from dagflow._graph.internal import tolerate
+from dagflow._graph.internal import State, tolerate
 from dagflow._graph.spec import check_count
+from dagflow._prompting.text import clip, to_text
 from dagflow._teams.routing import Roster
+from dagflow._tools.tool import Tool, arguments_of, required_text
 from dagflow.models import Message, ToolCall
 from dagflow.models._json_tools import closed_object
 from dagflow.patterns import _prompts
@@ -65,7 +63,7 @@ class Mesh(Pattern):
         check_count("max_asks", max_asks, least=0)
         check_count("max_depth", max_depth, least=0)
         for peer in self.workers:
-            for tool in tools_of(peer) if isinstance(peer, Agent) else ():
+            for tool in peer._tools if isinstance(peer, Agent) else ():
                 if tool.name in ("ask_peer", "broadcast", "share"):
                     raise GraphError(
                         f"a mesh gives {peer.name!r} its own tool {tool.name!r}; rename yours"

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any, Unpack
 
-from dagflow._agents.text import to_text
 from dagflow._errors import GraphError
 from dagflow._graph import Node, Outcome, Task
 from dagflow._graph.internal import tolerate
 from dagflow._graph.spec import check_count
 from dagflow._graph.tasks import with_role
+from dagflow._prompting.text import to_text
 from dagflow._teams.answers import aggregated, check_aggregate, gaps, signed
 from dagflow.models import Message
 from dagflow.patterns._aggregators import Count

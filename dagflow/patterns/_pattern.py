@@ -7,17 +7,15 @@ from typing import Any, TypedDict
 
 from dagflow._agents import Agent
 from dagflow._agents.agent import condenser_of
-from dagflow._agents.arguments import History, messages_of
 from dagflow._agents.conversation import Setup
-from dagflow._agents.files import inputs_with_files
-from dagflow._agents.text import clip, to_text
 from dagflow._agents.threads import Threader
-from dagflow._agents.tools import is_agent_or_group
 from dagflow._errors import GraphError
 from dagflow._graph import Flow, Node, Outcome, Task
-from dagflow._graph.tasks import spec_of
+from dagflow._prompting.history import History, messages_of
+from dagflow._prompting.text import clip, inputs_with_files, to_text
 from dagflow._teams.answers import signed
 from dagflow._teams.routing import Roster
+from dagflow._tools.tool import is_agent_or_group
 from dagflow.models import Message
 from dagflow.patterns import _prompts
 
@@ -114,7 +112,7 @@ def _call(
     history: Sequence[Message],
     setup: Setup | None,
 ) -> Node[Any]:
-    spec = spec_of(worker)
+    spec = worker._spec
     if fallback := spec.fallback:  # It may be another kind of worker.
         first = _call(worker.options(fallback=None), prompt, context, history, setup)
         fallback = fallback.options(after=spec.after) if spec.after else fallback

@@ -17,8 +17,7 @@ from dagflow._graph.spec import check_count, check_seconds
 from dagflow.models import Message
 from dagflow.models._messages import user
 from dagflow.workers import _prompts
-from dagflow.workers._fences import Block, code_in, lines_of
-from dagflow.workers._results import Code, TestResult
+from dagflow.workers._results import Block, Code, TestResult, code_in, lines_of
 from dagflow.workers._sandbox import Sandbox
 from dagflow.workers._specialist import Assignment, Options, Specialist
 

@@ -14,8 +14,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from dagflow._agents.terms import terms
 from dagflow._errors import GraphError, MissingExtra
+from dagflow._prompting.text import terms
 from dagflow.workers._documents import (
     Found,
     Passage,

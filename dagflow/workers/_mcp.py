@@ -24,13 +24,13 @@ from urllib.parse import urlsplit
 import anyio
 from anyio.from_thread import BlockingPortal, start_blocking_portal
 
-from dagflow._agents.tools import Tool, schema_tool
 from dagflow._context import current
 from dagflow._errors import DagflowError, GraphError
 from dagflow._extras import require
 from dagflow._graph import Task
 from dagflow._graph.spec import check_seconds
 from dagflow._plans.validation import suggestion
+from dagflow._tools.tool import Tool, schema_tool
 from dagflow.models._file import READABLE, File
 from dagflow.workers._mcp_entry import Entry, entries_in
 

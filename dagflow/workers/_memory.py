@@ -6,12 +6,12 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from dagflow._agents.terms import terms
 from dagflow._agents.threads import check_name
 from dagflow._context import active, current
 from dagflow._errors import GraphError, Severity
 from dagflow._journal.facts import FactTable, facts_in
 from dagflow._journal.store import Store
+from dagflow._prompting.text import terms
 from dagflow.workers import _prompts
 
 _LONGEST_FACT = 2000

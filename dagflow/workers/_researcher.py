@@ -15,15 +15,14 @@ from typing import Any, Unpack
 from pydantic import BaseModel, Field
 
 from dagflow._agents import Agent
-from dagflow._agents.arguments import History
 from dagflow._agents.calls import Models
-from dagflow._agents.conversation import Conversation, Setup, ToolResult
-from dagflow._agents.output import Output, bounded_output
-from dagflow._agents.text import to_text
-from dagflow._agents.tools import Tool, required_text
+from dagflow._agents.conversation import Conversation, Output, Setup, ToolResult, bounded_output
 from dagflow._errors import GraphError
 from dagflow._graph import Node, Outcome, Task
 from dagflow._graph.internal import tolerate
+from dagflow._prompting.history import History
+from dagflow._prompting.text import to_text
+from dagflow._tools.tool import Tool, required_text
 from dagflow.models import Message, ToolCall
 from dagflow.models._json_tools import closed_object
 from dagflow.workers import _prompts

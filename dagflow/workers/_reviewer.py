@@ -5,21 +5,76 @@ The model sees one run of line numbers over all the code, so one number places a
 
 from __future__ import annotations
 
+import json
+import subprocess
 from dataclasses import dataclass, replace
 from typing import Any, Unpack
 
 from pydantic import BaseModel, Field
 
 from dagflow._agents import Agent
-from dagflow._agents.calls import Models, State
-from dagflow._agents.conversation import Conversation
-from dagflow._agents.output import bounded_output
+from dagflow._agents.calls import Models
+from dagflow._agents.conversation import Conversation, bounded_output
+from dagflow._errors import DagflowError, MissingExtra
+from dagflow._extras import require
 from dagflow._graph import Node
+from dagflow._graph.internal import State
+from dagflow.models._messages import Data
 from dagflow.workers import _prompts
-from dagflow.workers._fences import code_in, lines_of
-from dagflow.workers._lint import Linted, lint
-from dagflow.workers._results import Code, CodeReview, Issue, Severity
+from dagflow.workers._results import Code, CodeReview, Issue, Severity, code_in, lines_of
 from dagflow.workers._specialist import Assignment, Options, Specialist, results_in
+
+MAX_ISSUES = 30  # For each block, errors first.
+_SECONDS = 30
+# Likely bugs and security faults, and no style. Tests assert, and may import everything.
+_RULES = ("--select=E7,E9,F,B,S,PLE", "--ignore=S101,F403,F405,E701,E702,E731,E741")
+_ERRORS = ("invalid-syntax", "E9", "F50", "F7", "F82", "PLE")
+
+
+class Linted(Data):
+    issues: list[Issue]
+    ran: bool
+    notes: list[str] = Field(default_factory=list)
+
+
+def lint(sources: dict[str, str]) -> Linted:
+    try:
+        ruff = require("ruff.__main__", "workers").find_ruff_bin()
+    except MissingExtra as error:
+        return Linted(issues=[], ran=False, notes=[f"Not linted: {error}"])
+    issues, notes = [], []
+    for where, code in sources.items():
+        found = sorted(_check(ruff, where, code), key=lambda issue: issue.severity != "error")
+        issues += found[:MAX_ISSUES]
+        if len(found) > MAX_ISSUES:
+            notes.append(f"ruff found {len(found) - MAX_ISSUES} more issues in {where}")
+    return Linted(issues=issues, ran=True, notes=notes)
+
+
+def _check(ruff: str, where: str, code: str) -> list[Issue]:
+    options = ("--isolated", "--no-cache", "--ignore-noqa", "--exit-zero", "--output-format=json")
+    done = subprocess.run(
+        [ruff, "check", *options, *_RULES, "--target-version=py313", "-"],
+        input=code.encode(errors="replace"),
+        capture_output=True,
+        timeout=_SECONDS,
+    )
+    if done.returncode:
+        raise DagflowError(f"ruff failed: {done.stderr.decode(errors='replace').strip()}")
+    issues = []
+    for entry in json.loads(done.stdout):
+        rule = entry["code"] or "invalid-syntax"
+        issues.append(
+            Issue(
+                severity="error" if rule.startswith(_ERRORS) else "warning",
+                line=min(entry["location"]["row"], code.count("\n")),
+                message=f"{rule} {entry['message']}",
+                where=where,
+                found_by="ruff",
+            )
+        )
+    return issues
+
 
 _KEYWORDS = "review audit check lint inspect critique 审查 评审 审核 检查"
 _NOT_CODE = ("text", "console", "output")

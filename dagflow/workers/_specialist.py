@@ -4,18 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, fields
-from typing import Any, TypeVar
+from typing import Any, TypeVar, Unpack
 
 from pydantic import BaseModel
 
-from dagflow._agents import prompts
+from dagflow._agents import Agent
 from dagflow._agents.agent import AgentOptions, BuiltInAgent
-from dagflow._agents.arguments import History
 from dagflow._agents.calls import Models
 from dagflow._agents.conversation import Conversation, Setup
 from dagflow._graph import Task
+from dagflow._prompting import prompts
+from dagflow._prompting.history import History
 from dagflow._teams.wiring import objection
 from dagflow.models import Message
+from dagflow.workers import _prompts
 
 T = TypeVar("T")
 
@@ -90,3 +92,17 @@ def results_in(value: Any, kind: type[T]) -> Iterator[T]:
     elif isinstance(value, Mapping | list | tuple):
         for item in value.values() if isinstance(value, Mapping) else value:
             yield from results_in(item, kind)
+
+
+_KEYWORDS = "draft report essay article translat 撰写 报告 文章 翻译"
+
+
+def writer(model: Models, **options: Unpack[Options]) -> Agent[Message]:
+    own = Options(
+        name="writer",
+        instructions=_prompts.WRITER,
+        description=_prompts.WRITER_DESCRIPTION,
+        skills=["write"],
+        keywords=_KEYWORDS.split(),
+    )
+    return BuiltInAgent(model=model, **merged(own, options))

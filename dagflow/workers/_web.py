@@ -16,8 +16,8 @@ from urllib.parse import urlsplit
 
 import anyio
 
-from dagflow._agents.text import clip
 from dagflow._errors import GraphError
+from dagflow._prompting.text import clip
 from dagflow.workers._documents import Found, Passage, Unreadable, pages_of, part_of, storable
 
 if TYPE_CHECKING:

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from dagflow._app.inputs import read_inputs
+from dagflow._launch.inputs import read_inputs
 from tests.cli.test_running import on
 from tests.support.cli import ROOT
 from tests.support.files import png

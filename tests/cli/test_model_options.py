@@ -5,8 +5,8 @@ import json
 import pytest
 
 from dagflow import GraphError, run
-from dagflow._app.crew import Crew
-from dagflow._app.job import Job
+from dagflow._launch.crew import Crew
+from dagflow._launch.job import Job
 from tests.support.cli import ROOT
 from tests.support.model_apis import ApiServer, turns
 from tests.support.model_server import error

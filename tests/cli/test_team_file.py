@@ -6,7 +6,7 @@ import textwrap
 import pytest
 
 from dagflow import GraphError, Paused, Plan, Run, RunError, Step, run
-from dagflow._app.crew import Crew
+from dagflow._launch.crew import Crew
 from dagflow.models import FakeModel
 from dagflow.patterns import choose_architecture
 from tests.support.cli import ROOT, environment

@@ -12,7 +12,6 @@ import pytest
 
 from dagflow import JournalError, Paused, Run, approval
 from dagflow.cluster import Temporal
-from dagflow.cluster._temporal import connection_of
 from tests.cluster import jobs
 from tests.cluster.test_both_drivers import until
 from tests.support.cli import COMMAND, dagflow, environment
@@ -202,7 +201,7 @@ def test_a_run_in_flight_drains_on_the_old_queue_and_moves_at_its_pause(shop):
 
 
 def test_a_run_that_is_stuck_on_changed_code_names_the_cause_and_goes_on_with_the_old(shop):
-    connection = connection_of(shop.cluster)
+    connection = shop.cluster._connection
 
     async def next_step(outcome):
         handle = (await connection.client()).get_workflow_handle(shop.id)

@@ -14,9 +14,9 @@ from standardwebhooks import Webhook
 
 from dagflow import Agent, File, Retry, Run, RunError, Team, run
 from dagflow._journal.store import Store
+from dagflow._service.callbacks import Callbacks
+from dagflow._service.console import routes as console
 from dagflow.cluster import remote
-from dagflow.cluster._service.callbacks import Callbacks
-from dagflow.cluster._service.console import routes as console
 from dagflow.models import FakeModel
 from tests.cli.test_running import STEPS, on, script
 from tests.support.browser import open_page

@@ -15,9 +15,8 @@ import pytest
 from temporalio.testing import ActivityEnvironment
 
 from dagflow import Budget, DagflowError, GraphError, Run, RunError, approval, run, settle, task
+from dagflow._temporal import worker as temporal_worker
 from dagflow.cluster import Temporal
-from dagflow.cluster._temporal import connection_of
-from dagflow.cluster._temporal import worker as temporal_worker
 from tests.cli.test_running import on, script
 from tests.cluster import jobs
 from tests.cluster.jobs import add, echo, held, logged
@@ -35,9 +34,9 @@ def history(cluster, id):
     """Temporal's own record of the run's newest workflow."""
 
     async def fetch():
-        return await (await connection_of(cluster).client()).get_workflow_handle(id).fetch_history()
+        return await (await cluster._connection.client()).get_workflow_handle(id).fetch_history()
 
-    return connection_of(cluster).call(fetch()).events
+    return cluster._connection.call(fetch()).events
 
 
 def test_killing_a_worker_the_client_and_the_server_loses_and_repeats_nothing(program, tmp_path):
@@ -63,7 +62,7 @@ def test_killing_a_worker_the_client_and_the_server_loses_and_repeats_nothing(pr
         def pid_of(node, attempt=1):
             waiting = threading.Event()
             while not waiting.wait(0.1):  # Until the other process has started the run.
-                if connection_of(cluster).call(connection_of(cluster).describe("r")):
+                if cluster._connection.call(cluster._connection.describe("r")):
                     waiting.set()
             events = Run.load(cluster, "r").events()
             wanted = ("emitted", node, True)
@@ -188,14 +187,14 @@ def test_a_terminated_workflow_is_a_failed_run_that_can_be_reopened(cluster, tmp
 
     async def terminate():
         await (
-            (await connection_of(cluster).client())
+            (await cluster._connection.client())
             .get_workflow_handle(r.id)
             .terminate(reason="by hand")
         )
 
     r = Run(graph(), cluster=cluster)
     until(r, "emitted")
-    connection_of(cluster).call(terminate())
+    cluster._connection.call(terminate())
     with pytest.raises(RunError, match="Temporal ended the run: by hand"):
         r.result()
     (tmp_path / "open").touch()

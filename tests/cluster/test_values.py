@@ -12,9 +12,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dagflow import Message, Plan, Run, RunError, Step, flow, run, task
-from dagflow._app.report import answer_of
+from dagflow._launch.report import answer_of
 from dagflow.cluster import Temporal
-from dagflow.cluster._temporal import connection_of
 from dagflow.models import ToolCall
 from dagflow.workers import Finding
 from tests.cluster import jobs, values
@@ -113,9 +112,9 @@ def test_a_cluster_stores_the_librarys_types_by_their_public_names(cluster):
     assert sent.result() == value
 
     async def stored():
-        return await (await connection_of(cluster).client()).get_workflow_handle(sent.id).result()
+        return await (await cluster._connection.client()).get_workflow_handle(sent.id).result()
 
-    text = zlib.decompress(connection_of(cluster).call(stored())[1:]).decode()
+    text = zlib.decompress(cluster._connection.call(stored())[1:]).decode()
     for name in ("dagflow:Message", "dagflow:Plan", "dagflow.models:ToolCall"):
         assert json.dumps(name) in text
     assert "._" not in text

@@ -216,7 +216,7 @@ def test_a_paused_run_is_found_behind_101_others(page, service):
 
 
 def test_a_search_reads_on_past_its_first_stretch(page, service, monkeypatch):
-    monkeypatch.setattr("dagflow.cluster._service.console.run_list._MOST_SEARCHED", 2)
+    monkeypatch.setattr("dagflow._service.console.lists._MOST_SEARCHED", 2)
     for goal in ("a needle", *["hay"] * 5):
         service.submit(graph="parrot", goal=goal)
     visit(page, service)

@@ -5,7 +5,7 @@ import pytest
 import yaml
 
 from dagflow import GraphError, Plan, PlanError, simulate
-from dagflow._app.crew import Crew
+from dagflow._launch.crew import Crew
 from dagflow.models import Message, Recorded, Request
 from tests.fuzz.fuzzing import SAMPLES, campaign, encoded, spoil_data, spoil_text
 

@@ -7,8 +7,8 @@ from datetime import datetime
 import pytest
 
 from dagflow import Budget, DagflowError, Paused, Retry, Run, approval, current, settle, task
-from dagflow._app import report
 from dagflow._journal.store import Store
+from dagflow._launch import report
 from dagflow._views import summary
 from tests.fuzz.fuzzing import VALUES, campaign, encoded, spoil_data, spoil_text
 from tests.support.teams import plan, step, team, worker

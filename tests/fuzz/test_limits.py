@@ -1,7 +1,7 @@
 import pytest
 
 from dagflow import GraphError
-from dagflow._app.crew import Crew
+from dagflow._launch.crew import Crew
 from dagflow.workers import _folder
 
 

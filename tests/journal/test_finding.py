@@ -25,9 +25,8 @@ from dagflow import (
     signal,
     task,
 )
-from dagflow._journal.copying import copy_journal
-from dagflow._journal.deleting import delete_ended, delete_run
 from dagflow._journal.store import Store
+from dagflow._journal.upkeep import copy_journal, delete_ended, delete_run
 from dagflow.models import FakeModel, ToolCall
 from dagflow.workers import Facts, memory_tools
 from tests.samples import journal_v1

@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dagflow import JournalError, Paused, Run, approval, flow, settle, simulate, task
-from dagflow._journal.deleting import delete_run
 from dagflow._journal.store import Store
+from dagflow._journal.upkeep import delete_run
 
 KINDS = ["task"] * 4 + ["wrapped", "loop", "constant", "approval", "fallback", "settle"]
 

@@ -8,7 +8,7 @@ from openai.types.chat import completion_create_params
 from pydantic import BaseModel
 
 from dagflow import Agent, Budget, Message, Run, RunError, run
-from dagflow.models import ModelError, OpenAIModel, Request, ToolCall, _names
+from dagflow.models import ModelError, OpenAIModel, Request, ToolCall, _providers
 from tests.models.test_contract import HI, double, doubling, finished
 from tests.support.cli import ROOT
 from tests.support.model_apis import THINKING, ApiServer, results
@@ -57,7 +57,7 @@ def test_a_model_that_does_not_reason_is_not_asked_for_its_reasoning():
 def test_docs_name_only_the_suggested_models_and_openai_is_not_retiring_them():
     pages = [*ROOT.glob("README*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("notebooks/*.ipynb")]
     text = "".join(page.read_text(encoding="utf-8") for page in pages)
-    suggested = {_names.SUGGESTED, _names.SUGGESTED_STRONG, _names.SUGGESTED_ANTHROPIC}
+    suggested = {_providers.SUGGESTED, _providers.SUGGESTED_STRONG, _providers.SUGGESTED_ANTHROPIC}
     assert set(re.findall(r"\b(?:gpt|claude)-[\w.-]*\w", text)) == suggested
     with open(completion_create_params.__file__, encoding="utf-8") as source:
         retiring = set(re.findall(r'"(gpt-[\w.-]+)"', source.read()))

@@ -5,14 +5,14 @@ import pytest
 import trio
 import trio.testing
 
-from dagflow.models import _limiter
-from dagflow.models._limiter import Limiter
+from dagflow.models import _limits
+from dagflow.models._limits import Limiter
 
 
 @pytest.fixture
 def admitted(monkeypatch):
     """The virtual times at which calls of these sizes get in."""
-    monkeypatch.setattr(_limiter, "monotonic", trio.current_time)
+    monkeypatch.setattr(_limits, "monotonic", trio.current_time)
 
     def play(sizes, *, limits=(None, None, None), used=None):
         async def main():

@@ -13,7 +13,7 @@ import pytest
 from dagflow import Agent, Run, RunError, Team, run
 from dagflow._progress import showing_bars
 from dagflow.models import LocalModel, ModelError
-from dagflow.models._weights import _download, find_gguf, pick
+from dagflow.models._local.weights import _download, find_gguf, pick
 from tests.support.model_apis import model_at
 from tests.team.test_calls import RATE
 

@@ -7,7 +7,7 @@ import pytest
 import trio
 import trio.testing
 
-from dagflow.models import Message, Model, ModelError, Request, _limiter, _throttle
+from dagflow.models import Message, Model, ModelError, Request, _limits
 
 HI = Request(messages=[Message(role="user", content="Hi.")])
 
@@ -66,7 +66,7 @@ class Limited(Model):
 @pytest.fixture
 def play(monkeypatch):
     """Makes the calls at once, and gives the virtual seconds that they took, and their failures."""
-    for module in (_limiter, _throttle):
+    for module in (_limits,):
         monkeypatch.setattr(module, "monotonic", trio.current_time)
 
     def play(model, *waves, apart=0):

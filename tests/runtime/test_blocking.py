@@ -7,7 +7,7 @@ import threading
 import pytest
 
 from dagflow import arun, flow, run, task
-from dagflow._local import watchdog
+from dagflow._concurrency import watchdog
 
 
 @pytest.fixture

@@ -21,7 +21,6 @@ from dagflow import (
     simulate,
     task,
 )
-from dagflow._engine import inbox
 from dagflow._journal.recorder import Recorder
 from dagflow._runs.session import Session
 from tests.support.tasks import echo, finish, job, start_of
@@ -226,7 +225,7 @@ def test_a_wrong_value_that_came_before_its_node_is_dropped_with_an_event():
 
 
 def test_untaken_signals_have_a_limit(journal, monkeypatch):
-    monkeypatch.setattr(inbox, "MOST_UNTAKEN", 2)
+    monkeypatch.setattr("dagflow._engine.answers.MOST_UNTAKEN", 2)
     r = paused(approval(1), journal=journal, id="r")
     with pytest.raises(GraphError, match="at most 1 MB"):
         r.send("big", "x" * 1_000_000)

@@ -9,16 +9,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dagflow import Agent, Plan, Run, Step, Team, settle
-from dagflow._engine.approvals import Decision
-from dagflow._engine.inbox import new_signal
-from dagflow._engine.instructions import ClearTimer, SetTimer, Start
-from dagflow._engine.invariants import validate
-from dagflow._engine.opening import Opening
+from dagflow._engine.answers import Decision, new_signal
+from dagflow._engine.execution import ClearTimer, SetTimer, Start
+from dagflow._engine.live_node import RecordedValues, value_of
 from dagflow._engine.settings import Settings
-from dagflow._engine.values import RecordedValues, value_of
 from dagflow._history.log import Log
+from dagflow._resume.opening import Opening
 from dagflow.models import FakeModel
 from tests.support import programs
+from tests.support.invariants import validate
 
 
 def graph(seed):

@@ -13,7 +13,10 @@ from dagflow import models, workers
 from tests.support.cli import ROOT
 
 _FIELD = re.compile(r"((?<!\{)\{\w+(?:!r)?\})")
-_BUILT_ON_THE_ENGINE = ("dagflow._agents", "dagflow._teams", "dagflow.patterns", "dagflow.workers")
+_BUILT_ON_THE_ENGINE = tuple(
+    f"dagflow.{name}"
+    for name in ("_prompting", "_tools", "_agents", "_teams", "patterns", "workers")
+)
 # Models write this marker and the library reads it, so it is a protocol and not wording.
 _KEPT = {"BLOCKED"}
 

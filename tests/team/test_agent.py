@@ -9,8 +9,8 @@ from pydantic import BaseModel, Field
 
 from dagflow import Agent, GraphError, Message, Paused, Run, RunError, approval, flow, run, task
 from dagflow._agents.conversation import Setup
-from dagflow._agents.tools import Tool, schema_tool
 from dagflow._graph import Task
+from dagflow._tools.tool import Tool, schema_tool
 from dagflow.models import FakeModel, OpenAIModel, ToolCall
 from dagflow.models._errors import TransientModelError
 from tests.support.model_server import ModelServer, Reply, error, prompt_of, tokens_in

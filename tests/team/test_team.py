@@ -19,7 +19,7 @@ from dagflow import (
     run,
     task,
 )
-from dagflow._teams import votes
+from dagflow._teams import answers
 from dagflow.models import FakeModel, OpenAIModel
 from tests.support.model_server import ModelServer, Reply, wants_plan
 from tests.support.teams import plan, step, team, worker
@@ -262,10 +262,10 @@ def test_a_step_can_ask_for_a_vote():
 
 
 def test_votes_are_weighed_and_a_tie_is_a_tie():
-    tie = votes.count([("a", "是。", 0.1), ("b", "是", 0.2), ("c", "否", 0.3), ("d", "?", 0.1)])
+    tie = answers.count([("a", "是。", 0.1), ("b", "是", 0.2), ("c", "否", 0.3), ("d", "?", 0.1)])
     assert str(tie.message("v")) == "The vote is tied between: 是。 | 否"
     assert [choice.voters for choice in tie.dissent] == [("d",)]
-    assert len(votes.count((a, a, 1) for a in ["C", "C++", "1", "-1", ".1"]).choices) == 5
+    assert len(answers.count((a, a, 1) for a in ["C", "C++", "1", "-1", ".1"]).choices) == 5
 
 
 def test_ten_large_results_are_reduced_in_stages_and_none_is_dropped():

@@ -5,8 +5,8 @@ import pytest
 
 from dagflow import DagflowError
 from dagflow._views import timeline
+from dagflow._views.boxes import PHASES
 from dagflow._views.page import state
-from dagflow._views.theme import PHASES
 from tests.views.reading import texts
 from tests.views.snapshots import finished, nasty_run, node, team_run, troubled_run, wide_run
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 import pytest
 
 from dagflow import Agent, File, Run, RunError, run, settle, task
-from dagflow._history.records import Snapshot, snapshot_of
+from dagflow._history.records import Snapshot
 from dagflow._views import render
 from dagflow.models import FakeModel, ToolCall
 from dagflow.workers import reviewer
@@ -88,7 +88,7 @@ def test_a_teams_turn_in_a_thread_shows_its_steps(page, show, tmp_path):
     steps = [{"id": id, "prompt": id} for id in ("thread", "other")]
     crew = team(worker(), plans=[{"steps": steps}])
     (turn := Run(crew("goal", thread="t"), journal=tmp_path / "runs.db")).result()
-    show(snapshot_of(turn))
+    show(turn._snapshot())
     names = {id.rpartition("/")[2] for id in statuses(page)}
     assert names == {"load", "plan", "thread", "other", "aggregate", "save"}
 
@@ -170,7 +170,7 @@ def test_files_show_as_thumbnails_and_their_content_stays_out(page, tmp_path):
 def test_the_report_leads_with_the_answer_and_says_what_failed(page, show, tmp_path):
     graph = runpy.run_path(ROOT / "graphs/sources.py")["graph"]
     run(graph, journal=tmp_path / "j.db", id="r")
-    show(snapshot_of(Run.load(tmp_path / "j.db", "r")))
+    show(Run.load(tmp_path / "j.db", "r")._snapshot())
     assert "succeeded · partial answer · 2 failures" in page.inner_text(".df-heading")
     outcome = page.locator(".df-outcome")
     assert outcome.inner_text().split("\n")[0] == "Partial answer"
@@ -183,7 +183,7 @@ def test_the_report_leads_with_the_answer_and_says_what_failed(page, show, tmp_p
 def test_an_answer_is_markdown_that_loads_and_runs_nothing(page, show):
     text = "# Hi\n**b** <img src=x onerror=alert(1)> [a](javascript:alert(1)) [c](https://e.test/)"
     text += " ![p](https://e.test/p.png)\n\n| x |\n|-|\n| 潮 |\n\n3. three\n\n```\n<i>\n```"
-    show(snapshot_of(ended(task(lambda: text)())))
+    show(ended(task(lambda: text)())._snapshot())
     script = "all => all.map(e => e.localName)"
     tags = set(page.eval_on_selector_all(".df-markdown *", script))
     assert {"h3", "strong", "td", "ol", "pre"} <= tags
@@ -206,7 +206,7 @@ def test_a_stored_step_shows_its_text_and_each_worker_that_tried_it(page, show, 
     live = ended(
         crew.execute(plan(step("a", skills=["review"]))), journal=tmp_path / "j.db", id="r"
     )
-    show(snapshot_of(Run.load(tmp_path / "j.db", "r")))
+    show(Run.load(tmp_path / "j.db", "r")._snapshot())
     page.click('.df-box[data-node="team/a"]')
     text = str(live.nodes["team/a"].value)
     assert page.locator(".df-panel pre").all_inner_texts() == ["a", text]
@@ -219,7 +219,7 @@ def test_a_stored_step_shows_its_text_and_each_worker_that_tried_it(page, show, 
 
 def test_a_model_call_shows_its_whole_instruction_and_says_what_it_leaves_out(page, show):
     asked = "Weigh the report with care. " * 30 + "Then answer."
-    show(snapshot_of(ended(Agent("a", "Be brief.", model=FakeModel(["ok"]))(asked, "x" * 5000))))
+    show(ended(Agent("a", "Be brief.", model=FakeModel(["ok"]))(asked, "x" * 5000))._snapshot())
     page.click('.df-box[data-node="a/model"]')
     prompt, left_out, _ = page.locator(".df-panel pre").all_inner_texts()
     assert prompt.endswith(asked)
@@ -232,7 +232,7 @@ def test_a_red_fan_opens_the_member_that_failed_and_lists_them_all(page, show):
     async def piece(number):
         return 1 / (number - 777)
 
-    show(snapshot_of(ended(settle([*map(piece, range(1000))]))))
+    show(ended(settle([*map(piece, range(1000))]))._snapshot())
     page.click('.df-box[data-node="piece"]')
     assert "piece#778" in page.inner_text(".df-panel code")
     assert "200 of 1000" in page.inner_text(".df-panel")

@@ -8,7 +8,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 
 from dagflow import Agent, Retry, approval, current, flow, run, task
 from dagflow._views.telemetry import observer
-from dagflow.models._names import provider_at
+from dagflow.models._providers import provider_at
 from tests.models.test_contract import double
 from tests.support.model_apis import ApiServer
 from tests.support.model_server import Reply

@@ -2,7 +2,7 @@ import queue
 import threading
 
 from dagflow import Run, approval, task
-from dagflow._views.watch import Watch
+from dagflow._views.notebook import Watch
 from tests.views.runs import finish
 
 

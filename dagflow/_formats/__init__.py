@@ -1,0 +1,1 @@
+"""Reads what earlier releases stored, so that the rest knows only today's formats."""

@@ -1,1 +1,0 @@
-"""The driver that runs tasks in this process, on an event loop and in threads."""

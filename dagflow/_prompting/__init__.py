@@ -1,0 +1,1 @@
+"""What a model reads: the library's prompts, and a user's values, files and messages as text."""

@@ -1,0 +1,1 @@
+"""Takes a run up from its record, or from another run's: `opening` is the way in."""

@@ -1,0 +1,179 @@
+"""Gives a run the results of work that another run, or its own earlier graph, has done.
+
+When a node becomes ready, it takes the result of its twin or, failing that, of any recorded node
+with its name and the same argument values. Each recorded node serves once. If that node had not
+finished, the new one takes over its idempotency key instead.
+"""
+
+from __future__ import annotations
+
+import heapq
+from collections import defaultdict, deque
+from collections.abc import Collection
+
+from dagflow._engine.execution import Execution
+from dagflow._engine.expansion import Batch
+from dagflow._engine.identity import idempotency_key, is_exact
+from dagflow._engine.live_node import LiveNode
+from dagflow._engine.record import WORK, Record
+from dagflow._history.events import Ended, Entry
+from dagflow._resume.matching import Comparison
+from dagflow._resume.replay import tell
+from dagflow._scheduler import State
+
+
+class Reuse(Comparison):
+    """`offered` are the recorded nodes that may serve, and `redo` those whose work is done anew.
+
+    With `descendants`, a node also runs if one of its inputs has, whatever value that gave.
+    """
+
+    def __init__(
+        self,
+        record: Record,
+        execution: Execution,
+        offered: Collection[str],
+        *,
+        redo: Collection[str] = (),
+        descendants: bool,
+    ) -> None:
+        super().__init__(record, execution)
+        self.taken: set[str] = set()  # The recorded nodes whose results have been taken.
+        self._used: set[str] = set()
+        self._offered, self._redo, self._descendants = offered, redo, descendants
+        self._to_retry = record.failures_to_retry()
+        self._sources: dict[LiveNode, str] = {}
+        self._reused: set[LiveNode] = set()
+        self._anew: set[LiveNode] = set()  # Work that ran, and the values that follow from it.
+        self._due: list[tuple[int, int, LiveNode]] = []  # In the recorded order, for quorums.
+        self._by_inputs: dict[tuple[str | None, ...], deque[str]] = defaultdict(deque)
+        steps: dict[str | None, str] = {}  # The name of the outermost step around a node.
+        for id, row in record.rows.items():
+            if (maker := record.makers[id]) in steps or (maker is None and row.kind == "step"):
+                steps[id] = steps.get(maker, row.name)
+            if id in offered and (id in record.begun or id in record.ends):
+                work = row.name, row.kind, record.inputs(id)
+                for scope in {None, steps.get(id)}:
+                    self._by_inputs[scope, *work].append(id)
+
+    def may_use_cache(self, task: LiveNode) -> bool:
+        return self._sources.get(task) not in self._redo
+
+    # Finding the same work
+
+    def adopted(self, maker: LiveNode | None, batch: Batch) -> None:
+        trusted = True
+        if maker and not (maker.spec.definition and not maker.spec.definition.built_in):
+            trusted = self._source(maker) is not None and not self.changed_aspects(maker)
+            trusted = trusted and not self._follows_new_work(maker)
+        expansion = self.expansion_of(maker)
+        rows = [r for r in expansion.data["nodes"] if r.id in self._offered] if expansion else []
+        self.pair(rows, batch.nodes, trusted=trusted)
+
+    def _source(self, live: LiveNode) -> str | None:
+        """The recorded node that did the same work as this ready one."""
+        if live in self._sources:
+            return self._sources[live]
+        id = self.twins.get(live)
+        if (
+            id is None
+            or id in self._used
+            or not (self.has_same_inputs(live) and self._fits(live, id))
+        ):
+            if (id := self._search(live)) is None:
+                return None
+            self.twins[live] = id
+            self.loose.discard(live)
+        self._used.add(id)
+        self._sources[live] = id
+        return id
+
+    def _search(self, live: LiveNode) -> str | None:
+        inputs = self.execution.expander.identity.inputs(live)
+        outermost = live
+        while outermost.maker is not None:
+            outermost = outermost.maker
+        scope = outermost.spec.name if outermost.spec.apart else None
+        key = scope, live.spec.name, live.kind, inputs
+        ids = self._by_inputs.get(key) if is_exact(inputs) else None
+        while ids and ids[0] in self._used:
+            ids.popleft()
+        return next((i for i in ids or () if i not in self._used and self._fits(live, i)), None)
+
+    def _fits(self, live: LiveNode, id: str) -> bool:
+        """A model's reply is only for that model, and an answer only for its question."""
+        spec = live.spec
+        recorded = (self.record.rows[id].options or {}).get("metadata", {})
+        if live.kind == "approval":
+            return bool(recorded.get("question") == spec.question)
+        asks_model = live.kind == "task" and spec.role in ("model", "planner")
+        return not asks_model or recorded.get("model") == (spec.metadata or {}).get("model")
+
+    # Taking its result
+
+    def ready(self, live: LiveNode) -> None:
+        if live.kind in WORK and live in self._sources:  # It is being tried again.
+            return
+        if (id := self._source(live)) is None or id in self._redo or id not in self._offered:
+            return
+        if fact := self._fact(live, id):
+            if live.kind == "step" or not self._follows_new_work(live):
+                heapq.heappush(self._due, (fact.seq, live.index, live))
+        elif live.kind == "task" and (begun := self.record.begun.get(id)):
+            key = begun.data.get("key") or idempotency_key(self.record.salt, id)
+            self.execution.keys[live.id] = key
+
+    def _follows_new_work(self, live: LiveNode) -> bool:
+        return self._descendants and not self._anew.isdisjoint(live.needs)
+
+    def _fact(self, live: LiveNode, id: str) -> Entry | None:
+        if live.kind != "step":
+            return None if id in self._to_retry else self.record.ends.get(id)
+        turns = (e for e in self.record.events[id] if e.kind == "assigned")
+        return next((entry for entry in turns if entry.attempt == live.attempt + 1), None)
+
+    def supply(self) -> None:
+        execution = self.execution
+        while self._due:
+            live = heapq.heappop(self._due)[-1]
+            id = self._sources[live]
+            if live.state not in (State.QUEUED, State.READY) or not (fact := self._fact(live, id)):
+                continue
+            if live.kind == "step":
+                execution.assign(live, fact.data["worker"])
+            elif not live.attempt:
+                self._take(live, id, fact)
+
+    def _take(self, live: LiveNode, id: str, end: Entry) -> None:
+        execution = self.execution
+        self._reused.add(live)
+        self.taken.add(id)
+        for entry in self.record.events[id]:
+            if entry.kind == "published":
+                tell(execution, live, entry, None)
+        data = end.data.copy()
+        if end.kind == "failed":
+            data["error"] = {**data["error"], "node": live.id}
+        else:
+            data["reason"] = "reused"
+            if live.spec.undo is not None:
+                is_another_runs = self._descendants or data.get("source") == ""
+                data["source"] = "" if is_another_runs else id
+            if (inputs := execution.expander.identity.inputs(live)) is not None:
+                data["given"] = inputs
+        own = end.value is not None and "from" not in data
+        held = execution.values.copied(live, end.value) if own else None
+        tell(execution, live, end._replace(data=data), held)
+
+    def ended(self, live: LiveNode, data: Ended) -> None:
+        if live.kind not in WORK:
+            super().ended(live, data)
+            # What a flow builds is matched by its own arguments, whatever the flow's were.
+            if not self._anew.isdisjoint([live.result] if live.result else live.needs):
+                self._anew.add(live)
+        elif live.state > State.SUCCEEDED:  # Skipped or cancelled, so it did no work.
+            if live not in self.twins or not self.differs.isdisjoint(live.needs):
+                self.differs.add(live)
+        elif live not in self._reused and data.get("reason") != "reused":
+            self._anew.add(live)
+            self.differs.add(live)

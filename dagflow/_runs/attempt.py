@@ -1,0 +1,188 @@
+"""One attempt at a task in this process: what `current()` gives, and the call itself."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import math
+import threading
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, cast
+
+from dagflow._concurrency.loops import Handle, leave_backend
+from dagflow._context import Attempt, JournalPlace, running
+from dagflow._engine.live_node import LiveNode
+from dagflow._history.fold import usage_of
+from dagflow._history.records import NO_USAGE
+from dagflow._values.codec import showable
+
+if TYPE_CHECKING:
+    from dagflow._journal.cache import CachedCall
+    from dagflow._runs.driver import Driver
+
+
+class LocalAttempt(Attempt):
+    __slots__ = (
+        "_deadline",
+        "_driver",
+        "_entered",
+        "_timer",
+        "attempt",
+        "began",
+        "cached",
+        "call",
+        "cancelled",
+        "handle",
+        "in_thread",
+        "live",
+        "read_deps",
+    )
+
+    def __init__(self, driver: Driver, live: LiveNode) -> None:
+        self._driver = driver
+        self._entered = False
+        self._timer: Handle | None = None
+        self.live = live
+        self.attempt = live.attempt
+        self.cancelled = self.read_deps = False
+        self.in_thread = False
+        self.handle: Handle | None = None
+        self.cached: CachedCall | None = None
+        self.began = 0.0
+        self.call: tuple[Callable[..., Any], list[Any], dict[str, Any]]
+
+    # The driver's side
+
+    async def run(self) -> None:
+        self._entered = True
+        value = error = None
+        if not self.cancelled:
+            fn, args, kwargs = self._enter()
+            try:
+                value = await fn(*args, **kwargs)
+            except BaseException as caught:
+                error = caught
+                if not self.cancelled and self._driver.loop.is_shutting_down():
+                    self._driver.interrupt()
+        self._driver.attempt_ended(self, value, error)
+
+    def run_in_thread(self) -> Callable[[], None]:
+        leave_backend()
+        fn, args, kwargs = self._enter()
+        try:
+            value = fn(*args, **kwargs)
+        except BaseException as error:
+            report = functools.partial(self._driver.attempt_ended, self, None, error)
+        else:
+            report = functools.partial(self._driver.attempt_ended, self, value, None)
+            if inspect.iscoroutine(value):  # A lambda or a decorator around an async function.
+                report = functools.partial(self._await_on_loop, value)
+        return functools.partial(self._driver.loop.post, report)
+
+    def _await_on_loop(self, awaitable: Awaitable[Any]) -> None:
+        if self.cancelled:
+            awaitable.close()  # type: ignore[attr-defined]
+            return self._driver.attempt_ended(self, None, None)
+        self.in_thread = False
+        self.call = (lambda: awaitable, [], {})
+        self.handle = self._driver.loop.spawn(self.run, self._driver.context.copy())
+
+    def _enter(self) -> tuple[Callable[..., Any], list[Any], dict[str, Any]]:
+        running.set(self)
+        if self._driver.audience.active:
+            self._driver.audience.enter(self.live.id)
+        call = self.call
+        del self.call
+        return call
+
+    def cancel(self) -> None:
+        self.cancelled = True
+        self.stop_timer()
+        # A task cancelled before its first step would never report back.
+        if self.handle is not None and self._entered:
+            self.handle.cancel()
+
+    def start_timer(self, seconds: float) -> None:
+        if seconds < math.inf and not self.cancelled:
+            loop = self._driver.loop
+            self._deadline = loop.clock() + seconds
+            self._timer = loop.call_later(seconds, functools.partial(self._driver.timed_out, self))
+
+    def stop_timer(self) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+            self._timer = None
+
+    # The task's side
+
+    @property
+    def node(self) -> str:
+        return self.live.id
+
+    @property
+    def key(self) -> str:
+        return self._driver.execution.key_of(self.live)
+
+    @property
+    def deps(self) -> Any:
+        self.read_deps = True
+        return self._driver.execution.settings.deps
+
+    def journal(self, purpose: str) -> JournalPlace:
+        if (recorder := self._driver.recorder) is None:
+            return super().journal(purpose)
+        maker = self.live.maker
+        return JournalPlace(recorder.store, recorder.claim, recorder.run, maker.id if maker else "")
+
+    @property
+    def source(self) -> str | None:
+        maker = self.live.maker
+        source = maker.needs[0] if maker and maker.needs else None
+        while source is not None and source.result is not None:
+            source = source.result
+        return source.id if source else None
+
+    def emit(self, data: Any) -> None:
+        recorded = self._driver.execution.values.recorded
+        self.report("emitted", {"data": showable(data) if recorded else data})
+
+    def report(self, kind: str, data: dict[str, Any]) -> None:
+        if not self.cancelled or kind == "usage":
+            self._driver.tell(lambda execution: execution.emit(kind, self.live, cast(Any, data)))
+
+    @property
+    def budgeted(self) -> bool:
+        return self._driver.ledger.caps_output
+
+    async def reserve(self, tokens: int, cost: float | None) -> object:
+        if (ticket := self._driver.ledger.try_reserve(tokens, cost)) is not None:
+            return ticket
+        with self.queueing():
+            return await self._driver.ledger.reserve(tokens, cost)
+
+    def spend(self, ticket: object, usage: dict[str, Any] | None) -> None:
+        if usage:
+            self.report("usage", usage)
+        self._driver.ledger.settle(ticket, usage_of(usage) if usage else NO_USAGE)
+
+    @contextmanager
+    def queueing(self) -> Iterator[None]:
+        loop = self._driver.loop
+        if self._timer is None or threading.get_ident() != loop.thread:
+            yield
+            return
+        left = self._deadline - loop.clock()
+        self.stop_timer()
+        try:
+            yield
+        finally:
+            self.start_timer(left)
+
+    def publish(self, item: Any) -> None:
+        if not self.cancelled:
+            self._driver.tell(lambda execution: execution.publish(self.live, item))
+
+    @property
+    def published(self) -> list[Any]:
+        return self.live.items if self.live.published else []

@@ -1,0 +1,131 @@
+"""The console's page, and the routes that are private to it.
+
+A run's id travels in the query, since one that a program chose may hold a slash.
+"""
+
+from __future__ import annotations
+
+import shlex
+from functools import cache
+from importlib.resources import files
+from typing import Annotated
+
+from fastapi import APIRouter, Depends, Query, Request
+from fastapi.responses import HTMLResponse
+
+from dagflow._runs.run import filter_of
+from dagflow._service import answers
+from dagflow._service.answers import Depth, Json, Stored
+from dagflow._service.console.forms import forms_of
+from dagflow._service.console.lists import Summaries, inbox_of, page_of_runs
+from dagflow._service.console.run_state import latest_turn, run_state
+from dagflow._service.runs import Runs
+from dagflow._views import page as view
+from dagflow._views.details import details as details_of
+from dagflow._views.text import printable
+from dagflow._views.values import tree_of
+
+router = APIRouter(include_in_schema=False)
+_MODULES = ("api", "parts", "signals", "form", "list", "run", "inbox", "threads", "main")
+_MOST_THREADS, _MOST_MESSAGES, _LONGEST_MESSAGE = 200, 100, 20_000
+
+
+async def _summaries(request: Request, runs: Stored) -> Summaries:
+    state = request.app.state
+    if getattr(state, "summaries", None) is None or state.summaries.runs is not runs:
+        state.summaries = Summaries(runs)
+    summaries: Summaries = state.summaries
+    return summaries
+
+
+Known = Annotated[Summaries, Depends(_summaries)]
+
+
+@cache
+def _page() -> tuple[str, str]:
+    """Its HTML, and the policy under which it can load nothing else."""
+
+    def read(name: str) -> str:
+        return (files(__package__) / "static" / name).read_text(encoding="utf-8")
+
+    code = view.script(*(read(f"{name}.js") for name in _MODULES))
+    style = view.asset("view.css") + read("console.css")
+    html = read("page.html").replace("/*style*/", style).replace("/*code*/", code)
+    return html, f"{view.policy(code)}; connect-src 'self'; frame-ancestors 'none'"
+
+
+@router.get("/")
+def index() -> HTMLResponse:
+    html, policy = _page()
+    return HTMLResponse(html, headers={"Content-Security-Policy": policy})
+
+
+@router.get("/view/offer")
+def offer(runs: Stored) -> Json:
+    if not isinstance(runs, Runs):
+        return Json({"forms": [], "hasThreads": True, "journal": printable(runs.store.name)})
+    has_threads, setup = runs.runs_here, runs.setup
+    forms = forms_of(setup.menu, has_threads)
+    return Json({"forms": forms, "hasThreads": has_threads, "maxBody": setup.max_body})
+
+
+@router.get("/view/runs")
+def list_runs(
+    known: Known,
+    words: Annotated[str, Query(max_length=1000)] = "",
+    status: str | None = None,
+    before: str | None = None,
+) -> Json:
+    return Json(page_of_runs(known, words, filter_of(status, before=before)))
+
+
+@router.get("/view/inbox")
+def inbox(known: Known, most: Annotated[int, Query(ge=0)] = 0) -> Json:
+    return Json(inbox_of(known, most))
+
+
+@router.get("/view/state")
+def state(request: Request, runs: Stored, id: str, depth: Depth = None, known: str = "") -> Json:
+    """Null if its `version` is still `known`."""
+    command_line = getattr(request.app.state, "command_line", _plain_command_line)
+    return Json(run_state(runs, id, depth, known, command_line))
+
+
+def _plain_command_line(*words: str) -> str:
+    """Where a service keeps its journal is not for its clients to know."""
+    return shlex.join(["dagflow", *words])
+
+
+@router.get("/view/details")
+def details(runs: Stored, id: str, node: str) -> Json:
+    return Json(details_of(runs.get(id)._snapshot(), node))
+
+
+@router.get("/view/threads")
+def list_threads(runs: Stored, words: str = "") -> Json:
+    names = [name for name in runs.threads().names() if words.casefold() in name.casefold()]
+    return Json({"names": names[:_MOST_THREADS], "count": len(names)})
+
+
+@router.get("/view/thread")
+def read_thread(runs: Stored, name: str) -> Json:
+    """What was said, with no tool turns."""
+    every = runs.threads().read(name)
+    said = [m for m in every if m.role in ("user", "assistant") and (m.content or m.files)]
+    shown = []
+    for message in said[-_MOST_MESSAGES:]:
+        text = printable(message.content[:_LONGEST_MESSAGE])
+        text += "…" * (len(message.content) > _LONGEST_MESSAGE)
+        text = "\n".join([text, *(printable(str(file)) for file in message.files)])
+        body = tree_of(text) if message.role == "assistant" else [text]
+        shown.append({"role": message.role, "name": printable(message.name or ""), "body": body})
+    return Json({"messages": shown, "count": len(said)})
+
+
+@router.get("/view/turn")
+def turn(runs: Stored, name: str) -> Json:
+    return Json(latest_turn(runs, name))
+
+
+for answer in (answers.approve, answers.reject, answers.send, answers.cancel):
+    router.post(f"/view/{answer.__name__}")(answer)

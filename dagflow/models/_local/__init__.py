@@ -1,0 +1,1 @@
+"""A model in this process: its download, its conversion and its server."""

@@ -1,0 +1,1 @@
+"""Records a model's calls, and replays them under later prompts."""
