@@ -93,3 +93,32 @@ def _refuse_skips(report):
     if report.skipped and os.environ.get("DAGFLOW_TEST_NO_SKIPS"):
         report.outcome, report.longrepr = "failed", f"skipped: {report.longrepr[2]}"
     return report
+
+
+@pytest.fixture(scope="session")
+def server(program, tmp_path_factory):
+    """Temporal's."""
+    from tests.support.temporal import Server
+
+    with Server(program("temporal"), tmp_path_factory.mktemp("temporal")) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def cluster(server, tmp_path_factory):
+    """With two worker processes."""
+    from dagflow.cluster import Temporal
+    from tests.support.temporal import workers
+    from tests.temporal import jobs
+
+    folder = tmp_path_factory.mktemp("workers")
+    with workers(server.address, folder, "--graph", jobs.__file__, count=2):
+        yield Temporal(server.address)
+
+
+@pytest.fixture
+def hook():
+    from tests.support.service import receiving
+
+    with receiving() as receiver:
+        yield receiver

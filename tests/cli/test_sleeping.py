@@ -8,7 +8,7 @@ from typing import Literal
 import pytest
 
 from dagflow import Paused, Run, delay, run, signal
-from tests.cluster.test_service import SERVED
+from tests.service.test_service import SERVED
 from tests.support.cli import dagflow
 
 NAPS = """

@@ -8,9 +8,9 @@ import pytest
 from dagflow import Plan, PlanError, Run, RunError
 from dagflow.models import FakeModel
 from tests.fuzz.fuzzing import campaign, spoil_text
+from tests.plans.test_calls import EXAMPLE, RATE
 from tests.support.teams import worker
-from tests.team.test_calls import EXAMPLE, RATE
-from tests.team.test_tool_steps import TOOLS, crew
+from tests.teams.test_tool_steps import TOOLS, crew
 
 ATOMS = [
     *("a", "b", "t", "goal", "nobody", "1", "-2.5", "True", "null", "...", "b''", "2j", "()"),

@@ -14,8 +14,8 @@ from dagflow import Agent, Run, RunError, Team, run
 from dagflow._progress import showing_bars
 from dagflow.models import LocalModel, ModelError
 from dagflow.models._local.weights import _download, find_gguf, pick
+from tests.plans.test_calls import RATE
 from tests.support.model_apis import model_at
-from tests.team.test_calls import RATE
 
 pytest.importorskip("xllamacpp", reason="needs the 'local' extra")
 SMALL = "HuggingFaceTB/SmolLM2-360M-Instruct"

@@ -10,11 +10,11 @@ from dagflow import Agent, Message, Run, RunError, Team, run
 from dagflow.models import FakeModel, Recorded, Request, ToolCall
 from dagflow.patterns import best_of, parallel
 from dagflow.workers import _researcher, _reviewer, reviewer
+from tests.formats.test_frozen_agents import EXPECTED, Replaying
 from tests.samples.agents_v1 import PROGRAMS, RECORDED
 from tests.samples.freeze_v1 import freeze_recording
 from tests.support.cli import ROOT
 from tests.support.wording import reword_prompts
-from tests.test_frozen_agents import EXPECTED, Replaying
 
 SAMPLES = ROOT / "tests/samples"
 pytestmark = pytest.mark.filterwarnings("ignore:bubblewrap")

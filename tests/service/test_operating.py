@@ -11,7 +11,7 @@ from contextlib import closing
 import pytest
 
 from dagflow import Run
-from tests.cluster.test_service import SERVED
+from tests.service.test_service import SERVED
 from tests.support.cli import ROOT, dagflow
 from tests.support.service import eventually, serving
 

@@ -224,7 +224,7 @@ def mounted(flows):
 
 
 def test_mounted_it_obeys_the_limits_and_the_budget(tmp_path):
-    from tests.cluster import called
+    from tests.service import called
 
     @task
     def count(prompt, context):

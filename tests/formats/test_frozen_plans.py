@@ -6,12 +6,12 @@ import pytest
 
 from dagflow import Run, RunError, Team, run, tool
 from dagflow.models import Recorded
+from tests.formats.test_frozen_agents import EXPECTED as EXPECTED_OF_AGENTS
+from tests.formats.test_frozen_agents import Replaying
 from tests.samples import plans_v2
 from tests.samples.agents_v1 import Stage
 from tests.support.cli import ROOT
 from tests.support.wording import changed_library
-from tests.test_frozen_agents import EXPECTED as EXPECTED_OF_AGENTS
-from tests.test_frozen_agents import Replaying
 
 JOURNAL = ROOT / "tests/samples/plans-v2.db"
 RECORDING = ROOT / "tests/samples/plans-recording-v2.jsonl"

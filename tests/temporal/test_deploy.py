@@ -12,11 +12,11 @@ import pytest
 
 from dagflow import JournalError, Paused, Run, approval
 from dagflow.cluster import Temporal
-from tests.cluster import jobs
-from tests.cluster.test_both_drivers import until
 from tests.support.cli import COMMAND, dagflow, environment
 from tests.support.service import serving
 from tests.support.temporal import workers
+from tests.temporal import jobs
+from tests.temporal.test_both_drivers import until
 
 SHOP = """
 import os, pathlib, time

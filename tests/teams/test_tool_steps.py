@@ -27,7 +27,7 @@ from dagflow.patterns import review
 from tests.support.cli import ROOT
 from tests.support.model_server import ModelServer, Reply
 from tests.support.teams import plan, step, worker
-from tests.team.test_streaming import pieces
+from tests.teams.test_streaming import pieces
 
 SIZES = {"Arn": 400, "Bel": 70, "Cor": 9}
 calls = []

@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager, suppress
 import httpx2
 
 from dagflow import Run
-from tests.cluster.test_service import SERVED
+from tests.service.test_service import SERVED
 from tests.support.postgres import Postgres
 from tests.support.service import eventually, serving
 from tests.support.temporal import workers

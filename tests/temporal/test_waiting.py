@@ -13,11 +13,11 @@ import pytest
 
 from dagflow import GraphError, Paused, Run, RunError, approval, delay, signal
 from dagflow.cluster import Temporal
-from tests.cluster import jobs
-from tests.cluster.jobs import add, echo, fail, forever
-from tests.cluster.test_both_drivers import place, start  # noqa: F401
 from tests.support import sagas
 from tests.support.temporal import workers
+from tests.temporal import jobs
+from tests.temporal.jobs import add, echo, fail, forever
+from tests.temporal.test_both_drivers import place, start  # noqa: F401
 
 # ruff: noqa: F811
 DAY = 86_400

@@ -10,7 +10,7 @@ from tests.samples import plans_v1
 from tests.support.cli import ROOT
 from tests.support.model_server import ModelServer, Reply
 from tests.support.teams import plan, step, team, worker
-from tests.team.test_streaming import pieces
+from tests.teams.test_streaming import pieces
 
 GIVEN = {"report": "R", "notes": "N"}
 

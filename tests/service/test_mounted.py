@@ -12,7 +12,7 @@ from fastapi.responses import RedirectResponse
 
 from dagflow import GraphError, Run, approval, task
 from dagflow.cluster import app
-from tests.cluster import served
+from tests.service import served
 from tests.support.browser import open_page
 from tests.support.service import Service, eventually, mounted
 

@@ -18,14 +18,14 @@ from dagflow import Budget, DagflowError, GraphError, Run, RunError, approval, r
 from dagflow._temporal import worker as temporal_worker
 from dagflow.cluster import Temporal
 from tests.cli.test_running import on, script
-from tests.cluster import jobs
-from tests.cluster.jobs import add, echo, held, logged
-from tests.cluster.test_both_drivers import states, until
 from tests.support.cli import COMMAND, ROOT, dagflow, environment
 from tests.support.model_server import ModelServer
 from tests.support.programs import complete
 from tests.support.service import serving
 from tests.support.temporal import Server, free_port, workers
+from tests.temporal import jobs
+from tests.temporal.jobs import add, echo, held, logged
+from tests.temporal.test_both_drivers import states, until
 
 JOBS = ("--graph", jobs.__file__)
 
@@ -46,7 +46,7 @@ def test_killing_a_worker_the_client_and_the_server_loses_and_repeats_nothing(pr
         "import sys\n"
         "from dagflow import Run\n"
         "from dagflow.cluster import Temporal\n"
-        "from tests.cluster.test_temporal import stages\n"
+        "from tests.temporal.test_temporal import stages\n"
         "Run(stages(sys.argv[2]), cluster=Temporal(sys.argv[1], heartbeat=4), id='r').result()\n"
     )
     for folder in folders:
@@ -148,7 +148,7 @@ def test_a_run_is_the_same_across_many_handovers(server, tmp_path):
         return [approval(jobs.PATTERNS["stream"]("Q")), failing]
 
     cluster, env = Temporal(server.address, queue="restless"), {"PYTHONPATH": str(ROOT)}
-    restless = ("--graph", ROOT / "tests/cluster/restless.py")
+    restless = ("--graph", ROOT / "tests/temporal/restless.py")
     with workers(server.address, tmp_path, *restless, queue="restless", env=env):
         there, here = (Run(graph(), budget=Budget(calls=20), cluster=c) for c in (cluster, None))
         assert complete(there) == complete(here)

@@ -7,7 +7,7 @@ import pytest
 
 from dagflow import Run
 from dagflow._journal.store import Store
-from tests.cluster.test_service import SERVED
+from tests.service.test_service import SERVED
 from tests.support.service import serving
 from tests.support.temporal import workers
 

@@ -16,10 +16,10 @@ from dagflow._launch.report import answer_of
 from dagflow.cluster import Temporal
 from dagflow.models import ToolCall
 from dagflow.workers import Finding
-from tests.cluster import jobs, values
-from tests.cluster.values import GIVE, KEPT, REFUSED, describe
-from tests.journal.test_values import giving
 from tests.support.temporal import workers
+from tests.temporal import jobs, values
+from tests.temporal.values import GIVE, KEPT, REFUSED, describe
+from tests.values.test_values import giving
 
 
 @pytest.fixture(scope="module")

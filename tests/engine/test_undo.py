@@ -1,4 +1,4 @@
-"""Undoing finished work. `tests/cluster/test_waiting.py` has random graphs, on both drivers."""
+"""Undoing finished work. `tests/temporal/test_waiting.py` has random graphs, on both drivers."""
 
 import json
 from contextlib import suppress

@@ -12,7 +12,7 @@ from dagflow.models import FakeModel, OpenAIModel
 from tests.support.cli import ROOT
 from tests.support.model_server import ModelServer
 from tests.support.teams import team, worker
-from tests.team.test_tool_steps import crew, echo, ref
+from tests.teams.test_tool_steps import crew, echo, ref
 
 EXAMPLE = """\
 goal = "Which drink?"

@@ -11,9 +11,9 @@ import uuid
 import pytest
 
 from dagflow import Budget, File, GraphError, Paused, Retry, Run, RunError, approval, settle
-from tests.cluster import jobs
-from tests.cluster.jobs import add, echo, fail, flaky, forever
 from tests.support.files import png
+from tests.temporal import jobs
+from tests.temporal.jobs import add, echo, fail, flaky, forever
 
 
 @pytest.fixture(params=["journal", "cluster"])
