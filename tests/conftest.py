@@ -73,7 +73,11 @@ def anyio_backend(request):
 def pytest_collection_modifyitems(items):
     """A file's tests share a process, for its servers' sake. So do those that run a real model."""
     for item in items:
-        group = "local_model" if item.get_closest_marker("local_model") else item.path.stem
+        group = (
+            "local_model"
+            if item.get_closest_marker("local_model")
+            else f"{item.path.parent.name}.{item.path.stem}"
+        )
         item.add_marker(pytest.mark.xdist_group(group))
     items.sort(key=lambda item: not item.get_closest_marker("local_model"))  # The slowest.
 

@@ -1,4 +1,4 @@
-"""Delays, signals and deadlines in one process. For both drivers, see `tests/cluster`."""
+"""Delays, signals and deadlines in one process. For both drivers, see `tests/temporal`."""
 
 import threading
 from datetime import UTC, date, datetime, timedelta
