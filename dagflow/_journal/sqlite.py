@@ -207,12 +207,12 @@ def _transaction(db: sqlite3.Connection) -> Iterator[None]:
 
 def _version(db: sqlite3.Connection, path: Path) -> int:
     """0 for a file with nothing in it."""
-    application, version, tables = db.execute(
+    application, version, count = db.execute(
         "SELECT *, (SELECT count(*) FROM sqlite_master) "
         "FROM pragma_application_id, pragma_user_version"
     ).fetchone()
     # SQLite takes a file of one byte for an empty database.
-    if (application, version, tables) == (0, 0, 0) and path.stat().st_size != 1:
+    if (application, version, count) == (0, 0, 0) and path.stat().st_size != 1:
         return 0
     if application != tables.APPLICATION_ID or version < 1:
         raise _foreign(path)

@@ -355,9 +355,9 @@ class Runner:
         self.refresh()
         action()
         with self.session.lock, suppress(DagflowError):  # The keeper will meet that error too.
-            if self._keeper is not None:
-                self.look()
-            elif self._watchers and not self._has_ended and self.session.status() == "cancelled":
+            self.look()
+            is_news = self._keeper is None and self._watchers and not self._has_ended
+            if is_news and self.session.status() == "cancelled":
                 self._keeper = keeper = _Keeper(self, AT_REST)
                 self._has_ended, self._phase = True, _Phase.CALLING_BACK
                 background.spawn(keeper.keep_quietly, contextvars.copy_context())

@@ -76,7 +76,14 @@ def test_an_export_keeps_every_version_1_field(journal, tmp_path):
     frozen = (SAMPLES / "export-v1.jsonl").read_text(encoding="utf-8").splitlines()
     now = dagflow("export", "paused", cwd=tmp_path).stdout.splitlines()
     for before, after in zip(map(json.loads, frozen), map(json.loads, now), strict=True):
-        assert {key: after[key] for key in before} == before
+        assert as_far_as(before, after) == before
+
+
+def as_far_as(before, after):
+    """`after`, less the keys that were added since."""
+    if not isinstance(before, dict):
+        return after
+    return {key: as_far_as(value, after[key]) for key, value in before.items()}
 
 
 def test_a_clusters_version_1_events_are_read():
@@ -87,7 +94,7 @@ def test_a_clusters_version_1_events_are_read():
 
 
 STATUS = "id title status progress usage waiting error answer value partial missing"
-STATUS += " signals wakes_at effects"
+STATUS += " signals wakes_at effects stage"
 ROW = (
     "id name kind role parent needs status reason worker attempts estimate error critical start "
     "end queued running backoff waiting calls input_tokens output_tokens cost"
