@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import random
+import time
 import uuid
 from collections.abc import Callable
 from dataclasses import replace
@@ -22,7 +23,7 @@ from dagflow._journal.recorder import Recorder
 from dagflow._journal.store import Owned, Store
 from dagflow._resume.opening import Opening, budget_data
 from dagflow._runs.driver import Driver
-from dagflow._runs.session import Session, StoredSession
+from dagflow._runs.session import PATIENCE, Session, StoredSession
 from dagflow._runs.timing import LearnedDurations
 from dagflow._runs.watchers import Watchers
 
@@ -218,24 +219,33 @@ class LocalSession(StoredSession):
 
     def _act(self, here: Callable[[Execution], None], there: Callable[[Session], None]) -> None:
         """Own the run for one action or, if another process has it, leave the action for that."""
-        try:
-            with self.lock:
-                if is_borrowed := not self._open:
-                    self._take_over()
-                try:
-                    assert self._execution is not None
-                    self.serve_requests()  # They were sent first.
-                    here(self._execution)
-                    self._publish()
-                finally:
-                    if is_borrowed:
-                        self.close()
-                    elif self._driver is not None:
-                        self._driver.poke()
-        except Owned:
-            there(self._as_stored())
+        deadline = time.monotonic() + PATIENCE
+        while True:
+            try:
+                return self._act_here(here)
+            except Owned:
+                if (stored := self._as_stored())._number:
+                    return there(stored)
+                if time.monotonic() > deadline:
+                    raise
+            time.sleep(0.02)  # Its first owner has yet to list it, so nothing can be left for it.
 
-    def _as_stored(self) -> Session:
+    def _act_here(self, action: Callable[[Execution], None]) -> None:
+        with self.lock:
+            if is_borrowed := not self._open:
+                self._take_over()
+            try:
+                assert self._execution is not None
+                self.serve_requests()  # They were sent first.
+                action(self._execution)
+                self._publish()
+            finally:
+                if is_borrowed:
+                    self.close()
+                elif self._driver is not None:
+                    self._driver.poke()
+
+    def _as_stored(self) -> StoredSession:
         """With none of what this process has in memory, which may never be committed."""
         stored = StoredSession(self.id, self.store)
         stored.skipped = self.skipped

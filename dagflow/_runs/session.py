@@ -136,7 +136,7 @@ class Cluster(Protocol):
     def _listing(self, id: str) -> Listing: ...
 
 
-_PATIENCE = 5.0  # Seconds to wait for a live owner to act on a request.
+PATIENCE = 5.0  # Seconds to wait for a live owner to act on a request.
 
 
 class StoredSession(Session):
@@ -188,7 +188,7 @@ class StoredSession(Session):
             raise answers.answered_already(node)
         # An owner reads the requests before it lets a deadline pass. If the deadline has come
         # since the check above, only the owner can say which was first.
-        self._await_owner(node, math.inf if self.now() >= deadline else _PATIENCE)
+        self._await_owner(node, math.inf if self.now() >= deadline else PATIENCE)
         for entry in (entry for entry in self.log.entries[before:] if entry.node == node):
             is_ours = entry.data.get("key", body["key"]) == body["key"]
             if entry.kind == "refused" and is_ours:
@@ -244,7 +244,7 @@ class StoredSession(Session):
         self.store.ask_to_cancel(self._number)
         self._await_owner(None)
 
-    def _await_owner(self, node: str | None, patience: float = _PATIENCE) -> None:
+    def _await_owner(self, node: str | None, patience: float = PATIENCE) -> None:
         store, deadline = self.store, time.monotonic() + patience
         assert store is not None
         with store.held():
