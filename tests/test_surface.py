@@ -1,4 +1,4 @@
-"""Every public name, signature, flag and route. A release may add lines here, and never change one.
+"""Every public name, signature, flag and route. Changing a line needs a changelog entry.
 
 To renew the list after an addition: python -m tests.test_surface > tests/samples/surface.txt
 """

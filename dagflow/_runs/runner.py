@@ -205,7 +205,8 @@ class Runner:
     def _look_or_leave(self, keeper: _Keeper) -> Stage | None:
         """In one step, or an answer that came in between would be left to nobody."""
         with self.session.lock:
-            if not keeper.must_leave and (stage := self.look()) not in keeper.until:
+            is_keeping = self._keeper is keeper and not keeper.must_leave
+            if is_keeping and (stage := self.look()) not in keeper.until:
                 return stage
             self._dismiss(keeper, is_done=not keeper.must_leave)
             return None
@@ -246,12 +247,13 @@ class Runner:
             if self._keeper is None and not (offered.must_leave or self._is_winding_down):
                 self._keeper = offered
             try:
-                if self.look() not in offered.until and self._keeper is not None:
+                if (stage := self.look()) not in offered.until and self._keeper is not None:
                     return _Try(self._keeper, seen=self.moved.count)
             except BaseException:
                 self._dismiss(offered)
                 raise
-            self._dismiss(offered, is_done=True)
+            if (keeper := self._keeper) and (keeper is offered or stage in keeper.until):
+                self._dismiss(keeper, is_done=True)  # Now, or it could go on behind its caller.
             return _Try(None, conclude())
 
     async def _atry(self, offered: _Keeper, conclude: Callable[[], Any]) -> _Try:

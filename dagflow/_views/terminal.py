@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import time
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -11,11 +12,14 @@ from typing import TYPE_CHECKING, Any
 from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderResult
 from rich.live import Live
 from rich.progress_bar import ProgressBar
+from rich.segment import Segment, Segments
 from rich.spinner import Spinner
+from rich.style import Style
 from rich.table import Table
 from rich.text import Text
 
-from dagflow._history.records import FINISHED, WAITS, Event, NodeRecord
+from dagflow._history.events import Entry
+from dagflow._history.records import FINISHED, WAITS, NodeRecord
 from dagflow._progress import showing_bars
 from dagflow._views.folding import FOLDED
 from dagflow._views.text import count, deadline_text, duration, one_line, printable, spent
@@ -35,7 +39,9 @@ STYLES = {
     "skipped": "dim",
     "cancelled": "magenta",
 }
+_BOLD, _DIM, _NEW_LINE = Style(bold=True), Style(dim=True), Segment.line()
 _MOST_ACTIVE = 8
+_MOST_UNPRINTED = 2000  # Events. Printing costs by the call, far more than by the line.
 _TAIL = 200
 _BAR_SECONDS = 10  # Between the lines that stand for a bar in a pipe.
 
@@ -71,7 +77,7 @@ def follow(run: Run[Any], console: Console, *, after: int | None = None) -> int:
     """
     past = run._version() if after is None else after  # A resumed run does not retell them.
     animated = console.is_terminal and not console.is_dumb_terminal
-    follower = _Follower(run, console)
+    follower, log = _Follower(run, console), run._session.log
     board = Live(
         console=console,
         get_renderable=follower.board,
@@ -82,15 +88,21 @@ def follow(run: Run[Any], console: Console, *, after: int | None = None) -> int:
         if after is None:
             run.start()
         with board if animated else nullcontext():
-            for event in islice(run.events(), past, None):
-                follower.hear(event)
+            for entry in islice(run._runner.entries(0), past, None):
+                follower.hear(entry)
                 past += 1
+                if past >= log.visible or not past % _MOST_UNPRINTED:
+                    follower.print_lines()
+            follower.print_lines()
     return past
 
 
 class _Follower:
     def __init__(self, run: Run[Any], console: Console) -> None:
-        self._run, self._nodes = run, run.nodes
+        self._run = run
+        self._record = functools.cache(run.nodes.__getitem__)  # For what never changes in one.
+        self._lines: list[Segment] = []
+        self._encoding = console.encoding
         self._console = console
         self._active: dict[str, _Active] = {}
         self._folds: dict[str, NodeRecord | None] = {}
@@ -107,14 +119,14 @@ class _Follower:
     def print_bar(self, bar: object, line: str) -> None:
         if line and time.monotonic() >= self._last_bar + _BAR_SECONDS:
             self._last_bar = time.monotonic()
-            self._say("waiting", "model", [line])
+            self._console.print(Segments(self._line("waiting", "model", [line])), crop=False)
 
-    def hear(self, event: Event) -> None:
+    def hear(self, event: Entry) -> None:
         if event.node is None:
             if event.kind == "expanded" and "ending" in event.data:
                 self._say("undoing", "finished work", [_message(event.data.get("error") or {})])
             return
-        record = self._nodes[event.node]
+        record = self._record(event.node)
         step = self._fold_of(record) or (record if record.kind in ("task", *WAITS) else None)
         error = event.data.get("error") or {}
         if step is None:
@@ -133,7 +145,8 @@ class _Follower:
         elif event.kind == "retrying":
             self._say("retrying", name, [f"in {duration(event.data['delay'])}", _message(error)])
         elif event.kind == "waiting":
-            self._say("waiting", record.id, [event.data.get("question"), deadline_text(record)])
+            deadline = deadline_text(self._run.nodes[record.id])
+            self._say("waiting", record.id, [event.data.get("question"), deadline])
         elif event.kind == "token" and active:
             active.tail = (active.tail + event.data["text"])[-_TAIL:]
         elif event.kind == "withdrawn" and active:
@@ -143,7 +156,7 @@ class _Follower:
         elif event.kind in FINISHED and record.id == step.id:
             self._end(step, event)
 
-    def _end(self, step: NodeRecord, event: Event) -> None:
+    def _end(self, step: NodeRecord, event: Entry) -> None:
         facts: list[str | None] = []
         if active := self._active.pop(step.id, None):
             facts += [active.worker, duration(event.time - active.since)]
@@ -158,7 +171,7 @@ class _Follower:
         """The outermost step, agent, planner or aggregator that `record` is, or is in."""
         chain = [record]
         while chain[-1].id not in self._folds and (parent := chain[-1].parent) is not None:
-            chain.append(self._nodes[parent])
+            chain.append(self._record(parent))
         fold = self._folds.get(chain[-1].id)
         for outer in reversed(chain):
             if fold is None and (outer.kind == "step" or role_of(outer) in FOLDED):
@@ -167,12 +180,21 @@ class _Follower:
         return fold
 
     def _say(self, verb: str, name: str, facts: list[str | None]) -> None:
-        about = ", ".join(one_line(fact, 300) for fact in facts if fact)
-        parts = [(f"{verb:<10}", STYLES[verb]), (one_line(name, 300), "bold")]
-        parts += [(f"  {about}", "dim")] if about else []
-        encoding = self._console.encoding
-        line = Text.assemble(*((_encodable(text, encoding), style) for text, style in parts))
-        self._console.print(line, soft_wrap=True)
+        self._lines += self._line(verb, name, facts)
+
+    def _line(self, verb: str, name: str, facts: list[str | None]) -> list[Segment]:
+        about = ", ".join([one_line(fact, 300) for fact in facts if fact])
+        return [
+            Segment(verb.ljust(10), Style.parse(STYLES[verb])),
+            Segment(_encodable(one_line(name, 300), self._encoding), _BOLD),
+            Segment(about and _encodable(f"  {about}", self._encoding), _DIM),
+            _NEW_LINE,
+        ]
+
+    def print_lines(self) -> None:
+        if self._lines:
+            self._console.print(Segments(self._lines), crop=False)
+            self._lines = []
 
     def board(self) -> RenderableType:
         """What is running now, each with the end of what its model has written so far."""

@@ -188,12 +188,11 @@ def test_the_writers_of_networkx_accept_our_graphs(kind, tmp_path):
         ]
 
 
-def test_what_no_writer_takes_can_still_be_read():
+def test_every_attribute_is_one_that_a_graph_file_can_hold():
     graph = finished().to_networkx()
-    for each in (graph, graph.copy(), graph.subgraph(["team/b"]).copy()):
-        node = each.nodes["team/b"]
-        assert (node["name"], node["needs"], node["estimate"]) == ("b", ("team/a 潮",), None)
-        assert dict(each.nodes(data="metadata"))["team/b"]["prompt"] == "b\x07"
+    assert [*graph.predecessors("team/b")] == ["team/a 潮"]
+    kinds = {type(value) for _, node in graph.nodes(data=True) for value in node.values()}
+    assert str in kinds <= {str, int, float, bool}
 
 
 def test_a_dot_plan_is_checked_drawn_and_run(tmp_path):

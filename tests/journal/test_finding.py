@@ -25,7 +25,7 @@ from dagflow import (
     signal,
     task,
 )
-from dagflow._journal.store import Store
+from dagflow._journal.store import Launch, Store
 from dagflow._journal.upkeep import copy_journal, delete_ended, delete_run
 from dagflow.models import FakeModel, ToolCall
 from dagflow.workers import Facts, memory_tools
@@ -99,15 +99,15 @@ def test_a_run_with_no_owner_is_pending_and_is_offered_to_a_replica(journal):
         record(journal, id, "paused", tags=tags)
     store.mark(store.get("dead").number, "running")
     Run.load(journal, "answered").approve("approval")
-    assert store.create("new", "", {"large": "x"}, tags)
-    assert not store.create("new", "", None, {"c": "d"})
+    assert store.create("new", "", launch := Launch("job", {"large": "x"}), tags)
+    assert not store.create("new", "", Launch(), {"c": "d"})
     with running(journal, "live", tags=tags) as live:
         assert ids(journal, status="running", tags=tags) == ["live"]
         assert ids(journal, status="pending", tags=tags) == ["new", "dead"]
         assert store.unowned(time.time()) == ["answered", "dead", "new"]
         store.ask_to_cancel(store.get("live").number)
         assert [*live.events()][-1].kind == "run_cancelled"
-    assert (store.get("new").launch, store.get("new").tags) == ({"large": "x"}, tags)
+    assert (store.get("new").launch, store.get("new").tags) == (launch, tags)
 
 
 def test_a_listing_does_not_read_the_launch(journal):

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from dagflow import Agent, JournalError, Run, Threads, run, task
-from dagflow._journal.store import Store
+from dagflow._journal.store import Launch, Store
 from dagflow.models import FakeModel
 from tests.support import programs
 
@@ -54,7 +54,7 @@ def test_many_that_start_together_make_the_tables_once(postgres):
         assert not store.db.exists()
         ready.wait()
         with store.held(create=True):
-            return store.create("r", "", None, {})
+            return store.create("r", "", Launch(), {})
 
     with ThreadPoolExecutor(6) as pool:
         assert sum(map(bool, pool.map(start, range(6)))) == 1

@@ -55,7 +55,7 @@ def test_a_model_answers_the_questions_unless_the_caller_has_and_proposes_roles(
     model = FakeModel(lambda request: proposal(roles, workflow_is_dynamic=True))
     advice = choose_architecture(description="Plan a launch", model=model)
     assert model.requests[0].prompt == "Plan a launch"
-    assert yaml.safe_load(advice.team_file) == {"version": 1, "pattern": "mesh", "workers": roles}
+    assert yaml.safe_load(advice.team_file) == {"version": 2, "pattern": "mesh", "workers": roles}
     overruled = choose_architecture(description="Plan", model=model, workflow_is_dynamic=False)
     assert overruled.name == "hierarchical"
 

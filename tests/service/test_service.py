@@ -13,7 +13,7 @@ import pytest
 from standardwebhooks import Webhook
 
 from dagflow import Agent, File, Retry, Run, RunError, Team, run
-from dagflow._journal.store import Store
+from dagflow._journal.store import Launch, Store
 from dagflow._service.callbacks import Callbacks
 from dagflow._service.console import routes as console
 from dagflow.cluster import remote
@@ -139,6 +139,7 @@ def test_approve_edit_reject_and_cancel(service):
         "type": "Rejected",
         "message": "no",
         "node": "approval",
+        "code": "rejected",
     }
     assert service.result(cancelled)["status"] == "cancelled"
     assert service.post(f"/runs/{edited}/approve").status_code == 422
@@ -156,9 +157,7 @@ def test_a_function_with_open_keywords_keeps_its_docs_from_clients(tmp_path):
         assert service.result(id)["value"] == ["mine", {"year": 2030}]
     # An earlier release let such a submission in, and it goes on.
     asked = {"graph": "open", "input": {"docs": "theirs"}}
-    Store.at(tmp_path / ".dagflow/runs.db").create(
-        "old", "", {"version": 1, "submission": asked}, {}
-    )
+    Store.at(tmp_path / ".dagflow/runs.db").create("old", "", Launch("submission", asked), {})
     with serving(tmp_path, "--graph", "open.py") as service:
         assert service.result("old")["value"] == ["theirs", {}]
 

@@ -377,14 +377,12 @@ def test_a_plan_draws_and_simulates_by_its_references():
 
 
 @pytest.mark.parametrize("suffix", ["json", "yaml"])
-def test_a_plan_is_saved_as_the_oldest_version_that_holds_it(suffix, tmp_path):
+def test_odd_arguments_come_back_from_a_saved_plan(suffix, tmp_path):
     path, made = tmp_path / f"plan.{suffix}", plan(step("a"))
-    made.save(path)
-    assert Plan.load(path).version == 1
     odd = [3, "3", 1.5, "1.10", 1e-7, True, "true", "no", None, "", {"$from": "a", "path": "0"}]
     made.steps += [call("b", "echo", value=odd), step("c", each=ref("b", "0"), inputs=[])]
     made.save(path)
-    assert "version: 2" in path.read_text().replace('"', "")
+    assert "version: 3" in path.read_text().replace('"', "")
     assert Plan.load(path).steps == made.steps
 
 

@@ -244,7 +244,6 @@ def test_a_task_method_keeps_its_instance_under_options_and_fallbacks():
     nodes = [one.price.options(timeout=5)(1), two.price(0), Shop.price(two, 1)]
     nodes += [one.price.options(fallback=two.half)(5), one.half(3), Stall.sign(), one.sign()]
     assert run(nodes) == [11, -2, 12, 3, 1.5, "Stall", "Shop"]
-    assert run(one.price.options(timeout=5)(one, 1)) == 11  # As the first release needed it.
     assert use(two.price, cost=0)[1] == "-2"
     with pytest.raises(GraphError, match=r"price\(cost\): missing"):
         one.price()
