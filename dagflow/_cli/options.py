@@ -163,7 +163,7 @@ BudgetCalls = Annotated[int | None, Option(min=0, metavar="N", help="The most mo
 
 
 class ModelFlags(NamedTuple):
-    """A group of flags (see `groups.py`)."""
+    """A group of flags."""
 
     reasoning: Reasoning = None
     max_tokens: MaxTokens = None

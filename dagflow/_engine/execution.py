@@ -98,7 +98,7 @@ class Past:
         """The model and tool calls that this turn of an agent made before."""
         return None
 
-    def adopted(self, maker: LiveNode | None, batch: Batch) -> None:
+    def adopted(self, builder: LiveNode | None, batch: Batch) -> None:
         """New nodes are about to be listed. Their ids and edges may still be changed."""
 
     def ready(self, live: LiveNode) -> None:
@@ -477,10 +477,10 @@ class Execution:
                 live.attempt, live.began = 1, self.clock()
                 self._expand(live, live.spec.definition.fn)
 
-    def _adopt(self, wired: Wired, scope: Scope, maker: LiveNode | None) -> Batch:
-        batch = self.expander.adopt(wired, scope, maker)
+    def _adopt(self, wired: Wired, scope: Scope, builder: LiveNode | None) -> Batch:
+        batch = self.expander.adopt(wired, scope, builder)
         for past in self.pasts:
-            past.adopted(maker, batch)
+            past.adopted(builder, batch)
         return batch
 
     def _expand(self, live: LiveNode, fn: Callable[..., Any]) -> None:

@@ -118,7 +118,7 @@ class Expander:
     def _room(self) -> float:
         return self.max_nodes - len(self._known)
 
-    def adopt(self, wired: Wired, scope: Scope, maker: LiveNode | None) -> Batch:
+    def adopt(self, wired: Wired, scope: Scope, builder: LiveNode | None) -> Batch:
         """Take in the nodes that the result needs and the run does not yet have."""
         known, sink = self._known, wired.result
         assert sink is not None
@@ -129,19 +129,21 @@ class Expander:
                 "look for a loop with no end, or raise max_nodes"
             )
         batch = []
-        priority, timeout = (maker.priority, maker.timeout) if maker else (0, None)
+        priority, timeout = (builder.priority, builder.timeout) if builder else (0, None)
         ids = ids_for([node._spec.name for node in nodes], scope.prefix, scope.round)
         for node, id in zip(nodes, ids, strict=True):
             needs, spec = [known[need._serial] for need in node._needs], node._spec
             live = known[node._serial] = LiveNode(id, node, spec, needs)
-            live.maker = maker
+            live.builder = builder
             live.priority = priority if spec.priority is None else spec.priority
             if live.timeout is None:
                 live.timeout = timeout
             self._configure(live, node)
             batch.append(live)
         if self._recorded:
-            by_library = maker and (not maker.spec.definition or maker.spec.definition.built_in)
+            by_library = builder and (
+                not builder.spec.definition or builder.spec.definition.built_in
+            )
             ours = set(wired.built) if by_library else ()
             for live in batch:
                 live.by_user, live.digest = live.node not in ours, None
@@ -224,14 +226,14 @@ class _Rows:
             yield Row(live.id, live.spec.name, live.kind, needs, None, options_of(live.spec))
 
 
-def scope_for(maker: LiveNode) -> Scope:
+def scope_for(builder: LiveNode) -> Scope:
     """A flow that comes round again as its own result is a loop, and stays in one scope."""
-    spec, outer = maker.spec, maker.scope
+    spec, outer = builder.spec, builder.scope
     if spec.definition is None:  # A step: each worker that it tries is a round.
-        return Scope(scope_of(maker.id), maker.attempt, maker.id)
+        return Scope(scope_of(builder.id), builder.attempt, builder.id)
     key = spec.definition.key
     if outer is None or spec.role:
-        return Scope(scope_of(maker.id), 1, maker.id, frozenset([key]))
+        return Scope(scope_of(builder.id), 1, builder.id, frozenset([key]))
     if key in outer.chain:
         return outer._replace(round=outer.round + 1)
-    return Scope(scope_of(maker.id), 1, maker.id, outer.chain | {key})
+    return Scope(scope_of(builder.id), 1, builder.id, outer.chain | {key})

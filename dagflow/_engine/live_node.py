@@ -27,12 +27,12 @@ class LiveNode(Vertex):
     __slots__ = (
         "attempt",
         "began",
+        "builder",
         "by_user",
         "digest",
         "error",
         "exception",
         "items",
-        "maker",
         "node",
         "over",
         "scope",
@@ -41,7 +41,7 @@ class LiveNode(Vertex):
         "value",
     )
 
-    maker: LiveNode | None  # The flow or step that built it.
+    builder: LiveNode | None  # The flow or step that built it.
     # Set only in a run that is recorded.
     by_user: bool  # Whether the user's code wrote this call, and not a flow of the library's.
     digest: str | None

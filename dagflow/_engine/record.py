@@ -24,9 +24,11 @@ class Record:
         self.entries = [*in_effect(entries)]
         self.salt = ""
         self.rows: dict[str, Row] = {}
-        self.makers: dict[str, str | None] = {}
+        self.builders: dict[str, str | None] = {}
         self.children: dict[str | None, list[str]] = defaultdict(list)
-        self.expansions: dict[tuple[str | None, int], Entry[Expanded]] = {}  # By maker and attempt.
+        self.expansions: dict[
+            tuple[str | None, int], Entry[Expanded]
+        ] = {}  # By builder and attempt.
         self.events: dict[str, list[Entry]] = defaultdict(list)
         self.ends: dict[str, Entry[Ended]] = {}  # Each node's success or failure.
         self.begun: dict[str, Entry[Begun]] = {}  # Its last start, or that of its wait.
@@ -44,7 +46,7 @@ class Record:
             self.expansions[node, entry.attempt] = entry
             self._results[node] = entry.data["result"]
             for row in entry.data["nodes"]:
-                self.rows[row.id], self.makers[row.id] = row, node
+                self.rows[row.id], self.builders[row.id] = row, node
                 self.children[node].append(row.id)
         if node is None:
             self.salt = entry.data.get("salt", self.salt)
@@ -103,9 +105,9 @@ class Record:
     def with_insides(self, reasons: dict[str, str]) -> dict[str, str]:
         """What a retired flow built is retired too, for the same reason unless it has its own."""
         found = dict(reasons)
-        for id, maker in self.makers.items() if reasons else ():
-            if maker in found:
-                found.setdefault(id, found[maker])
+        for id, builder in self.builders.items() if reasons else ():
+            if builder in found:
+                found.setdefault(id, found[builder])
         return found
 
     def named(self, names: Iterable[str]) -> set[str]:
@@ -129,8 +131,8 @@ class Record:
         id, whole = point
         row = self.rows[id]
         earlier = [(need, True) for need in row.needs if row.kind != "part"]
-        if (maker := self.makers[id]) is not None:
-            earlier.append((maker, False))
+        if (builder := self.builders[id]) is not None:
+            earlier.append((builder, False))
         if whole:
             earlier += [(child, True) for child in self.children.get(id, ())]
             earlier += [(self._results[id], True)] if id in self._results else []

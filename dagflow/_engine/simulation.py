@@ -79,7 +79,7 @@ class _Simulation:
         self._made_by: dict[str | None, list[NodeRecord]] = defaultdict(list)
         for record in snapshot.nodes.values():
             if record._undoes is None:
-                self._made_by[record._maker].append(record)
+                self._made_by[record._builder].append(record)
         if snapshot.nodes:
             for root in self._add(None):
                 self._scheduler.start(root)
@@ -92,11 +92,11 @@ class _Simulation:
             task = self._after[task]
         return tuple(reversed(ids))
 
-    def _add(self, maker: Vertex | None) -> list[Vertex]:
-        """Adds what `maker` made, and gives those of them that nothing else there waits for."""
-        records = self._made_by[maker.id if maker else None]
+    def _add(self, builder: Vertex | None) -> list[Vertex]:
+        """Adds what `builder` made, and gives those of them that nothing else there waits for."""
+        records = self._made_by[builder.id if builder else None]
         batch = [self._vertex(record) for record in records]
-        self._scheduler.add(batch, maker)
+        self._scheduler.add(batch, builder)
         needed = {need for record in records for need in record.needs}
         return [vertex for vertex in batch if vertex.id not in needed]
 

@@ -194,20 +194,20 @@ class Fold:
         return origin.error if origin and origin.error else Failure(**error)
 
     def _expand(self, maker_id: str | None, data: Expanded) -> None:
-        maker = None if maker_id is None else self.nodes[maker_id]
-        if maker is None:
+        builder = None if maker_id is None else self.nodes[maker_id]
+        if builder is None:
             self.sink = data["result"]
         else:
-            maker.result = data["result"]
-            self._stale[maker.id] = None
+            builder.result = data["result"]
+            self._stale[builder.id] = None
         for row in data["nodes"]:
             record = self.nodes[row.id] = record_of(row)
             self._stale[record.id] = None
             self._counts["pending"] += 1
-            if maker is not None:
-                record._maker = maker.id
-                record.parent = data.get("parent", maker.id)
-                record.worker = maker.worker
+            if builder is not None:
+                record._builder = builder.id
+                record.parent = data.get("parent", builder.id)
+                record.worker = builder.worker
             elif "ending" in data and row.kind == "task" and row.needs:
                 record._undoes = row.needs[0]
             if row.options and row.options.get("agent"):

@@ -158,7 +158,7 @@ class NodeRecord:
     usage: Usage = NO_USAGE
     result: str | None = None
     total_usage: Usage = NO_USAGE
-    _maker: str | None = field(default=None, repr=False)  # The flow that built it.
+    _builder: str | None = field(default=None, repr=False)  # The flow that built it.
     _value: Any = field(default=None, repr=False)  # It may be in a `Box`.
     _priority: int = field(default=0, repr=False)
     _limit: tuple[str, int] | None = field(default=None, repr=False)  # Whose it is, and its size.

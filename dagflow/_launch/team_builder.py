@@ -20,7 +20,7 @@ from dagflow._plans.validation import suggestion
 from dagflow._teams import Team
 from dagflow.models import FakeModel, LocalModel, Model, OpenAIModel
 from dagflow.models._spec import from_spec, kind_of
-from dagflow.workers._mcp_entry import KEYS
+from dagflow.workers._mcp_settings import KEYS
 from dagflow.workers._specialist import writer
 
 if TYPE_CHECKING:

@@ -27,7 +27,7 @@ from dagflow._plans.validation import suggestion
 from dagflow._plans.yaml_text import from_yaml, typed
 from dagflow._teams.routing import plain_name
 from dagflow.models._options import Api, Effort
-from dagflow.workers import _mcp_entry
+from dagflow.workers import _mcp_settings
 
 VERSION = 2
 _MAX_WORKERS = 200
@@ -138,7 +138,7 @@ class ServerEntry(_Section):
     def check(self) -> None:
         if (self.url and self.env and not self.command) or (self.token_env and not self.url):
             raise GraphError("env goes with a command, and token_env with a url")
-        _mcp_entry.check_entry(self.given(*_mcp_entry.KEYS))
+        _mcp_settings.check_entry(self.given(*_mcp_settings.KEYS))
 
 
 class Member(_Section):
@@ -335,7 +335,7 @@ class TeamFile:
             blocks.append(("mcpServers", own.pop("mcpServers")))
         servers: dict[str, ServerEntry] = {}
         for title, block in blocks:
-            table = self._table(title, ServerEntry, block, *_mcp_entry.IGNORED)
+            table = self._table(title, ServerEntry, block, *_mcp_settings.IGNORED)
             if twice := servers.keys() & table.keys():
                 raise GraphError(f"the MCP server {min(twice)!r} is given twice; rename one")
             servers |= table

@@ -24,7 +24,7 @@ class Difference(NamedTuple):
 
 
 class Changes:
-    """`reopened` says that failures were withheld, so that work may fall away with no change."""
+    """`reopened` says that failures are to run again, so that work may fall away with no change."""
 
     def __init__(self, replay: Replay, retired: Collection[str], *, reopened: bool) -> None:
         self.differences: list[Difference] = []
@@ -37,11 +37,11 @@ class Changes:
         reproduced = set()
         for entry in replay.execution.log.entries:
             live = replay.nodes.get(entry.node or "")
-            if entry.kind == "expanded" and (live is None or live in replay.twins):
+            if entry.kind == "expanded" and (live is None or live in replay.counterparts):
                 if (before := self._record.expansions.get((entry.node, entry.attempt))) is not None:
                     reproduced.add(before.seq)
                     self._compare_nodes(before, entry)
-            elif live in replay.twins and live.kind == "flow" and live.result is None:
+            elif live in replay.counterparts and live.kind == "flow" and live.result is None:
                 self._compare_end(live, entry, reopened)
         for id in sorted(replay.stale):
             self._lose(id, "would get other arguments")
@@ -62,7 +62,7 @@ class Changes:
         for row in reversed(left):
             namesakes.setdefault(row.name, []).append(row)
         for row in rows:
-            if (live := replay.nodes[row.id]) in replay.twins:
+            if (live := replay.nodes[row.id]) in replay.counterparts:
                 how = "" if live.kind == "recorded" else self._how_changed(live, row)
                 self.differences += [Difference(row.id, how)] if how else []
             elif namesakes.get(row.name):
@@ -86,7 +86,9 @@ class Changes:
         if old.needs != row.needs:
             return "has other inputs"
         same_digest = old.digest == row.digest or not (live.by_user or live.kind == "step")
-        return "has other arguments" if live in self._replay.loose and not same_digest else ""
+        return (
+            "has other arguments" if live in self._replay.maybe_changed and not same_digest else ""
+        )
 
     def _compare_end(self, flow: LiveNode, now: Entry, reopened: bool) -> None:
         """For a flow that now ends without building anything."""
@@ -105,7 +107,7 @@ class Changes:
         """What had begun, and is not reached now, belongs to an earlier graph."""
         replay, record = self._replay, self._record
         for id, live in replay.nodes.items():
-            if live not in replay.twins or id in self.untouched:
+            if live not in replay.counterparts or id in self.untouched:
                 continue
             end = record.ends.get(id)
             if live.kind in WORK:
@@ -117,8 +119,8 @@ class Changes:
                 self._lose(id, "would get other arguments, or has lost its worker")
             elif end and live.kind == "flow" and live.result and (id, 1) not in record.expansions:
                 self.differences.append(Difference(id, "now builds nodes"))
-        for (maker, _), entry in record.expansions.items():
-            if entry.seq not in reproduced and maker in replay.nodes and maker not in self.gone:
+        for (builder, _), entry in record.expansions.items():
+            if entry.seq not in reproduced and builder in replay.nodes and builder not in self.gone:
                 for row in entry.data["nodes"]:
                     self._lose(row.id, "is gone")
 
@@ -148,7 +150,7 @@ class Changes:
         new = Counter(
             live.spec.name
             for live in replay.nodes.values()
-            if live not in replay.twins and not live.over
+            if live not in replay.counterparts and not live.over
         )
         idle = set(lost).difference(record.begun) | {
             id for id in lost if record.rows[id].kind in WORK and not record.succeeded(id)
@@ -164,27 +166,27 @@ class Changes:
         record, place = self._record, id
         in_library = False
         while place in lost:
-            row, maker = record.rows[place], record.makers[place]
-            in_library = self._is_the_librarys(row, maker)
+            row, builder = record.rows[place], record.builders[place]
+            in_library = self._is_the_librarys(row, builder)
             if not in_library and new[row.name] > 0:
                 return place
-            if maker is None:
+            if builder is None:
                 return None
-            place = maker
+            place = builder
         live = self._replay.nodes.get(place)
         if not in_library or live is None or live.over:
             return None
-        while not (live.by_user or live.kind == "step" or live.maker is None):
-            live = live.maker
+        while not (live.by_user or live.kind == "step" or live.builder is None):
+            live = live.builder
         return live.id
 
-    def _is_the_librarys(self, row: Row, maker: str | None) -> bool:
+    def _is_the_librarys(self, row: Row, builder: str | None) -> bool:
         """Names such as `model` and `turn` say nothing of which work a node is."""
-        if row.kind == "step" or maker is None:
+        if row.kind == "step" or builder is None:
             return False
         if not is_outdated(row.digest):
             return row.digest is None or call_of(row.digest) is not None
-        live = self._replay.nodes.get(maker)
+        live = self._replay.nodes.get(builder)
         return live is not None and (not live.spec.definition or live.spec.definition.built_in)
 
 

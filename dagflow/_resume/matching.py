@@ -1,12 +1,12 @@
 """Pairs the nodes of a graph with those of a record, by name and arguments and not by position.
 
-Pairing goes one flow at a time: the nodes that it builds now against those that its recorded twin
-built. A node's twin has the same name and digest, and edges from the twins of its own inputs. A
-flow or a join with other arguments still pairs with a leftover namesake, so that what is unchanged
-inside it keeps its result.
+Pairing goes one flow at a time: the nodes that it builds now against those that its recorded
+counterpart built. A node's counterpart has the same name and digest, and edges from the
+counterparts of its own inputs. A flow or a join with other arguments still pairs with a leftover
+namesake, so that what is unchanged inside it keeps its result.
 
-A node `differs` if its value may not be the one that its twin had. Work downstream of such a node
-keeps its result only if the values of its arguments prove to be the same.
+A node `differs` if its value may not be the one that its counterpart had. Work downstream of such a
+node keeps its result only if the values of its arguments prove to be the same.
 """
 
 from __future__ import annotations
@@ -28,46 +28,55 @@ _Key = tuple[_Call, tuple[str | None, ...]]  # That, with the ids of its inputs.
 
 
 class Comparison(Past):
-    """Follows an execution, and knows each node's twin in `record`."""
+    """Follows an execution, and knows each node's counterpart in `record`."""
 
     def __init__(self, record: Record, execution: Execution) -> None:
         self.record = record
         self.execution = execution
-        self.twins: dict[LiveNode, str] = {}
-        self.loose: set[LiveNode] = set()  # Paired, though its call may have changed.
+        self.counterparts: dict[LiveNode, str] = {}
+        self.maybe_changed: set[LiveNode] = set()  # Paired, though its call may have changed.
         self.differs: set[LiveNode] = set()
 
-    def expansion_of(self, maker: LiveNode | None) -> Entry | None:
-        if maker is None:
+    def expansion_of(self, builder: LiveNode | None) -> Entry | None:
+        if builder is None:
             return self.record.undos if self.execution.ending else self.record.expansions.get(_ROOT)
-        twin = self.twins.get(maker)
-        return None if twin is None else self.record.expansions.get((twin, maker.attempt))
+        counterpart = self.counterparts.get(builder)
+        return (
+            None
+            if counterpart is None
+            else self.record.expansions.get((counterpart, builder.attempt))
+        )
 
     def has_same_inputs(self, live: LiveNode) -> bool:
-        """Whether a node that is ready gets the arguments that its twin got."""
-        if (twin := self.twins.get(live)) is None:
+        """Whether a node that is ready gets the arguments that its counterpart got."""
+        if (counterpart := self.counterparts.get(live)) is None:
             return False
         expander = self.execution.expander
         unsure = self.differs and not self.differs.isdisjoint(expander.passed_to(live))
-        if not unsure and live not in self.loose:
+        if not unsure and live not in self.maybe_changed:
             return True
-        recorded = self.record.inputs(twin)
+        recorded = self.record.inputs(counterpart)
         return recorded is not None and recorded == expander.identity.inputs(live)
 
     def changed_aspects(self, live: LiveNode) -> list[str]:
-        """Where an agent, team or pattern is not configured as its twin was."""
-        definition, options = live.spec.definition, self.record.rows[self.twins[live]].options
+        """Where an agent, team or pattern is not configured as its counterpart was."""
+        definition, options = (
+            live.spec.definition,
+            self.record.rows[self.counterparts[live]].options,
+        )
         if definition is None or not options or "profile" not in options:
             return []
         before, now = options["profile"], self.execution.expander.identity.profile(definition)
         return [aspect for aspect in before | now if before.get(aspect) != now.get(aspect)]
 
     def pair(self, rows: Sequence[Row], nodes: Sequence[LiveNode], *, trusted: bool) -> None:
-        """`trusted` says that the maker got the arguments that it got before.
+        """`trusted` says that the builder got the arguments that it got before.
 
         Only then can the library's own nodes, which have no digests, be taken to be the same.
         """
-        rows = digests.upgraded_rows(rows, nodes, self.twins, self.execution.expander, trusted)
+        rows = digests.upgraded_rows(
+            rows, nodes, self.counterparts, self.execution.expander, trusted
+        )
         _Pairing(self, rows, nodes, trusted).run()
 
     def ended(self, live: LiveNode, data: Ended) -> None:
@@ -75,17 +84,17 @@ class Comparison(Past):
             self.differs.add(live)
 
     def _has_same_value(self, live: LiveNode, data: Ended) -> bool:
-        if (twin := self.twins.get(live)) is None:
+        if (counterpart := self.counterparts.get(live)) is None:
             return False
         if live.kind in WORK or live.kind == "recorded":
-            return True  # A subclass knows whether it took its twin's result.
+            return True  # A subclass knows whether it took its counterpart's result.
         if live.result is not None:
             if live.kind == "otherwise":
-                return live not in self.loose and self.differs.isdisjoint(live.needs)
+                return live not in self.maybe_changed and self.differs.isdisjoint(live.needs)
             expansion = self.expansion_of(live)
-            same = expansion and expansion.data["result"] == self.twins.get(live.result)
+            same = expansion and expansion.data["result"] == self.counterparts.get(live.result)
             return bool(same) and live.result not in self.differs and not self._retyped(live)
-        end = self.record.ends.get(twin)
+        end = self.record.ends.get(counterpart)
         if "digest" in data:
             recorded = end.data.get("digest") if end else None
             if digests.is_outdated(recorded):
@@ -104,7 +113,7 @@ class _Pairing:
     def __init__(
         self, comparison: Comparison, rows: Sequence[Row], nodes: Sequence[LiveNode], trusted: bool
     ) -> None:
-        self._twins, self._loose = comparison.twins, comparison.loose
+        self._counterparts, self._maybe_changed = comparison.counterparts, comparison.maybe_changed
         self._expander = comparison.execution.expander
         self._rows, self._nodes, self._trusted = rows, nodes, trusted
         # The library's own nodes are compared without digests, but for the steps of a changed team.
@@ -137,10 +146,12 @@ class _Pairing:
             candidates = free[key]
             # Among equal calls, leave to each other the one that served the same consumers.
             wanted[now[live]] -= 1
-            twin = next((r for r in candidates if before[r.id] == now[live]), None)
-            twin = twin or next((r for r in candidates if not wanted[before[r.id]]), None)
-            if twin is not None and self._accept(live, twin):
-                candidates.remove(twin)
+            counterpart = next((r for r in candidates if before[r.id] == now[live]), None)
+            counterpart = counterpart or next(
+                (r for r in candidates if not wanted[before[r.id]]), None
+            )
+            if counterpart is not None and self._accept(live, counterpart):
+                candidates.remove(counterpart)
         self._pair_leftovers([row for rows in free.values() for row in rows])
 
     def _pair_in_order(self) -> bool:
@@ -152,8 +163,8 @@ class _Pairing:
             else:
                 return True
         for live in self._nodes:
-            self._twins.pop(live, None)
-            self._loose.discard(live)
+            self._counterparts.pop(live, None)
+            self._maybe_changed.discard(live)
         return False
 
     def _accept(self, live: LiveNode, row: Row) -> bool:
@@ -161,8 +172,8 @@ class _Pairing:
         if not (self._trusted or compared):
             if live.kind in WORK:
                 return False
-            self._loose.add(live)
-        self._twins[live] = row.id
+            self._maybe_changed.add(live)
+        self._counterparts[live] = row.id
         return True
 
     def _pair_leftovers(self, rows: list[Row]) -> None:
@@ -173,9 +184,9 @@ class _Pairing:
                 free[row.name, row.kind].append(row)
         for live in self._nodes:
             left = free.get((live.spec.name, live.kind))
-            if left and live not in self._twins and live.spec.call is None:
-                self._twins[live] = left.pop().id
-                self._loose.add(live)
+            if left and live not in self._counterparts and live.spec.call is None:
+                self._counterparts[live] = left.pop().id
+                self._maybe_changed.add(live)
 
     def _call(self, live: LiveNode) -> _Call:
         name, kind = live.spec.name, live.kind
@@ -189,7 +200,7 @@ class _Pairing:
         return self._row_call(row), tuple(row.needs[: len(row.needs) - after])
 
     def _key(self, live: LiveNode) -> _Key:
-        return self._call(live), tuple(map(self._twins.get, self._expander.passed_to(live)))
+        return self._call(live), tuple(map(self._counterparts.get, self._expander.passed_to(live)))
 
     def _marks(self) -> tuple[dict[str, int], dict[LiveNode, int]]:
         """What tells equal calls apart: a mark for each row and node, from its consumers."""

@@ -164,7 +164,7 @@ class Opening:
             new_execution,
             may_change=may_change,
             redo=self.settings.redo if self.settings.reuse is None else (),
-            withheld=(record.undos_left() or record.failures_to_retry()) if reopen else None,
+            to_rerun=(record.undos_left() or record.failures_to_retry()) if reopen else None,
         )
 
     def _should_reopen(self, record: Record) -> bool:

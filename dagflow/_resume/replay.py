@@ -1,10 +1,10 @@
 """Rebuilds a run by telling a fresh `Execution` the recorded facts, in their order.
 
-The flows are evaluated again, which rebuilds their closures. Each node that has a twin in the
-record takes that twin's id, and with it the twin's facts and idempotency key. The execution writes
-to a scratch log meanwhile, which `resume.py` then compares with the record.
+The flows are evaluated again, which rebuilds their closures. Each node that has a counterpart in
+the record takes that counterpart's id, and with it the counterpart's facts and idempotency key. The
+execution writes to a scratch log meanwhile, which `resume.py` then compares with the record.
 
-To run something again, its fact is withheld. Nothing downstream then becomes ready, so the facts
+To run something again, its fact is left out. Nothing downstream then becomes ready, so the facts
 of its descendants find no node to apply to, and fall away as well.
 """
 
@@ -42,7 +42,7 @@ class FreeIds(Past):
         live.id = unused_id(live.id, self.taken, self._counts)
         self.taken.add(live.id)
 
-    def adopted(self, maker: LiveNode | None, batch: Batch) -> None:
+    def adopted(self, builder: LiveNode | None, batch: Batch) -> None:
         for live in batch.nodes:
             self.name(live)
 
@@ -56,14 +56,14 @@ class Replay(Comparison):
         execution: Execution,
         retired: Collection[str],
         kept: Collection[str],
-        withheld: Collection[str],
+        to_rerun: Collection[str],
     ) -> None:
         super().__init__(record, execution)
         self.nodes: dict[str, LiveNode] = {}
         self.stale: set[str] = set()  # Work that has begun, and would now get other arguments.
         self.standing: dict[str, list[Row]] = {}  # The recorded nodes of each call that stands.
         self.moved = False  # Whether any id is not the one that its position gives.
-        self._retired, self._kept, self._withheld = retired, kept, withheld
+        self._retired, self._kept, self._to_rerun = retired, kept, to_rerun
         self._ids = FreeIds({*record.rows, *retired})
         self._trusted: dict[LiveNode, bool] = {}
 
@@ -74,7 +74,7 @@ class Replay(Comparison):
             entry
             for entry in self.record.entries
             if entry.kind == "assigned" or entry.kind in _FACTS
-            if entry.node in rows and entry.node not in self._withheld
+            if entry.node in rows and entry.node not in self._to_rerun
         ]
         facts = self._tell_all(facts)
         if (undos := self.record.undos) is not None:
@@ -138,28 +138,28 @@ class Replay(Comparison):
 
     def calls(self, flow: LiveNode) -> _Calls | None:
         definition = flow.spec.definition
-        if (definition and not definition.built_in) or flow not in self.twins:
+        if (definition and not definition.built_in) or flow not in self.counterparts:
             return None
         self._trusted[flow] = trusted = self.has_same_inputs(flow)
         rows = self._rows_of(flow)
-        if not trusted or not (rows or self.record.succeeded(self.twins[flow])):
+        if not trusted or not (rows or self.record.succeeded(self.counterparts[flow])):
             return None
-        return _Calls(self.record, rows, self._kept, self._withheld)
+        return _Calls(self.record, rows, self._kept, self._to_rerun)
 
-    def adopted(self, maker: LiveNode | None, batch: Batch) -> None:
-        rows, nodes = self._rows_of(maker), []
+    def adopted(self, builder: LiveNode | None, batch: Batch) -> None:
+        rows, nodes = self._rows_of(builder), []
         for live in batch.nodes:
             if live.kind != "recorded":
                 nodes.append(live)
                 continue
             own = [row for row in rows if row.digest == live.digest]
             rows = [row for row in rows if row.digest != live.digest]
-            self.twins[live], self.standing[own[-1].id] = own[-1].id, own
-        self.pair(rows, nodes, trusted=maker is None or self._trusted.pop(maker, True))
+            self.counterparts[live], self.standing[own[-1].id] = own[-1].id, own
+        self.pair(rows, nodes, trusted=builder is None or self._trusted.pop(builder, True))
         for live in batch.nodes:
             usual = live.id
-            if live in self.twins:
-                live.id = self.twins[live]
+            if live in self.counterparts:
+                live.id = self.counterparts[live]
                 if live.spec.after and live.id in self.record.begun:
                     self._free_from_new_waits(live, batch)
             else:
@@ -171,7 +171,7 @@ class Replay(Comparison):
         """A node that has begun cannot wait for one that is new, so that one runs beside it."""
         known = {*self.record.rows[live.id].needs}
         passed = self.execution.expander.passed_to(live)
-        new = [n for n in live.needs if n not in passed and self.twins.get(n) not in known]
+        new = [n for n in live.needs if n not in passed and self.counterparts.get(n) not in known]
         live.needs = live.held = [need for need in live.needs if need not in new]
         batch.beside.extend(new)
 
@@ -180,8 +180,8 @@ class Replay(Comparison):
         if begun and live.kind in WORK and not self.has_same_inputs(live):
             self.stale.add(live.id)
 
-    def _rows_of(self, maker: LiveNode | None) -> list[Row]:
-        expansion = self.expansion_of(maker)
+    def _rows_of(self, builder: LiveNode | None) -> list[Row]:
+        expansion = self.expansion_of(builder)
         rows = expansion.data["nodes"] if expansion else ()
         return [row for row in rows if row.id not in self._retired]
 
@@ -190,9 +190,9 @@ class _Calls:
     """The calls of one turn of an agent, as recorded. See `_graph.internal.as_call`."""
 
     def __init__(
-        self, record: Record, rows: list[Row], kept: Collection[str], withheld: Collection[str]
+        self, record: Record, rows: list[Row], kept: Collection[str], to_rerun: Collection[str]
     ) -> None:
-        self._record, self._rows, self._kept, self._withheld = record, rows, kept, withheld
+        self._record, self._rows, self._kept, self._to_rerun = record, rows, kept, to_rerun
 
     @property
     def built_nothing(self) -> bool:
@@ -216,7 +216,7 @@ class _Calls:
             return False
         if self._record.succeeded(last):
             return self._record.holder_of(last).value is not None
-        return not any(id in self._withheld for id in self._record.inside(row.id for row in rows))
+        return not any(id in self._to_rerun for id in self._record.inside(row.id for row in rows))
 
 
 def tell(execution: Execution, live: LiveNode, entry: Entry, held: Any) -> None:

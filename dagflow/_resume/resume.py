@@ -62,16 +62,16 @@ class Resumption:
         *,
         may_change: bool,
         redo: Collection[str] = (),
-        withheld: Collection[str] | None = None,
+        to_rerun: Collection[str] | None = None,
     ) -> None:
         self._record, self._graph, self._new_execution = record, graph, new_execution
         self._retired, self._kept = dict(record.retired), set(record.kept)
-        self._withheld = withheld or ()
+        self._to_rerun = to_rerun or ()
         self.differences: list[Difference] = []
         if may_change:
             self._find_what_is_left_behind()
-        if withheld is not None or not may_change:
-            self._play(withheld)
+        if to_rerun is not None or not may_change:
+            self._play(to_rerun)
         if not may_change and (found := self._changes.differences):
             raise GraphChanged(found, _GO_ON)
         if self._salvage is not None:
@@ -81,7 +81,7 @@ class Resumption:
         self.void: list[int] = []  # The recorded events that no longer hold.
         self.missing: list[Entry] = []  # The events that the record lacks.
         self.values: dict[int, Any] = {}  # Values with their types, by the seq of their event.
-        self._reconcile(reopened=withheld is not None)
+        self._reconcile(reopened=to_rerun is not None)
         self._hand_over()
 
     @property
@@ -97,10 +97,10 @@ class Resumption:
     def _is_lost(self, id: str) -> bool:
         return id in self._retired and id not in self._record.retired
 
-    def _play(self, withheld: Collection[str] | None) -> None:
+    def _play(self, to_rerun: Collection[str] | None) -> None:
         record, execution = self._record, self._new_execution(Log())
         durations, execution.durations = execution.durations, None
-        self._replay = Replay(record, execution, self._retired, self._kept, withheld or ())
+        self._replay = Replay(record, execution, self._retired, self._kept, to_rerun or ())
         self._offered = {id for id, why in self._retired.items() if why == REMOVED}
         self._salvage = None
         if self._offered:
@@ -109,7 +109,7 @@ class Resumption:
         execution.pasts.insert(0, self._replay)
         self._replay.play(self._graph)
         execution.durations = durations
-        self._changes = Changes(self._replay, self._retired, reopened=withheld is not None)
+        self._changes = Changes(self._replay, self._retired, reopened=to_rerun is not None)
 
     def _find_what_is_left_behind(self) -> None:
         while True:
@@ -176,7 +176,7 @@ class Resumption:
                 fresh[key] = now._replace(data=now.data | data)
                 return
         live = self._replay.nodes.get(entry.node or "")
-        starts_over = entry.kind == "waiting" and entry.node in self._withheld
+        starts_over = entry.kind == "waiting" and entry.node in self._to_rerun
         if now is None or starts_over or (entry.kind in FINISHED and live in self._replay.differs):
             self.void.append(entry.seq)
             return

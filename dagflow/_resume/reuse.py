@@ -1,8 +1,8 @@
 """Gives a run the results of work that another run, or its own earlier graph, has done.
 
-When a node becomes ready, it takes the result of its twin or, failing that, of any recorded node
-with its name and the same argument values. Each recorded node serves once. If that node had not
-finished, the new one takes over its idempotency key instead.
+When a node becomes ready, it takes the result of its counterpart or, failing that, of any recorded
+node with its name and the same argument values. Each recorded node serves once. If that node had
+not finished, the new one takes over its idempotency key instead.
 """
 
 from __future__ import annotations
@@ -49,8 +49,10 @@ class Reuse(Comparison):
         self._by_inputs: dict[tuple[str | None, ...], deque[str]] = defaultdict(deque)
         steps: dict[str | None, str] = {}  # The name of the outermost step around a node.
         for id, row in record.rows.items():
-            if (maker := record.makers[id]) in steps or (maker is None and row.kind == "step"):
-                steps[id] = steps.get(maker, row.name)
+            if (builder := record.builders[id]) in steps or (
+                builder is None and row.kind == "step"
+            ):
+                steps[id] = steps.get(builder, row.name)
             if id in offered and (id in record.begun or id in record.ends):
                 work = row.name, row.kind, record.inputs(id)
                 for scope in {None, steps.get(id)}:
@@ -61,12 +63,12 @@ class Reuse(Comparison):
 
     # Finding the same work
 
-    def adopted(self, maker: LiveNode | None, batch: Batch) -> None:
+    def adopted(self, builder: LiveNode | None, batch: Batch) -> None:
         trusted = True
-        if maker and not (maker.spec.definition and not maker.spec.definition.built_in):
-            trusted = self._source(maker) is not None and not self.changed_aspects(maker)
-            trusted = trusted and not self._follows_new_work(maker)
-        expansion = self.expansion_of(maker)
+        if builder and not (builder.spec.definition and not builder.spec.definition.built_in):
+            trusted = self._source(builder) is not None and not self.changed_aspects(builder)
+            trusted = trusted and not self._follows_new_work(builder)
+        expansion = self.expansion_of(builder)
         rows = [r for r in expansion.data["nodes"] if r.id in self._offered] if expansion else []
         self.pair(rows, batch.nodes, trusted=trusted)
 
@@ -74,7 +76,7 @@ class Reuse(Comparison):
         """The recorded node that did the same work as this ready one."""
         if live in self._sources:
             return self._sources[live]
-        id = self.twins.get(live)
+        id = self.counterparts.get(live)
         if (
             id is None
             or id in self._used
@@ -82,8 +84,8 @@ class Reuse(Comparison):
         ):
             if (id := self._search(live)) is None:
                 return None
-            self.twins[live] = id
-            self.loose.discard(live)
+            self.counterparts[live] = id
+            self.maybe_changed.discard(live)
         self._used.add(id)
         self._sources[live] = id
         return id
@@ -91,8 +93,8 @@ class Reuse(Comparison):
     def _search(self, live: LiveNode) -> str | None:
         inputs = self.execution.expander.identity.inputs(live)
         outermost = live
-        while outermost.maker is not None:
-            outermost = outermost.maker
+        while outermost.builder is not None:
+            outermost = outermost.builder
         scope = outermost.spec.name if outermost.spec.apart else None
         key = scope, live.spec.name, live.kind, inputs
         ids = self._by_inputs.get(key) if is_exact(inputs) else None
@@ -172,7 +174,7 @@ class Reuse(Comparison):
             if not self._anew.isdisjoint([live.result] if live.result else live.needs):
                 self._anew.add(live)
         elif live.state > State.SUCCEEDED:  # Skipped or cancelled, so it did no work.
-            if live not in self.twins or not self.differs.isdisjoint(live.needs):
+            if live not in self.counterparts or not self.differs.isdisjoint(live.needs):
                 self.differs.add(live)
         elif live not in self._reused and data.get("reason") != "reused":
             self._anew.add(live)

@@ -132,13 +132,15 @@ class LocalAttempt(Attempt):
     def journal(self, purpose: str) -> JournalPlace:
         if (recorder := self._driver.recorder) is None:
             return super().journal(purpose)
-        maker = self.live.maker
-        return JournalPlace(recorder.store, recorder.claim, recorder.run, maker.id if maker else "")
+        builder = self.live.builder
+        return JournalPlace(
+            recorder.store, recorder.claim, recorder.run, builder.id if builder else ""
+        )
 
     @property
     def source(self) -> str | None:
-        maker = self.live.maker
-        source = maker.needs[0] if maker and maker.needs else None
+        builder = self.live.builder
+        source = builder.needs[0] if builder and builder.needs else None
         while source is not None and source.result is not None:
             source = source.result
         return source.id if source else None

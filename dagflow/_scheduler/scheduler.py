@@ -47,7 +47,7 @@ class Scheduler(Generic[V]):
 
     # Growing the graph
 
-    def add(self, batch: Sequence[V], maker: V | None = None) -> None:
+    def add(self, batch: Sequence[V], builder: V | None = None) -> None:
         """Take in new vertices, in wiring order, and rank them. None is wanted yet."""
         first = len(self.vertices)
         for index, vertex in enumerate(batch, first):
@@ -62,9 +62,9 @@ class Scheduler(Generic[V]):
                 need.holders += 1
                 if need.rank < rank and need.index >= first:
                     need.rank = rank
-        if maker is not None:
+        if builder is not None:
             # What follows the flow follows its nodes, and its own estimate stands if it is larger.
-            after = maker.rank - min(maker.estimate, top)
+            after = builder.rank - min(builder.estimate, top)
             for vertex in batch:
                 vertex.rank += after
 

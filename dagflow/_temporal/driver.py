@@ -97,7 +97,7 @@ class Driver:
     def _survey(self) -> None:
         for live in self.execution.scheduler.vertices[len(self._nodes) :]:
             self._nodes[live.id] = live
-            kind, digest = self._places[live.maker]
+            kind, digest = self._places[live.builder]
             own = live.spec.definition and names.worker_kind(live.spec.definition)
             self._places[live] = own or kind, live.digest if live.by_user else digest
 

@@ -7,7 +7,7 @@ from itertools import pairwise
 
 from dagflow._history.records import WAITS, NodeRecord, Snapshot
 from dagflow._views.text import duration, one_line
-from dagflow._views.wiring import FLOWS, Entry, Point, Wiring, entry_of, node_of
+from dagflow._views.wiring import FLOWS, FlowStart, Point, Wiring, node_of, start_of
 
 _WORK = ("task", *WAITS)
 
@@ -51,7 +51,7 @@ def critical_path(snapshot: Snapshot) -> CriticalPath:
     nodes = []
     for point, until in path.items():
         record = snapshot.nodes[node_of(point)]
-        if isinstance(point, Entry):
+        if isinstance(point, FlowStart):
             totals["queued"] += seconds_in(record, "queued", snapshot.time)
         elif snapshot.status is None and record.estimate:
             nodes.append(record.id)
@@ -97,7 +97,7 @@ def end_times(snapshot: Snapshot, wiring: Wiring) -> dict[Point, float]:
     for point, earlier in wiring.before.items():
         record = snapshot.nodes[node_of(point)]
         ready = max((ends[p] for p in earlier), default=snapshot.started or 0.0)
-        if isinstance(point, Entry):
+        if isinstance(point, FlowStart):
             ends[point] = max(ready, record.started or ready)
         elif snapshot.status is None:
             ends[point] = ready + (record.estimate or 0.0)
@@ -124,7 +124,7 @@ def _stand_ins(wiring: Wiring) -> dict[Point, list[Point]]:
         elif record.kind == "step":
             for first, second in pairwise(wiring.built.get(record.id, [])):
                 if first.status == "failed":
-                    waits.setdefault(entry_of(second), []).append(first.id)
+                    waits.setdefault(start_of(second), []).append(first.id)
         elif record.kind == "otherwise" and len(record.needs) == 2:
             original, fallback = record.needs
             if wiring.nodes[original].status in ("failed", "skipped"):
@@ -135,12 +135,12 @@ def _stand_ins(wiring: Wiring) -> dict[Point, list[Point]]:
 
 def _only_for(fallback: str, original: NodeRecord, wiring: Wiring) -> list[Point]:
     """The fallback, and those of its ancestors that did not start until the original had failed."""
-    found = {fallback: entry_of(wiring.nodes[fallback])}
+    found = {fallback: start_of(wiring.nodes[fallback])}
     todo = [fallback]
     while todo and original.ended is not None:
         for need in wiring.nodes[todo.pop()].needs:
             record = wiring.nodes[need]
             if need not in found and (record.started or 0.0) >= original.ended:
-                found[need] = entry_of(record)
+                found[need] = start_of(record)
                 todo.append(need)
     return list(found.values())

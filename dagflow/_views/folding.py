@@ -12,7 +12,7 @@ from collections import Counter
 from itertools import chain
 
 from dagflow._history.records import NodeRecord
-from dagflow._views.wiring import FLOWS, Wiring, is_question, maker_of, role_of
+from dagflow._views.wiring import FLOWS, Wiring, builder_of, is_question, role_of
 
 FAN = 16  # This many like nodes are drawn as one.
 _DEEPEST = 12  # Flows nested deeper share a cluster.
@@ -94,8 +94,8 @@ class Folding:
         frame = self._wiring.nodes.get(self.cluster_of[record.id] or "")
         if frame and role_of(frame) in ("planner", "aggregate") and role_of(record) == "agent":
             return True
-        maker = self._wiring.nodes.get(maker_of(record) or "")
-        return bool(maker and maker.kind == "step" and len(self._wiring.built[maker.id]) == 1)
+        builder = self._wiring.nodes.get(builder_of(record) or "")
+        return bool(builder and builder.kind == "step" and len(self._wiring.built[builder.id]) == 1)
 
     def _is_open(self, flow: NodeRecord, level: int) -> bool:
         if self._depth is not None:

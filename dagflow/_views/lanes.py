@@ -12,7 +12,7 @@ from dagflow._history.records import WAITS, NodeRecord, Snapshot
 from dagflow._views.critical import critical_points
 from dagflow._views.folding import Folding
 from dagflow._views.text import duration, one_line
-from dagflow._views.wiring import Wiring, entry_of
+from dagflow._views.wiring import Wiring, start_of
 
 _MOST_LANES = 24  # Past this many names, tasks with no worker share one lane.
 
@@ -63,7 +63,7 @@ def lanes(snapshot: Snapshot, wiring: Wiring, folding: Folding) -> list[Lane]:
                 "failed" if span.error and span.phase == "running" else span.phase,
                 span.start - origin,
                 (max(now, span.start) if span.end is None else span.end) - origin,
-                entry_of(record) in critical,
+                start_of(record) in critical,
             )
             for span in record.times
             if _takes_time(record, span.phase)

@@ -13,7 +13,7 @@ from dagflow._views.critical import critical_points
 from dagflow._views.folding import FAN, Folding
 from dagflow._views.text import count, duration, one_line, spent, wrap
 from dagflow._views.values import gaps_in
-from dagflow._views.wiring import Point, Wiring, entry_of, node_of, role_of
+from dagflow._views.wiring import Point, Wiring, node_of, role_of, start_of
 
 _MESH = 36  # Glue stays as a junction where contracting it would draw more edges than this.
 _WIDEST = 7  # A picture with more ranks runs down the page.
@@ -149,7 +149,7 @@ def _fold_fans(wiring: Wiring, folding: Folding) -> dict[str, str]:
     for point, earlier in wiring.before.items():
         record = wiring.nodes[node_of(point)]
         box = folding.box_of.get(record.id)
-        if box is not None and point != (entry := entry_of(wiring.nodes[box])):
+        if box is not None and point != (entry := start_of(wiring.nodes[box])):
             kind_of[point] = kind_of.get(entry, -1)
             continue
         inputs = frozenset(kind_of[p] for p in earlier)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from dagflow._history.records import NodeRecord, Snapshot
 from dagflow._views.critical import critical_path, seconds_in
 from dagflow._views.text import printable
-from dagflow._views.wiring import maker_of, role_of
+from dagflow._views.wiring import builder_of, role_of
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -62,9 +62,9 @@ def to_networkx(snapshot: Snapshot) -> nx.DiGraph[str]:
         graph.add_node(row.pop("id"), **_writable(row))
     gates: dict[str | None, tuple[str, ...]] = {}  # What had to finish before a flow could build.
     for record in snapshot.nodes.values():
-        maker = maker_of(record)
-        follows_sibling = any(maker_of(snapshot.nodes[need]) == maker for need in record.needs)
-        gate = () if follows_sibling else gates.get(maker, ())
+        builder = builder_of(record)
+        follows_sibling = any(builder_of(snapshot.nodes[need]) == builder for need in record.needs)
+        gate = () if follows_sibling else gates.get(builder, ())
         gates[record.id] = record.needs or gate
         graph.add_edges_from(((node, record.id) for node in gate), kind="built")
         for index, need in enumerate(record.needs):

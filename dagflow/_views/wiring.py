@@ -1,6 +1,6 @@
 """What waits for what, across the borders of flows.
 
-A flow is two points: its `Entry`, which follows its arguments and comes before the nodes that it
+A flow is two points: its `FlowStart`, which follows its arguments and comes before the nodes that it
 built, and its id, which follows its result. Any other node is one point, its id.
 """
 
@@ -15,19 +15,19 @@ from dagflow._history.records import NodeRecord, Snapshot
 FLOWS = ("flow", "step")
 
 
-class Entry(NamedTuple):
+class FlowStart(NamedTuple):
     node: str
 
 
-Point = str | Entry
+Point = str | FlowStart
 
 
 def node_of(point: Point) -> str:
     return point if isinstance(point, str) else point.node
 
 
-def entry_of(record: NodeRecord) -> Point:
-    return Entry(record.id) if record.kind in FLOWS else record.id
+def start_of(record: NodeRecord) -> Point:
+    return FlowStart(record.id) if record.kind in FLOWS else record.id
 
 
 def role_of(record: NodeRecord) -> str | None:
@@ -47,8 +47,8 @@ def is_question(record: NodeRecord) -> bool:
     return "question" in record.metadata and "sender" in record.metadata
 
 
-def maker_of(record: NodeRecord) -> str | None:
-    return record._maker or record.parent
+def builder_of(record: NodeRecord) -> str | None:
+    return record._builder or record.parent
 
 
 class Wiring:
@@ -57,7 +57,7 @@ class Wiring:
     def __init__(self, snapshot: Snapshot) -> None:
         self.built: dict[str | None, list[NodeRecord]] = defaultdict(list)
         for record in snapshot.nodes.values():
-            self.built[maker_of(record)].append(record)
+            self.built[builder_of(record)].append(record)
         # Level by level, so that the order does not depend on which flow happened to expand first.
         records = [*self.built.get(None, ())]
         for record in records:
@@ -65,7 +65,7 @@ class Wiring:
         self.nodes = {record.id: record for record in records}
         before: dict[Point, list[Point]] = {}
         for record in self.nodes.values():
-            before[entry_of(record)] = self._inputs(record)
+            before[start_of(record)] = self._inputs(record)
             if record.kind in FLOWS:
                 before[record.id] = self._results(record)
         self.before = {point: before[point] for point in TopologicalSorter(before).static_order()}
@@ -77,14 +77,14 @@ class Wiring:
 
     def _inputs(self, record: NodeRecord) -> list[Point]:
         needs = [need for need in record.needs if need in self.nodes]
-        maker = maker_of(record)
-        if maker is not None and all(maker_of(self.nodes[need]) != maker for need in needs):
-            return [*needs, entry_of(self.nodes[maker])]
+        builder = builder_of(record)
+        if builder is not None and all(builder_of(self.nodes[need]) != builder for need in needs):
+            return [*needs, start_of(self.nodes[builder])]
         return [*needs]
 
     def _results(self, flow: NodeRecord) -> list[Point]:
         built = self.built.get(flow.id, [])
         if flow.result is not None and flow.result in self.nodes:
-            return [flow.result] if built else [flow.result, Entry(flow.id)]
+            return [flow.result] if built else [flow.result, FlowStart(flow.id)]
         needed = {need for record in built for need in record.needs}
-        return [record.id for record in built if record.id not in needed] or [Entry(flow.id)]
+        return [record.id for record in built if record.id not in needed] or [FlowStart(flow.id)]

@@ -34,7 +34,7 @@ _PROVIDERS = {
 
 
 def is_closed(model: str) -> bool:
-    """Whether only its maker runs this model, whatever proxy stands in between."""
+    """Whether only its builder runs this model, whatever proxy stands in between."""
     return bool(_CLOSED.match(model))
 
 

@@ -102,8 +102,8 @@ def _flatten(snapshot: Snapshot) -> tuple[nx.DiGraph[Any], dict[str, NodeRecord]
     graph.add_node(START)
     units, opened = {}, set()
     for record in snapshot.nodes.values():
-        maker = record._maker
-        if maker is not None and maker not in opened:
+        builder = record._builder
+        if builder is not None and builder not in opened:
             continue
         inlet: Any = record.id
         if record.kind in ("task", "step") or _role(record) in _CLOSED:
@@ -113,8 +113,8 @@ def _flatten(snapshot: Snapshot) -> tuple[nx.DiGraph[Any], dict[str, NodeRecord]
             inlet = ("into", record.id)
             graph.add_edge(record.result, record.id)
         graph.add_edges_from((need, inlet) for need in record.needs)
-        if all(snapshot.nodes[need]._maker != maker for need in record.needs):
-            graph.add_edge(START if maker is None else ("into", maker), inlet)
+        if all(snapshot.nodes[need]._builder != builder for need in record.needs):
+            graph.add_edge(START if builder is None else ("into", builder), inlet)
     return graph, units
 
 
@@ -124,9 +124,9 @@ def _with_fallback(snapshot: Snapshot, units: Collection[str]) -> set[str]:
         if record.kind == "otherwise":
             backed.update(record.needs)
             if _role(snapshot.nodes[record.needs[0]]) == "model":  # Its agent has a second model.
-                owner = record._maker
+                owner = record._builder
                 while owner is not None and owner not in units:
-                    owner = snapshot.nodes[owner]._maker
+                    owner = snapshot.nodes[owner]._builder
                 backed.add(owner or "")
     return backed
 
@@ -183,7 +183,7 @@ class _Copies(Drawable):
                 id=f"{n}:{record.id}",
                 needs=tuple(f"{n}:{need}" for need in record.needs),
                 result=record.result and f"{n}:{record.result}",
-                _maker=record._maker and f"{n}:{record._maker}",
+                _builder=record._builder and f"{n}:{record._builder}",
                 _limit=None if record._limit == lifted else record._limit,
             )
             for n in range(count)

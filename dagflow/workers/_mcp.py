@@ -32,7 +32,7 @@ from dagflow._graph.spec import check_seconds
 from dagflow._plans.validation import suggestion
 from dagflow._tools.tool import Tool, schema_tool
 from dagflow.models._file import READABLE, File
-from dagflow.workers._mcp_entry import Entry, entries_in
+from dagflow.workers._mcp_settings import ServerSettings, entries_in
 
 _MAX_PAGES = 100
 _IDLE_SECONDS = 365 * 86_400
@@ -85,7 +85,7 @@ def mcp_tools(
         entries = entries_in(server)
     else:
         target = server if isinstance(server, str) else [os.fspath(word) for word in server or ()]
-        entries = [Entry(target)]
+        entries = [ServerSettings(target)]
     links = [_Server(entry.joined(env, cwd, headers), timeout) for entry in entries]
     for link in links:
         link.entry.check()
@@ -154,7 +154,7 @@ def _compiles(pattern: str) -> bool:
 
 @dataclass(eq=False, repr=False)
 class _Server:
-    entry: Entry
+    entry: ServerSettings
     timeout: float
     _lock: threading.Lock = field(default_factory=threading.Lock)
     _stack: ExitStack = field(default_factory=ExitStack)

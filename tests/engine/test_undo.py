@@ -356,3 +356,16 @@ def test_pictures_show_undos_and_undone_work():
 def test_a_bad_undo_is_explained(wire, problem):
     with pytest.raises(GraphError, match=problem):
         wire()
+
+
+@pytest.mark.parametrize("name", ["OverBudget", "Rejected", "TimeoutError", "ProcessDied"])
+def test_an_error_that_only_has_the_name_of_one_of_ours_is_an_ordinary_one(name, journal):
+    @task(undo=release)
+    def pay(_):
+        raise type(name, (Exception,), {})("too dear")
+
+    r = Run(pay(book("flight")), journal=journal)
+    with pytest.raises(RunError, match="too dear"):
+        r.result()
+    assert log == ["book flight", "release flight"]
+    assert (r.nodes["pay"].error.code, "cut_off" in [*r.events()][-1].data) == ("", False)

@@ -1,6 +1,7 @@
 """The graphs that the tests' services offer."""
 
 import os
+import threading
 from pathlib import Path
 
 import anyio
@@ -70,6 +71,12 @@ parrot = Agent("parrot", model=FakeModel(_repeat))
 @task
 async def stuck(prompt, context=None):
     await anyio.sleep_forever()
+
+
+@task
+async def deaf():
+    Path("blocking").touch()
+    threading.Event().wait()
 
 
 @task

@@ -11,6 +11,7 @@ from contextlib import closing
 import pytest
 
 from dagflow import Run
+from dagflow._journal.store import Store
 from tests.service.test_service import SERVED
 from tests.support.cli import ROOT, dagflow
 from tests.support.service import eventually, serving
@@ -232,3 +233,25 @@ def test_a_callback_that_version_1_still_owed_is_sent_and_no_other(tmp_path, hoo
         assert heard()[0] == "team"
         with closing(sqlite3.connect(journal)) as db:
             eventually(lambda: not db.execute("SELECT * FROM callbacks").fetchall())
+
+
+def test_a_queued_run_has_its_tags(service, folder):
+    ids = [service.submit(graph="stuck", goal="x", tags={"user": "ada"}) for _ in range(3)]
+    queued = Run.load(folder / ".dagflow/runs.db", ids[-1])
+    assert (queued.status, queued.tags) == ("pending", {"user": "ada"})
+    for id in ids:
+        service.post(f"/runs/{id}/cancel").raise_for_status()
+
+
+def test_a_due_run_that_stands_still_is_counted_and_a_blocked_loop_cannot_outlast_sigterm(tmp_path):
+    with serving(tmp_path, *GRAPHS, "--graph", f"{SERVED}:deaf", "--grace", 0) as service:
+        id, store = service.submit(graph="asking"), Store.at(tmp_path / ".dagflow/runs.db")
+        service.stopped(id)
+        with store.own(id, patience=60):  # As an owner that has frozen.
+            store.ask_to_cancel(store.get(id).number)
+            eventually(lambda: service.metrics()["dagflow_runs_stuck"] == 1)
+        eventually(lambda: service.metrics()["dagflow_runs_stuck"] == 0)
+        service.post("/runs", json={"graph": "deaf"})
+        eventually((tmp_path / "blocking").exists)
+        service.process.terminate()
+        assert service.process.wait(60) == 143

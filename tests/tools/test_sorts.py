@@ -270,3 +270,13 @@ def test_a_cached_task_tells_apart_the_methods_of_two_instances():
 def test_what_cannot_be_a_tool_is_refused(thing, message):
     with pytest.raises(GraphError, match=message):
         use(thing)
+
+
+def test_options_keep_an_argument_that_is_the_instance():
+    class Document:
+        @task
+        def merge(self, *others):
+            return len(others)
+
+    first, second = Document(), Document()
+    assert run(first.merge.options(retry=1)(first, second)) == 2

@@ -2,7 +2,7 @@
 
 import { button, html } from "./dom.js";
 
-/** `tree` is from `markdown.py`, which allows only a few harmless tags. */
+/** `tree` is from `values.py`, which allows only a few harmless tags. */
 export function drawMarkdown(tree) {
   return tree.map((item) => {
     if (typeof item === "string") return item;

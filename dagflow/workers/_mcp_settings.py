@@ -25,7 +25,7 @@ _VARIABLE = re.compile(r"\$\{(?:env:)?([A-Za-z_]\w*)(?::-([^}]*))?\}")
 
 
 @dataclass(frozen=True, repr=False)
-class Entry:
+class ServerSettings:
     """How to reach one server. `target` is a URL, or a command's words."""
 
     target: str | list[str]
@@ -48,7 +48,7 @@ class Entry:
             if not re.fullmatch(r"[\t -~]*", value):
                 raise GraphError(f"the header {name!r} must be one line of ASCII text")
 
-    def joined(self, env: Any, cwd: str | os.PathLike[str] | None, headers: Any) -> Entry:
+    def joined(self, env: Any, cwd: str | os.PathLike[str] | None, headers: Any) -> ServerSettings:
         return replace(
             self,
             env={**self.env, **_texts("env", env)},
@@ -65,7 +65,7 @@ class Entry:
         return sorted((value.strip() for value in values), key=len, reverse=True)
 
 
-def entries_in(config: Mapping[str, Any]) -> list[Entry]:
+def entries_in(config: Mapping[str, Any]) -> list[ServerSettings]:
     """The servers that are not disabled, from one entry or from `{"mcpServers": {...}}`."""
     if "mcpServers" not in config:
         return [*filter(None, [_entry(config)])]
@@ -103,7 +103,7 @@ def check_entry(keys: Any) -> None:
     _texts("headers", keys.get("headers"))
 
 
-def _entry(keys: Any) -> Entry | None:
+def _entry(keys: Any) -> ServerSettings | None:
     check_entry(keys)
     if keys.get("disabled"):
         return None
@@ -129,7 +129,7 @@ def _entry(keys: Any) -> Entry | None:
     env = {name: fill(text) for name, text in _texts("env", keys.get("env")).items()}
     headers = {name: fill(text) for name, text in _texts("headers", keys.get("headers")).items()}
     cwd = os.path.expanduser(fill(_text("cwd", keys.get("cwd") or "")))
-    return Entry(target, env, cwd or None, headers, _kind(keys) == "sse", tuple(filled_in))
+    return ServerSettings(target, env, cwd or None, headers, _kind(keys) == "sse", tuple(filled_in))
 
 
 def _kind(keys: Mapping[str, Any]) -> str:
