@@ -1,7 +1,7 @@
 """What waits for what, across the borders of flows.
 
-A flow is two points: its `FlowStart`, which follows its arguments and comes before the nodes that it
-built, and its id, which follows its result. Any other node is one point, its id.
+A flow is two points: its `FlowStart`, which follows its arguments and comes before the nodes that
+it built, and its id, which follows its result. Any other node is one point, its id.
 """
 
 from __future__ import annotations

@@ -190,7 +190,7 @@ def test_the_writers_of_networkx_accept_our_graphs(kind, tmp_path):
 
 def test_every_attribute_is_one_that_a_graph_file_can_hold():
     graph = finished().to_networkx()
-    assert [*graph.predecessors("team/b")] == ["team/a 潮"]
+    assert graph.edges["team/a 潮", "team/b"]["kind"] == "needs"
     kinds = {type(value) for _, node in graph.nodes(data=True) for value in node.values()}
     assert str in kinds <= {str, int, float, bool}
 

@@ -60,7 +60,6 @@ def shake(rng, journal, mishap):
         if left == 0 and mishap == "kill":
             os._exit(0)
         if left == 0 and mishap == "lose the lease":
-            note("robbed")
             threading.Thread(target=rob, args=[journal]).start()
             time.sleep(0.15)
         if rng.random() < 0.01:
