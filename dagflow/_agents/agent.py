@@ -179,8 +179,10 @@ class Agent(Flow[T_co]):
 
     @property
     def _identity(self) -> list[Any]:
-        """What decides its answers, for the key of a cached task that uses this agent."""
-        return [self.name, self.instructions, self._caller.models, self._tools, self._output]
+        """What decides its answers, for a task that runs this agent."""
+        written, tools = self._profile(), [tool.wire for tool in self._tools]
+        hooks = [self._caller.tasks, self._check, self._max_turns, self._tells_rejections]
+        return [self.name, written, tools, self._output_type, hooks]
 
     def _profile(self) -> dict[str, Any]:
         """What its user wrote. A run that has begun notices a change in any of these."""

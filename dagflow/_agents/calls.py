@@ -56,7 +56,7 @@ class Caller:
         if not isinstance(retry, Retry):
             retry = Retry(retry, on=is_transient)
         self.is_hedged = bool(hedge)
-        self._tasks = [
+        self.tasks = [
             _model_task(each, f"{owner}.model{n or ''}", prepare).options(
                 retry=retry, cache=cache, hedge=hedge
             )
@@ -78,7 +78,7 @@ class Caller:
         metadata = {"prompt": _excerpt(request), "earlier": len(request.messages) - 1}
 
         def wire() -> Node[Any]:
-            tasks = (task.options(metadata=metadata) for task in self._tasks)
+            tasks = (task.options(metadata=metadata) for task in self.tasks)
             nodes = [task(request, shrinkable, notice) for task in tasks]
             return reduce(lambda rest, node: node.otherwise(rest), reversed(nodes))
 

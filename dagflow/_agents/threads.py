@@ -96,6 +96,8 @@ class _Turn(State):
 class Threader:
     """With no `condenser`, old turns are left out instead of summarised."""
 
+    _identity = ()  # Its tasks do the same, whoever they work for.
+
     def __init__(
         self, owner: str, converse: Converse, condenser: Condenser | None, profile: Profile
     ) -> None:

@@ -37,7 +37,7 @@ class Deploy:
     crew: Crew
     graphs: list[str]
     on_change: OnChange
-    redo: tuple[str, ...]
+    may_repeat: tuple[str, ...]
 
 
 def check_runs(place: Place, id: str | None, deploy: Deploy, *, json: bool) -> bool:
@@ -59,7 +59,11 @@ def _in_journal(journal: str, id: str | None, deploy: Deploy) -> list[dict[str, 
     def foresee(run: Listing) -> Preview:
         # A run that has ended is checked as `resume --retry-failed` would take it.
         settings = Settings(
-            run.id, journal=journal, on_change=deploy.on_change, redo=deploy.redo, retry_failed=True
+            run.id,
+            journal=journal,
+            on_change=deploy.on_change,
+            may_repeat=deploy.may_repeat,
+            retry_failed=True,
         )
         session = LocalSession(_graph_of(run, journal, deploy.file, deploy.crew, menu), settings)
         session.refresh()
@@ -77,7 +81,7 @@ def _on_cluster(temporal: Temporal, id: str | None, deploy: Deploy) -> list[dict
     from dagflow._temporal.preview import preview_run
     from dagflow._temporal.protocol import Request
 
-    cluster, request = temporal._connection, Request(deploy.on_change, deploy.redo)
+    cluster, request = temporal._connection, Request(deploy.on_change, deploy.may_repeat)
     if not (runs := [cluster.get(id)] if id else cluster.unfinished()):
         return []
     files = [*deploy.graphs]

@@ -35,7 +35,7 @@ def check(
         bool, Option("--unfinished", help="Say that of every run that has not ended.")
     ] = False,
     on_change: flag.OnChange = "refuse",
-    redo: flag.Redo = None,
+    may_repeat: flag.MayRepeat = None,
     journal: flag.Journal = flag.DEFAULT_JOURNAL,
     cluster: flag.Cluster = None,
     graph: flag.Graphs = None,
@@ -56,7 +56,7 @@ def check(
         if run is not None and unfinished:
             raise GraphError("give --run or --unfinished, not both")
         crew = flag.crew_of(model, base_url, team, docs, allow_code, stream)
-        deploy = Deploy(file, crew, graph or [], on_change, tuple(redo or ()))
+        deploy = Deploy(file, crew, graph or [], on_change, tuple(may_repeat or ()))
         all_go_on = check_runs(flag.place_of(journal, cluster), run, deploy, json=json)
         raise typer.Exit(Exit.DONE if all_go_on else Exit.FAILED)
     if file is None:

@@ -89,10 +89,11 @@ OnChange = Annotated[
 ]
 Redo = Annotated[
     list[str] | None,
-    Option(
-        metavar="NODE",
-        help="With --reuse, run this node again; with --on-change, allow that. Repeatable.",
-    ),
+    Option(metavar="NODE", help="With --reuse, run this node again all the same. Repeatable."),
+]
+MayRepeat = Annotated[
+    list[str] | None,
+    Option(metavar="NODE", help="Let --on-change run this finished node again. Repeatable."),
 ]
 Deps = Annotated[
     str | None,

@@ -59,6 +59,7 @@ def run(
     ] = None,
     on_change: flag.OnChange = "refuse",
     redo: flag.Redo = None,
+    may_repeat: flag.MayRepeat = None,
     dot: flag.Dot = None,
     render: flag.Render = None,
     json: flag.Json = False,
@@ -92,7 +93,9 @@ def run(
         budget=budget_flags.budget(),
     )
     place = flag.place_of(journal, cluster)
-    prepared = job.prepare(place, id=id, reuse=reuse, on_change=on_change, redo=redo or ())
+    prepared = job.prepare(
+        place, id=id, reuse=reuse, on_change=on_change, redo=redo or (), may_repeat=may_repeat or ()
+    )
     _conclude(prepared, job, place, dot=dot, render=render, json=json)
 
 
@@ -142,7 +145,7 @@ def resume(
         bool, Option("--retry-failed", help="Reopen a run that failed or was cancelled.")
     ] = False,
     on_change: flag.OnChange = "refuse",
-    redo: flag.Redo = None,
+    may_repeat: flag.MayRepeat = None,
     deps: flag.Deps = None,
     model: flag.Models = None,
     base_url: flag.BaseUrl = None,
@@ -180,7 +183,11 @@ def resume(
         job.deps = absolute(deps, "deps") if deps else job.deps
         job.budget = budget_flags.budget(job.budget)
         prepared = job.prepare(
-            place, id=id, retry_failed=retry_failed, on_change=on_change, redo=redo or ()
+            place,
+            id=id,
+            retry_failed=retry_failed,
+            on_change=on_change,
+            may_repeat=may_repeat or (),
         )
         _conclude(prepared, job, place, dot=dot, render=render, json=json)
 

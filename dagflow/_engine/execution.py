@@ -11,10 +11,11 @@ import functools
 import math
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 from dagflow._engine import faults, quarantine, undoing
 from dagflow._engine.budget import Ledger
+from dagflow._engine.calls import Calls
 from dagflow._engine.expansion import Batch, Durations, Expander, TooManyNodes, Wired, scope_for
 from dagflow._engine.faults import describe_error, echo
 from dagflow._engine.identity import idempotency_key
@@ -146,6 +147,8 @@ class Execution:
         self.deaths: dict[str, int] = {}  # How often a process has died under each task.
         self.keys: dict[str, str] = {}  # Idempotency keys that were taken over from earlier work.
         self.pasts: list[Past] = []
+        self.calls: Calls | None = None  # Only in a journal.
+        self.why: dict[LiveNode, str] = {}  # Why these take no result from the run that is reused.
         self.settings = settings
         self._salt, self._chance = salt, chance
         self._instructions: list[Instruction] = []
@@ -294,7 +297,7 @@ class Execution:
             self._drain()
             self._clear_timers()
             self.status = "pending"
-            self.emit("run_interrupted")
+            self._come_to_rest("run_interrupted", {})
 
     def stop(self, status: RunEnding, error: BaseException | None = None) -> None:
         """Cancel all that is unfinished, undo what has finished, and end the run."""
@@ -352,6 +355,10 @@ class Execution:
         data: Begun = {"key": self.keys[live.id]} if live.id in self.keys else {}
         if (inputs := self.expander.identity.inputs(live)) not in (None, live.digest):
             data["given"] = inputs
+        if self.calls is not None:
+            data.update(self.calls.begin(live, has_inputs=inputs is not None))  # type: ignore[typeddict-item]
+        if live in self.why:
+            data["why"] = self.why.pop(live)
         return data
 
     def _conclude(self) -> None:
@@ -368,7 +375,12 @@ class Execution:
             self._start_ready()
         elif (deadline := self.waits.next_deadline()) is None or deadline > self.clock():
             self.status = "paused"
-            self.emit("run_paused", None, NO_DATA if deadline is None else {"deadline": deadline})
+            self._come_to_rest("run_paused", {} if deadline is None else {"deadline": deadline})
+
+    def _come_to_rest(self, kind: str, data: Any, value: Any = None) -> None:
+        if self.calls is not None and (moved := self.calls.rest()):
+            data = data | {"moved": moved}
+        self.emit(kind, None, data or NO_DATA, value)
 
     def _finish(self) -> None:
         sink = self.sink
@@ -380,7 +392,7 @@ class Execution:
         # Nothing else records what a settle or a gather puts together.
         unrecorded = self.values.recorded and not isinstance(sink.value, Box)
         shown = self.values.shown(sink, sink.value) if unrecorded else None
-        self.emit("run_succeeded", None, NO_DATA, shown)
+        self._come_to_rest("run_succeeded", {}, shown)
 
     def _end(self, status: RunEnding, cause: RunEnded) -> None:
         if self._undoable and not _is_over_budget(cause):
@@ -393,7 +405,7 @@ class Execution:
         if has_undos and not _is_over_budget(cause):
             cause = cause | undoing.leftovers(Record(self.log.entries))
         self.status = status
-        self.emit(f"run_{status}", None, cause or NO_DATA)
+        self._come_to_rest(f"run_{status}", cause)
 
     def _cancel_all(self) -> None:
         self.scheduler.cancel_all()
@@ -578,7 +590,7 @@ class Execution:
         if live.spec.undo and live.node is not None and data.get("source") != "":
             self._undoable[live.id] = live.node
             live.holders += 1  # Its undo may yet need its value.
-        self._close(live, data)
+        data = self._close(live, data)
         if isinstance(held, Box):
             held.users += 1
         self.emit("succeeded", live, data, held)
@@ -595,18 +607,20 @@ class Execution:
         self, live: LiveNode, error: ErrorData, severity: Severity, exception: BaseException | None
     ) -> None:
         data: Ended = {"error": error, "severity": int(severity)}
-        self._close(live, data)
+        data = self._close(live, data)
         live.error, live.exception = error, exception
         self.emit("failed", live, data)
         self.scheduler.fail(live, severity)
 
-    def _close(self, live: LiveNode, data: Ended) -> None:
+    def _close(self, live: LiveNode, data: Ended) -> Ended:
         for past in self.pasts:
             past.ended(live, data)
         live.over = True
         live.node = None
         if live.kind in WAITS:
             self.waits.end(live)
+        more = self.calls and self.calls.end(live)
+        return cast(Ended, {**data, **more}) if more else data
 
     @staticmethod
     def _release(held: Any) -> None:

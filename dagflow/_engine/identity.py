@@ -11,16 +11,18 @@ has moved, and shows whether a change upstream has reached it.
 
 from __future__ import annotations
 
-import dataclasses
 import hashlib
 import types
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from dagflow._engine.live_node import LiveNode, value_of
 from dagflow._graph.node import Holder, Node
 from dagflow._graph.spec import Definition
+from dagflow._values import tables
 from dagflow._values.fingerprint import Fingerprint
+from dagflow._values.plain import given_fields
 
 _LONGEST_TEXT = 64  # A longer part of a value is replaced by its hash.
 _MOST_REMEMBERED = 256
@@ -53,6 +55,7 @@ class _Digester(Fingerprint):
 
     def __init__(self) -> None:
         super().__init__()
+        self.reads_tables = True  # Before format 3, a table counted as any other object.
         self.edge: Callable[[Node[Any]], str] = repr
         self.shared: dict[int, tuple[str, Any]] = {}  # By id, while no user's code can run.
         self._long_texts: dict[str, str] = {}
@@ -90,22 +93,12 @@ class _Digester(Fingerprint):
         return self._long_texts[text]
 
     def _fields(self, value: Any) -> dict[str, Any] | None:
-        """Our own types count by the fields that are set, so that a release can add one."""
-        fields, kind = super()._fields(value), type(value)
-        if fields is None or not kind.__module__.startswith("dagflow."):
-            return fields
-        if dataclasses.is_dataclass(kind):
-            own = (field for field in dataclasses.fields(kind) if "derived" not in field.metadata)
-            defaults = {field.name: field.default for field in own}
-        else:
-            defaults = {name: field.default for name, field in kind.__pydantic_fields__.items()}
-        return {
-            name: fields[name]
-            for name in sorted(defaults)
-            if type(fields[name]) is not type(defaults[name]) or fields[name] != defaults[name]
-        }
+        return given_fields(value)
 
     def _object(self, value: Any) -> str:
+        with suppress(TypeError):  # It has no bytes to go by.
+            if self.reads_tables and (contents := tables.contents(value)) is not None:
+                return self.text(contents)
         text = super()._object(value)
         # One name may serve many bound methods or closures.
         is_closure = isinstance(value, types.FunctionType) and "<" in text
@@ -118,7 +111,7 @@ class Identity:
 
     def __init__(self, live_of: Callable[[Node[Any]], LiveNode | None]) -> None:
         self._live_of = live_of
-        self._digester = _Digester()
+        self.digester = _Digester()
         self._results: dict[LiveNode, str] = {}
         self._profiles: dict[Definition, dict[str, str]] = {}
 
@@ -129,7 +122,7 @@ class Identity:
                 live.digest = self._call(live, _by_position(live) if live.needs else repr)
             elif live.spec.call is not None:
                 live.digest = _CALL + live.spec.call
-        self._digester.shared.clear()
+        self.digester.shared.clear()
 
     def inputs(self, live: LiveNode) -> str | None:
         """A digest of the values that a ready node gets, if a user or a model chose them."""
@@ -141,13 +134,13 @@ class Identity:
         if not live.needs and call_of(live.digest) is None and live.digest is not None:
             return live.digest
         digest = self._call(live, self._by_value)
-        self._digester.shared.clear()
+        self.digester.shared.clear()
         return digest
 
     def value(self, value: Any) -> str:
-        self._digester.edge = lambda _: _UNKNOWN
-        digest = self._digester.digest_of(value)
-        self._digester.shared.clear()
+        self.digester.edge = lambda _: _UNKNOWN
+        digest = self.digester.digest_of(value)
+        self.digester.shared.clear()
         return digest
 
     def profile(self, definition: Definition) -> dict[str, str]:
@@ -162,16 +155,16 @@ class Identity:
             return _hash(repr((spec.need, spec.early)))
         # Under one name, another function of the user's would pass for the same node.
         own = spec.definition and not spec.definition.built_in and spec.definition.fn
-        self._digester.edge = edge
+        self.digester.edge = edge
         named = [..., *sorted(kwargs.items())] if kwargs else ()
-        return self._digester.digest_of(getattr(own, "__name__", ""), *args, *named)
+        return self.digester.digest_of(getattr(own, "__name__", ""), *args, *named)
 
     def _by_value(self, node: Node[Any]) -> str:
         live = self._live_of(node)
         if live not in self._results:
             if live is None or not live.over:
                 return _UNKNOWN
-            self._results[live] = self._digester.text(value_of(live))
+            self._results[live] = self.digester.text(value_of(live))
         return self._results[live]
 
 

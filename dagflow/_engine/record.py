@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from typing import cast
 
 from dagflow._engine.identity import call_of
 from dagflow._errors import GraphError
-from dagflow._history.events import Begun, Ended, Entry, Expanded, Row, in_effect
+from dagflow._history.events import Begun, Call, Ended, Entry, Expanded, Moved, Row, in_effect
 from dagflow._history.records import WAITS
 
 WORK = ("task", *WAITS)  # The kinds whose results are facts. The rest are worked out again.
@@ -36,6 +37,16 @@ class Record:
         self.kept: set[str] = set()
         self.keys: dict[str, str] = {}
         self._results: dict[str | None, str] = {}
+        self.parts: dict[str, dict[str, str]] = {}  # Of the digests that calls refer to.
+        self.moved: dict[str, Moved] = {}
+        self.format = 0
+        for entry in entries:  # Even an event that is void may be the first to list some.
+            if entry.node is None:
+                self.format = entry.data.get("format", self.format)
+                for digest, moved in entry.data.get("moved", {}).items():
+                    self.moved[digest] = self.moved.get(digest, {}) | moved
+            elif "parts" in entry.data:
+                self.parts |= entry.data["parts"]
         for entry in self.entries:
             self._index(entry)
         self.retired = self.with_insides(self.retired)
@@ -88,6 +99,10 @@ class Record:
         row = self.rows[id]
         return None if row.needs or call_of(row.digest) else row.digest
 
+    def call(self, id: str) -> Call:
+        entries = [entry for entry in (self.begun.get(id), self.ends.get(id)) if entry]
+        return cast(Call, {key: value for entry in entries for key, value in entry.data.items()})
+
     def holder_of(self, id: str) -> Entry:
         """The event that holds the value of a node that succeeded."""
         entry: Entry = self.ends[id]
@@ -111,7 +126,7 @@ class Record:
         return found
 
     def named(self, names: Iterable[str]) -> set[str]:
-        """The nodes with these ids or names, and all inside them: what `redo` stands for."""
+        """The nodes with these ids or names, and all inside them."""
         found: set[str] = set()
         for name in names:
             matches = [r.id for r in self.rows.values() if r.name == name]
@@ -120,7 +135,7 @@ class Record:
 
                 close = difflib.get_close_matches(name, {row.name for row in self.rows.values()}, 1)
                 hint = f"did you mean {close[0]!r}?" if close else "see the ids in that run's nodes"
-                raise GraphError(f"redo names {name!r}, which is not in the recorded run; {hint}")
+                raise GraphError(f"there is no node {name!r} in the recorded run; {hint}")
             # The first of several namesakes has their name as its id, and that means it alone.
             alone = name in self.rows and name not in self.retired
             found.update([name] if alone or not matches else matches)
@@ -138,21 +153,42 @@ class Record:
             earlier += [(self._results[id], True)] if id in self._results else []
         return earlier
 
-    def failures_to_retry(self) -> set[str]:
-        """The failed tasks and waits that no finished work has built on."""
+    def failures_to_retry(self, *, every: bool = False) -> set[str]:
+        """The failed tasks and waits: `every` one, or those that no finished work has built on.
+
+        A reply that an agent could not use is among them, since it would fail in the same way.
+        """
         stack = [
             (id, True)
             for id, row in self.rows.items()
             if row.kind in (*WORK, "step", "otherwise")
-            if self.succeeded(id) and id not in self.retired
+            if self.succeeded(id) and id not in self.retired and not every
         ]
         seen = set(stack)
         while stack:
             reached = self.rests_on(stack.pop())
             stack += [item for item in reached if item not in seen]
             seen.update(reached)
-        return {
-            id
-            for id, entry in self.ends.items()
-            if entry.kind == "failed" and self.rows[id].kind in WORK and (id, True) not in seen
-        }
+        found = set()
+        for id, end in self.ends.items():
+            if end.kind == "failed" and (id, True) not in seen:
+                if self.rows[id].kind in WORK:
+                    found.add(id)
+                elif end.data["error"]["node"] == id:
+                    found.update(self._replies_read_by(id))
+        return found
+
+    def _replies_read_by(self, flow: str | None) -> list[str]:
+        """The model calls that one of the library's flows, or else its builder, was given."""
+        while flow is not None and self.rows[flow].digest is None:
+            calls = {call_of(self.rows[need].digest) or "" for need in self.rows[flow].needs}
+            siblings = (self.rows[id] for id in self.children[self.builders[flow]])
+            if replies := [
+                row.id
+                for row in siblings
+                if (call := call_of(row.digest)) in calls and call.startswith("model")
+                if row.kind == "task" and self.succeeded(row.id)
+            ]:
+                return replies
+            flow = self.builders[flow]
+        return []

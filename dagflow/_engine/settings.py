@@ -32,6 +32,7 @@ class Settings:
     on_change: OnChange = "refuse"
     reuse: str | None = None
     redo: tuple[str, ...] = ()
+    may_repeat: tuple[str, ...] = ()
     keep_values: bool = True
     max_nodes: int = 1_000_000
     tags: Mapping[str, str] = field(default_factory=dict)
@@ -54,8 +55,12 @@ class Settings:
             raise GraphError("reuse= makes a new run, so give it another id, or none")
         check_on_change(self.on_change)
         check_tags(self.tags)
-        if self.redo and self.reuse is None and self.on_change != "continue":
-            raise GraphError('redo= goes with reuse=, or with on_change="continue"; pass one')
+        if self.redo and self.reuse is None:
+            raise GraphError(
+                "redo= goes with reuse=; to let a change run a finished task again, use may_repeat="
+            )
+        if self.may_repeat and self.on_change != "continue":
+            raise GraphError('may_repeat= goes with on_change="continue"; pass that too')
 
 
 def new_id() -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import time
 import warnings
@@ -116,7 +117,7 @@ def evaluate(
     - `score`: a function or task of `(answer, expected)` that gives a bool or a number. It gets
       a `Message` as its text. If it has a parameter named `input`, it gets the case's.
     - `at_once`: how many rows are worked on together. They start case by case.
-    - `journal`, `id`: the same id resumes, and runs only the rows that it does not yet have.
+    - `journal`, `id`: the same id resumes, and runs only the rows that are new or changed.
     - `retry_failed`: run the rows that have an error again.
     - `progress`: show the rows done and the scores so far, on stderr or in the notebook.
     - `limit`, `budget`, `deps`, `on_event`: as for a `Run`, for the whole evaluation.
@@ -146,12 +147,13 @@ class Evaluator:
         check_count("at_once", at_once)
         latest, left_out = _recorded_steps(options.get("journal"), options.get("id"))
         retried = filter(has_failed, latest.values()) if options.get("retry_failed") else ()
-        wiring = Wiring(variants, cases, Scorer(score), latest, {step.name for step in retried})
+        self._outdated = {step.name for step in retried}  # The steps that get a new try.
+        self._wire = functools.partial(Wiring, variants, cases, Scorer(score), latest)
         # A step that is put back takes its earlier results, but would run again if it had failed.
-        settled = {
+        self._settled = {
             name for name, step in latest.items() if step.id in left_out and has_failed(step)
         }
-        self._trials, self._graph = wiring.trials, wiring.graph(at_once, settled)
+        self._at_once = at_once
         # Past the end of a budget, every step would take its seat only to fail.
         self._options = options | {
             "title": f"Evaluation of {', '.join(variants)}",
@@ -165,7 +167,9 @@ class Evaluator:
         self._prepare("refuse")
 
     def _prepare(self, on_change: OnChange) -> None:
-        self.run = Run(self._graph, **(self._options | {"on_change": on_change}))
+        wiring = self._wire(self._outdated)
+        self._trials, graph = wiring.trials, wiring.graph(self._at_once, self._settled)
+        self.run = Run(graph, **(self._options | {"on_change": on_change}))
         self.run._session.launch = Launch("evaluation")
 
     def _hear(self, event: Event) -> object:
@@ -185,12 +189,7 @@ class Evaluator:
 
     def _finish(self) -> str | None:
         try:
-            try:
-                self.run.result()
-            except GraphChanged as changed:
-                self._refuse_changed_variants(changed)
-                self._prepare("continue")
-                self.run.result()
+            self._run_what_changed()
         except RunError:
             with self.run._folded() as fold:
                 if fold.error is None or fold.error.code != "over_budget":
@@ -198,23 +197,33 @@ class Evaluator:
                 return fold.error.message
         return None
 
-    def _refuse_changed_variants(self, changed: GraphChanged) -> None:
-        """Steps may come and go. A change inside one would mix the rows of two variants."""
-        records = self.run.nodes
-        wanted = {trial.answering: trial.variant for trial in self._trials}
+    def _run_what_changed(self) -> None:
+        """Steps may come and go. One with any change inside it is done anew, under a new name."""
+        is_first = True
+        while True:
+            try:
+                self.run.result()
+                return
+            except GraphChanged as changed:
+                steps = self._steps_with(changed) - self._outdated
+                if not (steps or is_first):
+                    raise
+            self._outdated |= steps
+            is_first = False
+            self._prepare("continue")
+
+    def _steps_with(self, changed: GraphChanged) -> set[str]:
+        records, found = self.run.nodes, set()
         for difference in changed.differences:
-            record = records.get(difference.node)
+            id = difference.node
+            while id not in records and "/" in id:  # A new node, inside a step that is not.
+                id = id.rpartition("/")[0]
+            record = records.get(id)
             while record is not None and record.parent is not None:
                 record = records[record.parent]
-            if record is None or record.name not in wanted:
-                continue
-            if record.id == difference.node and difference.how == "is new":
-                continue
-            how = "it has other models" if record.id == difference.node else difference
-            raise JournalError(
-                f"variant {wanted[record.name]!r} has changed since evaluation {self.run.id!r} "
-                f"began: {how}. Give the new one another name, or the evaluation another id"
-            ) from None
+            if record is not None and (record.id, "is new") != difference:
+                found.add(record.name)
+        return found & {name for t in self._trials for name in (t.answering, t.scoring)}
 
 
 def _check_variants(variants: object) -> None:

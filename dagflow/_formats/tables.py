@@ -19,6 +19,16 @@ SELECT number FROM runs WHERE CAST(launch AS TEXT) GLOB '*"submission":*"callbac
 AND CAST(launch AS TEXT) NOT GLOB '*,"called_back":true}'
 """
 
+# From version 3 on, `texts` only says which runs hold each of the `contents`.
+_SHARED_CONTENTS = """
+INSERT INTO contents SELECT digest, text FROM texts WHERE true ON CONFLICT DO NOTHING;
+UPDATE texts SET text = substr(text, 1, 0);
+CREATE INDEX texts_by_digest ON texts (digest);
+CREATE INDEX cache_contents_by_digest ON cache_contents (digest)
+"""
+# For a journal that has been read, and not yet written to.
+TEXT_IN_VERSION_2 = "SELECT text FROM texts WHERE run = ? AND digest = ? AND length(text) > 0"
+
 # What takes a file from each version to the next. A new file goes through them all.
 SQLITE = (
     f"""
@@ -112,7 +122,12 @@ CREATE TABLE callbacks (
 INSERT INTO callbacks (run) {OWED_IN_VERSION_1};
 {_LISTING_INDEXES}
 """,
-    "",  # Version 3 adds a code to errors, and a kind to launches. `records.py` reads the others.
+    # Version 3 also adds a code to errors, and a kind to launches. `records.py` reads the others.
+    f"""
+CREATE TABLE contents (digest BLOB PRIMARY KEY, content BLOB NOT NULL);
+CREATE TABLE cache_contents (key TEXT NOT NULL, digest BLOB NOT NULL, UNIQUE (key, digest));
+{_SHARED_CONTENTS}
+""",
 )
 
 # By the version that each script leads to. There was no version 1 on PostgreSQL.
@@ -232,5 +247,10 @@ BEGIN
 END
 $$
 """,
-    3: "SELECT 1",
+    3: f"""
+CREATE TABLE contents (digest bytea PRIMARY KEY, content bytea NOT NULL);
+ALTER TABLE contents ALTER content SET STORAGE EXTERNAL;
+CREATE TABLE cache_contents (key text, digest bytea, PRIMARY KEY (key, digest));
+{_SHARED_CONTENTS}
+""",
 }

@@ -69,6 +69,8 @@ class Definition:
         limit: int | None,
         profile: Profile | None,
     ) -> None:
+        if "IPython.extensions.autoreload" in sys.modules:
+            self._replace_reloaded(fn, key)
         self.alive.add(self)
         self.task = task  # As it was declared, before any `options`.
         self.fn = fn
@@ -83,6 +85,16 @@ class Definition:
         self.runs = 0
         self.seconds = 0.0
         self.recent: deque[float] = deque(maxlen=200)
+
+    @classmethod
+    def _replace_reloaded(cls, fn: Callable[..., Any], key: str) -> None:
+        """`%autoreload` updates functions that were imported by name, but not those in tasks."""
+        new = inspect.unwrap(fn)
+        if inspect.isfunction(new) and "<" not in new.__qualname__ and new.__module__ != "__main__":
+            for old in [each for each in cls.alive if each.key == key]:
+                if getattr(inspect.unwrap(old.fn), "__globals__", None) is new.__globals__:
+                    old.fn, old.is_async = fn, inspect.iscoroutinefunction(fn)
+                    old.task._accepted.clear()
 
     def observe(self, seconds: float) -> None:
         self.runs += 1

@@ -103,6 +103,8 @@ class RunStarted(TypedDict, total=False):
     deps: bool  # It was given some, and needs them to go on.
     reuse: str  # The run whose results this one may take, but for those in `redo`.
     redo: list[str]
+    retry: bool  # It tries all that failed in that run again.
+    format: int  # Of its digests, from 3 on.
 
 
 class RunResumed(TypedDict, total=False):
@@ -113,11 +115,29 @@ class RunResumed(TypedDict, total=False):
     keys: dict[str, str]  # New idempotency keys, for work that is done again after an undo.
 
 
-class RunPaused(TypedDict, total=False):
+class Moved(TypedDict, total=False):
+    left: dict[str, str]  # The parts as they were afterwards.
+    unsettled: str  # One that changed meanwhile, so that the result answers no other call.
+
+
+class _AtRest(TypedDict, total=False):
+    moved: dict[str, Moved]  # By the digest that the parts had before.
+
+
+class Call(Moved, total=False):
+    """What a call rests on, beside its node's digest. See `_engine/calls.py`."""
+
+    code: str  # The digest of all that its task can reach.
+    deps: str  # That of the deps, if it read them.
+    parts: dict[str, dict[str, str]]  # What such a digest is made of, where it first appears.
+    objects: dict[str, str]  # Its arguments that are not plain data, and their files.
+
+
+class RunPaused(_AtRest, total=False):
     deadline: Time
 
 
-class RunEnded(TypedDict, total=False):
+class RunEnded(_AtRest, total=False):
     error: ErrorData
     still_done: list[str]  # Finished tasks that have an undo, and are not undone.
     cut_off: list[str]  # Tasks that have an undo, but were stopped before they gave a result.
@@ -136,7 +156,8 @@ class Expanded(TypedDict, total=False):
 _Shared = TypedDict("_Shared", {"from": str}, total=False)
 
 
-class Begun(_Shared, total=False):
+class Begun(_Shared, Call, total=False):
+    why: str  # Why the result of the run that is reused would not do.
     given: str  # A digest of the arguments' values.
     key: str  # An idempotency key that was taken over from earlier work.
     question: str
@@ -144,7 +165,7 @@ class Begun(_Shared, total=False):
     deadline: Time
 
 
-class Ended(_Shared, total=False):
+class Ended(_Shared, Call, total=False):
     reason: str
     given: str
     source: str  # The node whose result is reused, or nothing if that is in another run.
@@ -209,7 +230,7 @@ class Spent(TypedDict):
 DATA: dict[str, type] = {
     "run_started": RunStarted,
     "run_resumed": RunResumed,
-    "run_paused": RunPaused,
+    **dict.fromkeys(("run_paused", "run_interrupted", "run_succeeded"), RunPaused),
     **dict.fromkeys(("run_failed", "run_cancelled"), RunEnded),
     "expanded": Expanded,
     **dict.fromkeys(("started", "waiting"), Begun),
@@ -228,7 +249,8 @@ OfRun = RunStarted | RunResumed | RunPaused | RunEnded | Expanded | Received
 OfNode = Begun | Ended | Retrying | Assigned | Published | Decided | Refused | Taken | Unserved
 _PRIVATE = frozenset(
     {"digest", "from", "given", "kept", "key", "redo", "replaces", "retired", "reuse", "salt"}
-    | {"keys", "schema", "severity", "source", "void"}
+    | {"keys", "schema", "severity", "source", "void", "format", "retry", "moved"}
+    | {*Call.__annotations__} - {"deps"}
 )
 
 
@@ -251,6 +273,8 @@ def revises(entry: Entry) -> bool:
 
 def public_data(entry: Entry) -> dict[str, Any]:
     public = {key: value for key, value in entry.data.items() if key not in _PRIVATE}
+    if entry.node is not None:
+        public.pop("deps", None)
     if entry.kind == "expanded":
         public["nodes"] = [row.id for row in entry.data["nodes"]]
     return public

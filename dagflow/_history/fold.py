@@ -121,6 +121,8 @@ class Fold:
         if kind == "started":
             self._move(record, "running", time, Span("running", time))
             record.attempts = entry.attempt
+            if "why" in data:
+                record.metadata = {**record.metadata, "ran_again": data["why"]}
         elif kind == "succeeded":
             self._move(record, "succeeded", time)
             self._set_value(record, entry)
@@ -193,8 +195,8 @@ class Fold:
         origin = None if "traceback" in error else self.nodes.get(error["node"])
         return origin.error if origin and origin.error else Failure(**error)
 
-    def _expand(self, maker_id: str | None, data: Expanded) -> None:
-        builder = None if maker_id is None else self.nodes[maker_id]
+    def _expand(self, builder_id: str | None, data: Expanded) -> None:
+        builder = None if builder_id is None else self.nodes[builder_id]
         if builder is None:
             self.sink = data["result"]
         else:

@@ -3,52 +3,38 @@
 from __future__ import annotations
 
 import contextvars
+import copy
 import functools
-import inspect
 import os
 import threading
-import weakref
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from dagflow._graph.spec import Definition
 from dagflow._graph.tasks import Task
 from dagflow._history.events import ABSENT
-from dagflow._journal import ambient
 from dagflow._journal.store import Store
-from dagflow._journal.strict_fingerprint import StrictFingerprint
-from dagflow._values.fingerprint import captured
+from dagflow._same_call.parts import (
+    Arguments,
+    digest_of,
+    parts_of_deps,
+    paths_in,
+    reach_of,
+    unsettled,
+)
+from dagflow._same_call.walk import UNKNOWN, Parts, Walk, file_parts
+from dagflow._values.plain import SCALARS
 
 T = TypeVar("T")
 _MOST_IN_MEMORY = 10_000
 
 
-class _Identity:
-    """The digests of the variables that a task captures.
-
-    A variable that changes while the task runs, such as a log or a counter, is an effect of the
-    task rather than an input. It keeps its earlier digest, or nothing would ever be found. A
-    change between calls always counts.
-    """
-
-    def __init__(self) -> None:
-        self.inputs: dict[str, str] = {}
-        self.last_seen: dict[str, str] = {}
-        self.running = 0
-        self.opaque: dict[int, Any] = {}
-        self.thread_locals: dict[int, threading.local] = {}
-
-
-_identities: weakref.WeakKeyDictionary[Definition, _Identity] = weakref.WeakKeyDictionary()
-
-
 class CachedCall:
-    """One call's key. Call `close` when the call is over, however it ends.
+    """One call's key. The result of a call that reads deps is kept under one that has them too.
 
-    The result of a call that reads `deps` is kept under a key that takes them in as well.
-
-    `context` is the one that the task will run in. Make this on the event loop's thread, whose
+    `context` is the one that the task will run in. Use this on the event loop's thread, whose
     thread-local data an async task sees.
     """
 
@@ -59,65 +45,52 @@ class CachedCall:
         kwargs: dict[str, Any],
         context: contextvars.Context,
         deps: Callable[[], Any],
+        tags: Mapping[str, str],
     ) -> None:
-        self._deps = deps
-        self._fn = fn = definition.fn
-        self._identity = identity = _identities.setdefault(definition, _Identity())
-        self._printer = StrictFingerprint(getattr(fn, "__module__", None))
-        if not identity.running:
-            seen = self._variables()
-            identity.inputs |= {k: v for k, v in seen.items() if v != identity.last_seen.get(k)}
-            identity.last_seen = seen
-            identity.thread_locals = dict(self._printer.thread_locals)
-        code = [fn.__code__, repr(fn.__annotations__)] if inspect.isfunction(fn) else None
-        inputs = sorted(identity.inputs.items())
-        call = self._digest([definition.key, code, inputs, args, sorted(kwargs.items())])
-        self._key = self._digest([call, self._ambient(context)])
-        identity.running += 1
+        self._definition, self._context = definition, context
+        self._args, self._kwargs, self._deps, self._tags = args, kwargs, deps, tags
+        self._before = self._parts()
+        self.needs_deps = False  # Whether the result that was found is of a call that read them.
+
+    def _parts(self) -> Parts:
+        definition, args = self._definition, self._args
+        reach = reach_of(definition, self._context, {}, every_module=True)
+        digester, own, files = Arguments(definition.home.partition(".")[0]), "", list[Any]()
+        if args and definition.task._is_method:
+            (own, files), args = digester.of_instance(args[0], reach.attributes_read), args[1:]
+        given, more = digester.digest([args, sorted(self._kwargs.items())])
+        call = {"task": definition.key, "self": own, "arguments": given}
+        return {**call, **reach.parts} | {f"{k} ": v for k, v in file_parts(files + more).items()}
 
     @functools.cached_property
-    def _key_with_deps(self) -> str:
-        return self._digest([self._key, self._deps()])
-
-    def key(self, read_deps: bool) -> str:
-        return self._key_with_deps if read_deps else self._key
+    def _of_deps(self) -> Parts:
+        return parts_of_deps(self._deps(), self._tags, {})
 
     def find(self, get: Callable[[str], T], absent: object) -> T:
-        found = get(self._key)
-        return get(self._key_with_deps) if found is absent else found
+        if (found := get(digest_of(self._before))) is absent:
+            found = get(digest_of({"call": digest_of(self._before), **self._of_deps}))
+            self.needs_deps = found is not absent
+        return found
 
-    def close(self) -> None:
-        self._identity.running -= 1
-        if not self._identity.running:
-            self._identity.last_seen = self._variables()
-
-    def _ambient(self, context: contextvars.Context) -> list[Any]:
-        """Unlike a captured variable, this is read afresh even while other calls are running."""
-        variables = sorted(map(self._digest, ambient.context_values(context)))
-        reached = self._identity.thread_locals | self._printer.thread_locals
-        of_modules = sorted(ambient.thread_locals().items(), key=lambda pair: pair[0])
-        return [
-            variables,
-            [vars(local) for local in reached.values()],
-            [(place, vars(local)) for place, local in of_modules if vars(local)],
-        ]
-
-    def _digest(self, value: Any) -> str:
-        digest = self._printer.digest(value, size=20)
-        self._identity.opaque.update((id(kept), kept) for kept in self._printer.opaque)
-        return digest
-
-    def _variables(self) -> dict[str, str]:
-        fn = self._fn
-        found = captured(fn, with_globals=True) if inspect.isfunction(fn) else {"": fn}
-        return {name: self._digest(value) for name, value in found.items()}
+    def key_for(self, result: Any, read_deps: bool) -> str | None:
+        """None if what the call rests on changed while it ran, or cannot be compared."""
+        after = self._parts()
+        outputs = (path.with_name(f"{path.name} ") for path in paths_in(result) if path.name)
+        if unsettled(self._before, after, outputs):
+            return None
+        key = digest_of(after)
+        key = digest_of({"call": key, **self._of_deps}) if read_deps else key
+        return None if key.endswith(UNKNOWN) else key
 
 
 class _Memory:
-    """The cache of runs with no journal. It forgets the least recently used first."""
+    """The cache of runs with no journal. It forgets the least recently used first.
+
+    It takes and gives copies, so that no caller can change what another gets.
+    """
 
     def __init__(self) -> None:
-        self._entries: OrderedDict[str, tuple[str, Any]] = OrderedDict()
+        self._entries: OrderedDict[str, tuple[str, Any, str]] = OrderedDict()
         self._lock = threading.Lock()
 
     def get(self, key: str) -> Any:
@@ -125,20 +98,28 @@ class _Memory:
             if key not in self._entries:
                 return ABSENT
             self._entries.move_to_end(key)
-            return self._entries[key][1]
+            _, value, digest = self._entries[key]
+        # Even a deep copy of a table shares the objects in its cells.
+        return copy.deepcopy(value) if _digest(value) == digest else ABSENT
 
     def put(self, key: str, task: str, value: Any) -> None:
-        with self._lock:
-            self._entries[key] = (task, value)
-            if len(self._entries) > _MOST_IN_MEMORY:
-                self._entries.popitem(last=False)
+        with suppress(Exception):  # What cannot be copied is not kept.
+            entry = (task, kept := copy.deepcopy(value), _digest(kept))
+            with self._lock:
+                self._entries[key] = entry
+                if len(self._entries) > _MOST_IN_MEMORY:
+                    self._entries.popitem(last=False)
 
     def clear(self, task: str | None) -> int:
         with self._lock:
-            keys = [key for key, (owner, _) in self._entries.items() if task in (None, owner)]
+            keys = [key for key, (owner, *_) in self._entries.items() if task in (None, owner)]
             for key in keys:
                 del self._entries[key]
             return len(keys)
+
+
+def _digest(value: Any) -> str:
+    return "" if type(value) in SCALARS else Walk(code=lambda _: "code").digest(value)
 
 
 memory = _Memory()

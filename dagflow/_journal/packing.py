@@ -1,7 +1,8 @@
 """Keeps a journal linear in the size of its run, by writing repeated parts once.
 
 - One text often stands in several values: a model's reply, the agent's answer and the team's. So a
-  long string in a value is stored apart, once for the run, and the value refers to its digest.
+  long string in a value is stored apart, and the value refers to its digest. So is any large
+  value, which many runs may hold. What is stored apart is stored once in the journal.
 - A step that sees all earlier steps has as many edges. So a long list of edges is stored as
   stretches of an earlier node's list.
 """
@@ -16,6 +17,7 @@ from typing import Any
 from dagflow._history.events import Expanded
 
 _LONG = 256  # Bytes.
+_LARGE = 1024
 _MARK = b"\0"  # JSON never holds this byte.
 _STRING = re.compile(rb'"((?:[^"\\]++|\\.)*+)"')
 _MANY_NEEDS = 16
@@ -31,9 +33,15 @@ def has_texts(blob: bytes) -> bool:
 
 
 def pack_value(blob: bytes, texts: dict[bytes, bytes]) -> bytes:
-    """Moves the long strings of some JSON into `texts`."""
-    if len(blob) < _LONG:
+    """Moves the value's long strings into `texts`, and then the rest, unless that is small."""
+    is_json = not blob.startswith(b"b")
+    if is_json and (len(blob) < _LONG or len(blob := _without_strings(blob, texts)) < _LARGE):
         return blob
+    texts[key := digest(blob)] = blob
+    return _MARK + key
+
+
+def _without_strings(blob: bytes, texts: dict[bytes, bytes]) -> bytes:
     parts = _STRING.split(blob)
     if max(map(len, parts)) < _LONG:
         return blob
@@ -45,6 +53,8 @@ def pack_value(blob: bytes, texts: dict[bytes, bytes]) -> bytes:
 
 
 def unpack_value(blob: bytes, text_of: Callable[[bytes], bytes]) -> bytes:
+    if blob.startswith(_MARK) and (blob := text_of(blob[1:])).startswith(b"b"):
+        return blob
     parts = blob.split(_MARK)
     parts[1::2] = map(text_of, parts[1::2])
     return b"".join(parts)

@@ -7,13 +7,15 @@ import threading
 import time
 import weakref
 from collections.abc import Callable, Container, Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from dagflow._errors import JournalError
 from dagflow._extras import require
+from dagflow._formats import tables
 from dagflow._formats.records import read_entry, upgrade_error
 from dagflow._history.events import ABSENT, Box, Entry
 from dagflow._history.records import ENDED, RunStatus
@@ -244,16 +246,18 @@ class Store:
         return entries
 
     def value(self, run: int, seq: int) -> bytes:
-        def text(digest: bytes) -> bytes:
-            found = self.db.query(_TEXT, run, digest)
-            if not found or type(found[0][0]) is not bytes or packing.digest(found[0][0]) != digest:
-                raise damaged(self.name, "a long text is missing or altered")
-            return found[0][0]
-
         with self.held():
             if not (rows := self.db.query(_VALUE, run, seq)):
                 raise JournalError(f"this run has been deleted from {self.name}")
-            return packing.unpack_value(checked(self.db, *rows[0]), text)
+            return packing.unpack_value(checked(self.db, *rows[0]), partial(self._content, run))
+
+    def _content(self, run: int, digest: bytes) -> bytes:
+        found = self.db.query(tables.TEXT_IN_VERSION_2, run, digest) or self.db.query(
+            _CONTENT, digest
+        )
+        if not found or type(found[0][0]) is not bytes or packing.digest(found[0][0]) != digest:
+            raise damaged(self.name, "a large value is missing or altered")
+        return found[0][0]
 
     # Ownership
 
@@ -287,12 +291,34 @@ class Store:
 
     def cached(self, key: str) -> bytes | None:
         rows = self.db.query("SELECT value, crc FROM cache WHERE key = ?", key)
-        return checked(self.db, *rows[0]) if rows else None
+        if not rows:
+            return None
+        blob = checked(self.db, *rows[0])
+        with suppress(JournalError):  # The cache is being cleared.
+            return packing.unpack_value(blob, partial(self._content, 0))
+        return None
 
     def clear_cache(self, task: str | None) -> int:
         key = None if task is None else codec.dumps(task)
-        clear = "DELETE FROM cache WHERE task = coalesce(?, task) RETURNING 1"
-        return len(self.db.write([(clear, (key,))])[0])
+        entries = "FROM cache WHERE task = coalesce(?, task)"
+        freeing = self.letting_go("cache_contents", f"key IN (SELECT key {entries})", (key,))
+        return len(self.db.write([*freeing, (f"DELETE {entries} RETURNING 1", (key,))])[-1])
+
+    def letting_go(self, holders: str, which: str, parameters: Sequence[object]) -> list[Statement]:
+        """Deletes those rows of `holders`, and the contents that nothing else holds."""
+        other = "texts" if holders == "cache_contents" else "cache_contents"
+        theirs = f"FROM contents WHERE digest IN (SELECT digest FROM {holders} WHERE {which})"
+        unheld = f"""
+            NOT EXISTS (SELECT 1 FROM {holders} WHERE digest = contents.digest AND NOT ({which}))
+            AND NOT EXISTS (SELECT 1 FROM {other} WHERE digest = contents.digest)
+        """
+        # A writer locks what it is about to hold, so the next statement sees its hold.
+        lock = [(f"SELECT 1 {theirs} ORDER BY digest FOR UPDATE", parameters)]
+        return [
+            *(lock if self.db.is_server else ()),
+            (f"DELETE {theirs} AND {unheld}", [*parameters, *parameters]),
+            (f"DELETE FROM {holders} WHERE {which}", parameters),
+        ]
 
     def timings(self, task: str) -> dict[str, float]:
         """The seconds that this task's nodes have taken, by their names."""
@@ -333,7 +359,7 @@ _REQUEST = """
     ON CONFLICT DO NOTHING RETURNING 1
 """
 _VALUE = "SELECT value, value_crc FROM events WHERE run = ? AND seq = ?"
-_TEXT = "SELECT text FROM texts WHERE run = ? AND digest = ?"
+_CONTENT = "SELECT content FROM contents WHERE digest = ?"
 _EVENTS = """
     SELECT seq, body, body_crc, value_crc, CASE WHEN length(value) < ? THEN value END
     FROM events WHERE run = ? AND seq > ? ORDER BY seq LIMIT ?

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from dagflow._errors import JournalError
 from dagflow._formats import tables
-from dagflow._journal.database import Claim, Database, Statement, chunks, insert, marks
+from dagflow._journal.database import Claim, Statement, chunks, insert, marks
 from dagflow._journal.facts import without_accents
 from dagflow._journal.sqlite import Sqlite
 from dagflow._journal.store import Filter, Store
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 _AT_ONCE = 100  # Few enough that other writers hardly wait.
-_PARTS = ("texts", "events", "requests", "queue", "wakeups", "tags", "callbacks")
+_PARTS = ("events", "requests", "queue", "wakeups", "tags", "callbacks")
 _OLD = "status IN ('succeeded', 'failed', 'cancelled') AND updated <= ?"
 
 
@@ -27,7 +27,7 @@ def delete_run(store: Store, id: str) -> None:
     """Raises `Owned` if it is running."""
     run = store.get(id).number
     with store.own(id) as claim:
-        _delete(store.db, [run], [claim])
+        _delete(store, [run], [claim])
         store.db.release([claim], deleted=True)
 
 
@@ -43,7 +43,7 @@ def delete_ended(store: Store, before: float) -> int:
                     # Again, since one may have been tried again meanwhile.
                     sql = f"SELECT id, number FROM runs WHERE id IN {marks(ids)} AND {_OLD}"
                     if runs := dict(db.query(sql, *ids, before)):
-                        _delete(db, [*runs.values()], claims)
+                        _delete(store, [*runs.values()], claims)
                         gone = {*runs}
             finally:
                 db.release([claim for claim in claims if claim.id in gone], deleted=True)
@@ -53,9 +53,13 @@ def delete_ended(store: Store, before: float) -> int:
     return count
 
 
-def _delete(db: Database, runs: Sequence[int], claims: Sequence[Claim]) -> None:
+def _delete(store: Store, runs: Sequence[int], claims: Sequence[Claim]) -> None:
+    db = store.db
     tables = (*_PARTS, "tokens") if db.is_server else _PARTS
-    parts = [(f"DELETE FROM {table} WHERE run IN {marks(runs)}", runs) for table in tables]
+    parts: list[Statement] = [
+        (f"DELETE FROM {table} WHERE run IN {marks(runs)}", runs) for table in tables
+    ]
+    parts[:0] = store.letting_go("texts", f"run IN {marks(runs)}", runs)
     db.write([*parts, (f"DELETE FROM runs WHERE number IN {marks(runs)}", runs)], *claims)
 
 
@@ -64,7 +68,7 @@ def _delete(db: Database, runs: Sequence[int], claims: Sequence[Claim]) -> None:
 
 _NUMBERED = ("runs", "requests", "turns", "queue", "facts")
 _OF_RUNS = ("events", "texts", "tags", "wakeups", "callbacks")
-_TABLES = (*_NUMBERED, *_OF_RUNS, "summaries", "cache", "timings")
+_TABLES = (*_NUMBERED, *_OF_RUNS, "summaries", "cache", "timings", "contents", "cache_contents")
 _FACTS = "SELECT number, facts.scope, text, terms FROM facts JOIN fact_terms f ON f.rowid = number"
 _MOST_ROWS, _MOST_BYTES = 2000, 4_000_000  # In one message.
 

@@ -32,6 +32,7 @@ from dagflow._values import codec
 
 _LONGEST_TIMED_NAME = 2000  # Bytes. PostgreSQL cannot index much more.
 _REPLACE = "(key) DO UPDATE SET task = excluded.task, crc = excluded.crc, value = excluded.value"
+_LOCK = "(digest) DO UPDATE SET digest = excluded.digest WHERE false"  # Against its deletion.
 _AVERAGE = "(task, name) DO UPDATE SET seconds = (timings.seconds + excluded.seconds) / 2"
 # Tokens are stored only for readers in other processes, so whoever adds some drops the old ones.
 _DROP_OLD_TOKENS = """
@@ -59,7 +60,7 @@ def statements_of(batches: list[Batch]) -> tuple[list[Statement], list[tuple[Sto
     tokens: list[tuple[Any, ...]] = []
     texts: list[tuple[Any, ...]] = []
     changes: list[Statement] = []
-    values = []
+    values, contents = [], dict[bytes, bytes]()
     for batch in batches:
         run, previous = batch.run, batch.previous
         long_texts: dict[bytes, bytes] = {}
@@ -78,26 +79,30 @@ def statements_of(batches: list[Batch]) -> tuple[list[Statement], list[tuple[Sto
                 events.append((run, seq, body, zlib.crc32(body), None, None))
             if node is None and kind in RUN_STATUS:
                 changes += set_status(run, RUN_STATUS[kind], when)
-        texts += [(run, digest, text) for digest, text in long_texts.items()]
+        texts += [(run, digest, b"") for digest in long_texts]
+        contents |= long_texts
         changes += leave_queues(run, batch.entries) + listing.wakeups_after(run, batch.entries)
         for served in chunks(batch.served):
             changes.append((f"DELETE FROM requests WHERE number IN {marks(served)}", served))
     if tokens:
         changes += [*insert("tokens", tokens, "DO NOTHING"), (_DROP_OLD_TOKENS, ())]
     own = insert("events", events) + insert("texts", texts, "DO NOTHING") + changes
-    return own + _shared(batches), values
+    return own + _shared(batches, contents), values
 
 
-def _shared(batches: list[Batch]) -> list[Statement]:
+def _shared(batches: list[Batch], contents: dict[bytes, bytes]) -> list[Statement]:
     """The rows that other processes write too. They are sorted, so that two never deadlock."""
-    cache = {
-        key: (key, codec.dumps(task), zlib.crc32(blob), blob)
-        for batch in batches
-        for key, task, blob in batch.cache
-    }
+    cache, held = {}, set[tuple[str, bytes]]()
+    for key, task, value in (entry for batch in batches for entry in batch.cache):
+        blob = packing.pack_value(value, apart := dict[bytes, bytes]())
+        cache[key] = (key, codec.dumps(task), zlib.crc32(blob), blob)
+        contents |= apart
+        held.update((key, digest) for digest in apart)
     seen = {key: seconds for batch in batches for key, seconds in batch.timings.items()}
     timings = [(codec.dumps(task), codec.dumps(name), took) for (task, name), took in seen.items()]
     return [
+        *insert("contents", sorted(contents.items()), _LOCK),
+        *insert("cache_contents", sorted(held), "DO NOTHING"),
         *insert("cache", sorted(cache.values()), _REPLACE),
         *insert("timings", sorted(filter(is_indexable, timings)), _AVERAGE),
     ]

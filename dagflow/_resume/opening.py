@@ -11,9 +11,10 @@ from typing import Any
 from dagflow._engine import quarantine, undoing
 from dagflow._engine.answers import Inbox
 from dagflow._engine.budget import Budget, Ledger
-from dagflow._engine.execution import Execution
-from dagflow._engine.expansion import Durations
-from dagflow._engine.live_node import Values
+from dagflow._engine.calls import Calls
+from dagflow._engine.execution import Execution, Past
+from dagflow._engine.expansion import Batch, Durations
+from dagflow._engine.live_node import LiveNode, Values
 from dagflow._engine.record import Record
 from dagflow._engine.settings import Settings
 from dagflow._errors import GraphError, JournalError
@@ -29,6 +30,10 @@ from dagflow._scheduler import State
 
 # Tokens are not journaled, so a reader may have seen numbers past the last one recorded.
 _SEQ_GAP_AFTER_CRASH = 1_000_000
+_FINISHED = (
+    "The run has finished. To run only what has changed, start another with reuse={id!r} "
+    "(--reuse); to read it as it is, use Run.load (dagflow show)"
+)
 _PHASES = ("started", "admitted", "retrying")
 
 
@@ -36,6 +41,25 @@ def should_reopen(settings: Settings, code: str | None, earlier: Budget | None) 
     """Whether a run that failed or was cancelled, with the budget `earlier`, goes on."""
     richer = code == "over_budget" and settings.budget not in (None, earlier)
     return settings.retry_failed or richer
+
+
+class _Check(Past):
+    """Finds the recorded results that the same nodes might not give today."""
+
+    def __init__(self, record: Record, calls: Calls, *, only_sure: bool) -> None:
+        self.differences: list[Difference] = []
+        self._record, self._calls, self._only_sure = record, calls, only_sure
+
+    def adopted(self, builder: LiveNode | None, batch: Batch) -> None:
+        if builder is not None and builder.kind == "flow":
+            self.ready(builder)
+
+    def ready(self, live: LiveNode) -> None:
+        record, sure = self._record, self._only_sure
+        if live.id not in (record.ends if live.kind == "task" else record.begun):
+            return
+        if why := self._calls.change(live, record, live.id, is_own=True, only_sure=sure):
+            self.differences.append(Difference(live.id, f"may give another result, as {why}"))
 
 
 @dataclasses.dataclass
@@ -52,6 +76,7 @@ class Opening:
     durations: Durations | None = None
     other_run: Callable[[str], list[Entry]] | None = None
     transcripts: bool = False  # Whether agents' conversations are kept in memory.
+    is_evaluation: bool = False  # Then even finished work must be what today's code would give.
     differences: list[Difference] = dataclasses.field(default_factory=list)  # Those found.
 
     def open(self, *, may_reopen: bool = True, crashed: bool = True) -> Execution:
@@ -70,7 +95,7 @@ class Opening:
         try:
             if reopen and not record.undos_left():  # Or else it is the undos that are tried again.
                 record, note = undoing.rewound(record, self.log.entries)
-            resumed = self._resume(record, reopen)
+            resumed = self._resume(record, reopen, is_asked=may_reopen)
         except (KeyError, TypeError, AttributeError, IndexError) as error:
             raise JournalError(
                 f"run {self.settings.id!r} cannot be read back: {error!r}"
@@ -108,18 +133,22 @@ class Opening:
             durations=self.durations,
         )
         execution.keys |= record.keys if record else {}
+        if self.other_run is not None and self.values.recorded:
+            execution.calls = Calls(execution.expander, self.settings.deps, self.settings.tags)
+        execution.expander.identity.digester.reads_tables = record is None or record.format >= 3
         execution.expander.transcripts = {} if self.transcripts else None
         return execution
 
     def _begin(self) -> Execution:
         settings, execution = self.settings, self._new_execution(self.log)
-        data: RunStarted = {"title": settings.title, "salt": self.salt}
+        data: RunStarted = {"title": settings.title, "salt": self.salt, "format": 3}
         if settings.tags:
             data["tags"] = {**settings.tags}
         if settings.deps is not None:
             data["deps"] = True
         if settings.reuse is not None:
             data |= {"reuse": settings.reuse, "redo": [*settings.redo]}
+            data["retry"] = settings.retry_failed
             self._reusing(data)(execution)
         if settings.budget is not None:
             data["budget"] = budget_data(settings.budget)["budget"]
@@ -140,14 +169,17 @@ class Opening:
                     "another user's; give the same tags, or leave out reuse="
                 )
         redo, offered = old.named(started["redo"]), old.rows.keys() - old.retired.keys()
+        retry = started.get("retry", False)
         return lambda execution: execution.pasts.append(
-            Reuse(old, execution, offered, redo=redo, descendants=True)
+            Reuse(old, execution, offered, redo=redo, same_call=True, is_own=False, retry=retry)
         )
 
-    def _resume(self, record: Record, reopen: bool) -> Resumption:
-        reusing = None
+    def _resume(self, record: Record, reopen: bool, *, is_asked: bool) -> Resumption:
+        """A finished run that `is_asked` for anew must have the same calls, as well as nodes."""
+        reusing, checks = None, list[_Check]()
+        is_finished = self.log.status() == "succeeded"
         for entry in record.entries[:3]:
-            if "reuse" in entry.data and self.log.status() != "succeeded":
+            if "reuse" in entry.data and not is_finished:
                 with suppress(JournalError):  # That run has been deleted since.
                     reusing = self._reusing(entry.data)
 
@@ -155,17 +187,31 @@ class Opening:
             execution = self._new_execution(log, record)
             if reusing is not None:
                 reusing(execution)
+            if execution.calls and is_asked and (is_finished or self.is_evaluation):
+                checks.append(_Check(record, execution.calls, only_sure=not is_finished))
+                execution.pasts.append(checks[-1])
             return execution
 
-        may_change = self.settings.on_change == "continue"
-        return Resumption(
-            record,
-            self.graph,
-            new_execution,
-            may_change=may_change,
-            redo=self.settings.redo if self.settings.reuse is None else (),
-            to_rerun=(record.undos_left() or record.failures_to_retry()) if reopen else None,
-        )
+        advice = _FINISHED.format(id=self.settings.id)
+        try:
+            resumed = Resumption(
+                record,
+                self.graph,
+                new_execution,
+                may_change=self.settings.on_change == "continue",
+                may_repeat=self.settings.may_repeat,
+                same_call=self.is_evaluation,
+                to_rerun=(record.undos_left() or record.failures_to_retry()) if reopen else None,
+            )
+        except GraphChanged as changed:
+            if is_finished:
+                raise GraphChanged(changed.differences, f"{changed.advice}. {advice}") from None
+            raise
+        if checks:
+            resumed.execution.pasts.remove(checks[-1])
+            if checks[-1].differences:
+                raise GraphChanged(checks[-1].differences, advice)
+        return resumed
 
     def _should_reopen(self, record: Record) -> bool:
         endings = (e for e in reversed(record.entries) if e.kind in ("run_failed", "run_cancelled"))

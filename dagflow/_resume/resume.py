@@ -44,7 +44,7 @@ _GO_ON = (
 )
 _UNDO_OR_ALLOW = (
     "Restore what those tasks get, or finish this run on the earlier code. A task whose effect is "
-    "safe to repeat can be named in redo (--redo)"
+    "safe to repeat can be named in may_repeat (--may-repeat)"
 )
 
 
@@ -61,12 +61,13 @@ class Resumption:
         new_execution: Callable[[Log], Execution],
         *,
         may_change: bool,
-        redo: Collection[str] = (),
+        may_repeat: Collection[str] = (),
+        same_call: bool = False,
         to_rerun: Collection[str] | None = None,
     ) -> None:
         self._record, self._graph, self._new_execution = record, graph, new_execution
         self._retired, self._kept = dict(record.retired), set(record.kept)
-        self._to_rerun = to_rerun or ()
+        self._to_rerun, self._same_call = to_rerun or (), same_call
         self.differences: list[Difference] = []
         if may_change:
             self._find_what_is_left_behind()
@@ -76,7 +77,7 @@ class Resumption:
             raise GraphChanged(found, _GO_ON)
         if self._salvage is not None:
             self._salvage.supply()
-        self._refuse_repeats(redo)
+        self._refuse_repeats(may_repeat)
         self.execution = self._replay.execution
         self.void: list[int] = []  # The recorded events that no longer hold.
         self.missing: list[Entry] = []  # The events that the record lacks.
@@ -104,7 +105,9 @@ class Resumption:
         self._offered = {id for id, why in self._retired.items() if why == REMOVED}
         self._salvage = None
         if self._offered:
-            self._salvage = Reuse(record, execution, self._offered, descendants=False)
+            self._salvage = Reuse(
+                record, execution, self._offered, same_call=self._same_call, is_own=True
+            )
             execution.pasts.append(self._salvage)
         execution.pasts.insert(0, self._replay)
         self._replay.play(self._graph)
@@ -126,9 +129,9 @@ class Resumption:
             gone = dict.fromkeys(changes.gone, REMOVED)
             self._retired = self._record.with_insides(self._retired | gone)
 
-    def _refuse_repeats(self, redo: Collection[str]) -> None:
+    def _refuse_repeats(self, may_repeat: Collection[str]) -> None:
         lost = set(filter(self._is_lost, self._retired))
-        allowed = self._record.named(redo)
+        allowed = self._record.named(may_repeat)
         repeats = self._changes.repeats(lost, self._salvage.taken if self._salvage else ())
         refused = []
         for repeat in repeats:

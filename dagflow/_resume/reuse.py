@@ -10,22 +10,27 @@ from __future__ import annotations
 import heapq
 from collections import defaultdict, deque
 from collections.abc import Collection
+from itertools import islice
 
 from dagflow._engine.execution import Execution
 from dagflow._engine.expansion import Batch
 from dagflow._engine.identity import idempotency_key, is_exact
-from dagflow._engine.live_node import LiveNode
+from dagflow._engine.live_node import LiveNode, value_of
 from dagflow._engine.record import WORK, Record
 from dagflow._history.events import Ended, Entry
 from dagflow._resume.matching import Comparison
 from dagflow._resume.replay import tell
 from dagflow._scheduler import State
 
+_MOST_TRIED = 50  # Recorded calls that look like a node, and differ only in their objects.
+_OF_A_CALL = ("code", "deps", "objects", "left", "unsettled")
+
 
 class Reuse(Comparison):
     """`offered` are the recorded nodes that may serve, and `redo` those whose work is done anew.
 
-    With `descendants`, a node also runs if one of its inputs has, whatever value that gave.
+    A run's own work is history, and stands whatever has changed around it. With `same_call`, a
+    result is taken only if a fresh call would give it. `retry` says that every failure runs again.
     """
 
     def __init__(
@@ -35,16 +40,21 @@ class Reuse(Comparison):
         offered: Collection[str],
         *,
         redo: Collection[str] = (),
-        descendants: bool,
+        same_call: bool,
+        is_own: bool,
+        retry: bool = False,
     ) -> None:
         super().__init__(record, execution)
         self.taken: set[str] = set()  # The recorded nodes whose results have been taken.
         self._used: set[str] = set()
-        self._offered, self._redo, self._descendants = offered, redo, descendants
-        self._to_retry = record.failures_to_retry()
+        self._offered, self._redo, self._is_own = offered, redo, is_own
+        self._calls = execution.calls if same_call else None
+        self._to_retry = record.failures_to_retry(every=retry)
+        self._names = {row.name for row in record.rows.values()}
+        self._doubts: dict[LiveNode, str] = {}  # Why a node is not the call that it looks like.
         self._sources: dict[LiveNode, str] = {}
         self._reused: set[LiveNode] = set()
-        self._anew: set[LiveNode] = set()  # Work that ran, and the values that follow from it.
+        self._anew: set[LiveNode] = set()  # Work that ran, and the flows that it is a part of.
         self._due: list[tuple[int, int, LiveNode]] = []  # In the recorded order, for quorums.
         self._by_inputs: dict[tuple[str | None, ...], deque[str]] = defaultdict(deque)
         steps: dict[str | None, str] = {}  # The name of the outermost step around a node.
@@ -66,8 +76,11 @@ class Reuse(Comparison):
     def adopted(self, builder: LiveNode | None, batch: Batch) -> None:
         trusted = True
         if builder and not (builder.spec.definition and not builder.spec.definition.built_in):
-            trusted = self._source(builder) is not None and not self.changed_aspects(builder)
-            trusted = trusted and not self._follows_new_work(builder)
+            trusted = self._source(builder) is not None and not self._follows_new_work(builder)
+            if trusted and (aspects := self.changed_aspects(builder)):
+                trusted, self._doubts[builder] = False, f"its {' and '.join(aspects)} changed"
+            if not trusted and (doubt := self._doubts.get(builder)):
+                self._doubts |= dict.fromkeys(batch.nodes, doubt)
         expansion = self.expansion_of(builder)
         rows = [r for r in expansion.data["nodes"] if r.id in self._offered] if expansion else []
         self.pair(rows, batch.nodes, trusted=trusted)
@@ -97,13 +110,19 @@ class Reuse(Comparison):
             outermost = outermost.builder
         scope = outermost.spec.name if outermost.spec.apart else None
         key = scope, live.spec.name, live.kind, inputs
-        ids = self._by_inputs.get(key) if is_exact(inputs) else None
+        is_known = is_exact(inputs) or (inputs is not None and self._calls is not None)
+        ids = self._by_inputs.get(key) if is_known else None
         while ids and ids[0] in self._used:
             ids.popleft()
-        return next((i for i in ids or () if i not in self._used and self._fits(live, i)), None)
+        free = islice((id for id in ids or () if id not in self._used), _MOST_TRIED)
+        sure = (id for id in free if is_exact(inputs) or "objects" in self.record.call(id))
+        return next((id for id in sure if self._fits(live, id)), None)
 
     def _fits(self, live: LiveNode, id: str) -> bool:
         """A model's reply is only for that model, and an answer only for its question."""
+        if self._calls and (why := self._calls.change(live, self.record, id)):
+            self._doubts.setdefault(live, why)
+            return False
         spec = live.spec
         recorded = (self.record.rows[id].options or {}).get("metadata", {})
         if live.kind == "approval":
@@ -116,17 +135,32 @@ class Reuse(Comparison):
     def ready(self, live: LiveNode) -> None:
         if live.kind in WORK and live in self._sources:  # It is being tried again.
             return
-        if (id := self._source(live)) is None or id in self._redo or id not in self._offered:
-            return
-        if fact := self._fact(live, id):
-            if live.kind == "step" or not self._follows_new_work(live):
+        if (id := self._source(live)) is None or id not in self._offered:
+            if live.spec.name in self._names:
+                self._explain(live, self._doubts.pop(live, "its arguments changed"))
+        elif id in self._redo:
+            self._explain(live, "redo names it")
+        elif fact := self._fact(live, id):
+            if live.kind != "step" and self._follows_new_work(live):
+                self._explain(live, "it follows work that ran again")
+            else:
                 heapq.heappush(self._due, (fact.seq, live.index, live))
         elif live.kind == "task" and (begun := self.record.begun.get(id)):
             key = begun.data.get("key") or idempotency_key(self.record.salt, id)
             self.execution.keys[live.id] = key
 
+    def _explain(self, live: LiveNode, why: str) -> None:
+        if live.kind == "task" and not self._is_own:
+            self.execution.why[live] = why
+
     def _follows_new_work(self, live: LiveNode) -> bool:
-        return self._descendants and not self._anew.isdisjoint(live.needs)
+        """A node that gets no value from another, or only None, waits for it for its effect."""
+        if self._is_own or self._anew.isdisjoint(live.needs):
+            return False
+        passed = {*self.execution.expander.passed_to(live)}
+        anew = (need for need in live.needs if need in self._anew)
+        by_user = live.by_user or live.kind == "step"
+        return any(need not in passed or (by_user and _is_none(need)) for need in anew)
 
     def _fact(self, live: LiveNode, id: str) -> Entry | None:
         if live.kind != "step":
@@ -154,12 +188,20 @@ class Reuse(Comparison):
             if entry.kind == "published":
                 tell(execution, live, entry, None)
         data = end.data.copy()
+        call = self.record.call(id)
+        data.update({key: call[key] for key in _OF_A_CALL if key in call})  # type: ignore[literal-required]
+        if self._calls is not None:  # As it is today, so that this run can be reused in turn.
+            for key in (*_OF_A_CALL, "parts"):
+                data.pop(key, None)
+            data.update(self._calls.begin(live, has_inputs="objects" in call))
+            if "deps" in call:
+                self._calls.read_deps.add(live)
         if end.kind == "failed":
             data["error"] = {**data["error"], "node": live.id}
         else:
             data["reason"] = "reused"
             if live.spec.undo is not None:
-                is_another_runs = self._descendants or data.get("source") == ""
+                is_another_runs = not self._is_own or data.get("source") == ""
                 data["source"] = "" if is_another_runs else id
             if (inputs := execution.expander.identity.inputs(live)) is not None:
                 data["given"] = inputs
@@ -178,4 +220,17 @@ class Reuse(Comparison):
                 self.differs.add(live)
         elif live not in self._reused and data.get("reason") != "reused":
             self._anew.add(live)
-            self.differs.add(live)
+            if self._calls is not None:
+                self._calls.forget()
+            if self._is_own or not self._came_out_equal(live, data):
+                self.differs.add(live)
+
+    def _came_out_equal(self, live: LiveNode, data: Ended) -> bool:
+        before = self.record.ends.get(self.counterparts.get(live, ""))
+        if live.kind != "task" or "error" in data or not before or before.value is None:
+            return False
+        return bool(before.value.read() == live.value.read())
+
+
+def _is_none(live: LiveNode) -> bool:
+    return live.state == State.SUCCEEDED and value_of(live) is None

@@ -127,6 +127,8 @@ class LocalAttempt(Attempt):
     @property
     def deps(self) -> Any:
         self.read_deps = True
+        if (calls := self._driver.execution.calls) is not None:
+            calls.read_deps.add(self.live)
         return self._driver.execution.settings.deps
 
     def journal(self, purpose: str) -> JournalPlace:

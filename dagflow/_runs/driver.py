@@ -266,8 +266,6 @@ class Driver:
         live, slots = attempt.live, self.execution.slots
         attempt.stop_timer()
         slots.vacate_task_slot(live)
-        if attempt.cached is not None:
-            attempt.cached.close()
         if attempt.cancelled:
             if not attempt.in_thread:
                 slots.vacate_run_slot(live)
@@ -298,8 +296,8 @@ class Driver:
                 error = refused
             else:
                 self._abandon_all(live)
-                if attempt.cached is not None:
-                    self._cache(attempt.cached.key(attempt.read_deps), live, value, held)
+                if attempt.cached and (key := attempt.cached.key_for(value, attempt.read_deps)):
+                    self._cache(key, live, value, held)
                 live.began = attempt.began
                 execution.succeed(live, held)
                 if live.spec.hedge and live.spec.definition is not None:
@@ -401,9 +399,9 @@ class Driver:
     ) -> bool:
         live, values, recorder = attempt.live, self.execution.values, self.recorder
         assert live.spec.definition is not None
-        deps = self.execution.settings.deps
+        settings = self.execution.settings
         attempt.cached = cache.CachedCall(
-            live.spec.definition, args, kwargs, self.context, lambda: deps
+            live.spec.definition, args, kwargs, self.context, lambda: settings.deps, settings.tags
         )
         if not self.execution.may_use_cache(live):
             return False
@@ -419,6 +417,8 @@ class Driver:
                 held.get()
             except JournalError:  # Its type has changed since.
                 return False
+        if attempt.cached.needs_deps and self.execution.calls is not None:
+            self.execution.calls.read_deps.add(live)
         self._end_soon(attempt, _Hit(held), None)
         return True
 

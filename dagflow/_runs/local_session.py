@@ -129,6 +129,7 @@ class LocalSession(StoredSession):
             self._durations,
             self._events_of,
             transcripts=self.store is None and settings.keep_values,
+            is_evaluation=self.launch is not None and self.launch.kind == "evaluation",
         )
 
     def _events_of(self, id: str) -> list[Entry]:
@@ -166,6 +167,8 @@ class LocalSession(StoredSession):
         self._settings = replace(self._settings, deps=deps)
         if self._execution is not None:
             self._execution.settings = self._settings
+            if self._execution.calls is not None:
+                self._execution.calls.deps = deps
 
     def close(self) -> None:
         try:

@@ -109,6 +109,7 @@ class RunOptions(TypedDict, total=False):
     on_change: OnChange
     reuse: str | None
     redo: Iterable[str]
+    may_repeat: Iterable[str]
     keep_values: bool
     max_nodes: int
     on_event: Callable[[Event], object] | None
@@ -130,8 +131,9 @@ class Run(Drawable, Generic[T_co]):
     - `fail_fast`: cancel everything once the run can no longer succeed.
     - `retry_failed`: reopen a run that failed or was cancelled.
     - `on_change`: "continue" resumes under a changed graph, and keeps all finished work.
-    - `reuse`: start from another run's results.
-    - `redo`: finished nodes to run again with `reuse`, or that a change may make run again.
+    - `may_repeat`: finished tasks that such a change may make run again.
+    - `reuse`: take another run's results for the calls that are the same.
+    - `redo`: nodes to run again all the same.
     - `keep_values`: if False, free each value once its consumers have ended.
     - `max_nodes`: refuse a larger run.
     - `on_event`, `on_done`: plain or async callbacks, given each `Event`, or the ended `Run`.
@@ -148,9 +150,10 @@ class Run(Drawable, Generic[T_co]):
             raise GraphError(f"a run has no option {min(unknown)!r}; the options are {known}")
         sink = sink_of(graph)
         on_event, on_done = options.pop("on_event", None), options.pop("on_done", None)
-        cluster, redo = options.pop("cluster", None), options.pop("redo", ())
-        id = options.pop("id", None)
-        rest: dict[str, Any] = {**options, "redo": (redo,) if isinstance(redo, str) else (*redo,)}
+        cluster, id = options.pop("cluster", None), options.pop("id", None)
+        rest: dict[str, Any] = {**options}
+        for option in rest.keys() & {"redo", "may_repeat"}:
+            rest[option] = (names,) if isinstance(names := rest[option], str) else (*names,)
         settings = Settings(new_id() if id is None else id, **rest)
         session = cluster._session(sink, settings) if cluster else LocalSession(sink, settings)
         done = functools.partial(on_done, self) if on_done else None

@@ -43,6 +43,8 @@ class _Stream(State):
 
 
 class Streamer:
+    _identity: Any = None
+
     def __init__(
         self,
         team: str,
@@ -55,7 +57,7 @@ class Streamer:
         self._wirer = wirer
         self._proceed = proceed
         self._plan_rest = plan_rest
-        self._model = model = planner.agent._caller.models[0]
+        self._model = self._identity = model = planner.agent._caller.models[0]
         self._writer: Task[Message] = Task(
             self._write,
             name="plan",

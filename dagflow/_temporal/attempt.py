@@ -112,17 +112,14 @@ class ClusterAttempt(Attempt):
         args, kwargs = wire.decode(self._order["call"], self._catalog)
         if not self._order["cache"]:
             return await self._call(definition, args, kwargs), False
-        call = cache.CachedCall(
-            definition, args, kwargs, contextvars.copy_context(), lambda: self._deps
-        )
-        try:
-            if (value := call.find(cache.memory.get, ABSENT)) is not ABSENT:
-                return value, True
-            value = await self._call(definition, args, kwargs)
-            cache.memory.put(call.key(self._read_deps), definition.key, value)
-            return value, False
-        finally:
-            call.close()
+        context, tags = contextvars.copy_context(), self._order["tags"]
+        call = cache.CachedCall(definition, args, kwargs, context, lambda: self._deps, tags)
+        if (value := call.find(cache.memory.get, ABSENT)) is not ABSENT:
+            return value, True
+        value = await self._call(definition, args, kwargs)
+        if key := call.key_for(value, self._read_deps):
+            cache.memory.put(key, definition.key, value)
+        return value, False
 
     async def _call(self, definition: Definition, args: list[Any], kwargs: dict[str, Any]) -> Any:
         running.set(self)

@@ -12,7 +12,7 @@ from types import FunctionType
 from dagflow._engine.settings import MakeDeps
 from dagflow._errors import GraphError
 from dagflow._graph.spec import Definition
-from dagflow._values.fingerprint import Fingerprint, captured
+from dagflow._values.fingerprint import Fingerprint, closure_of
 from dagflow._values.type_names import short_name
 
 
@@ -30,7 +30,7 @@ def captures(definition: Definition) -> str:
     """A digest of the text and numbers in a task's closure, which do not travel with a call."""
     fn = definition.fn
     own = isinstance(fn, FunctionType) and not fn.__module__.startswith("dagflow.")
-    found = captured(fn, with_globals=False) if own and isinstance(fn, FunctionType) else {}
+    found = closure_of(fn) if own and isinstance(fn, FunctionType) else {}
     found["instructions"] = getattr(definition.task, "instructions", None)
     return Fingerprint().digest({k: v for k, v in found.items() if type(v) in (str, int, float)})
 

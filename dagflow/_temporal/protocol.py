@@ -59,7 +59,7 @@ class Request:
     """What a client asks of a parked run. What it leaves out stays as the run has it."""
 
     on_change: OnChange | None = None
-    redo: Sequence[str] = ()
+    redo: Sequence[str] = ()  # What `may_repeat` names.
     graph: list[Any] | None = None
     answer: list[Any] | None = None  # A node, whether it is approved, why, and any edit.
     signal: Received | None = None

@@ -136,7 +136,7 @@ class ClusterSession(Session):
             await follower.catch_up()
             follower.closed, follower.reopened_after = False, len(self.log.entries)
             earlier = {"salt": memo["salt"], "settings": options | {"budget": budget}}
-            request = {"redo": self._settings.redo}
+            request = {"redo": self._settings.may_repeat}
             return await self._start(
                 dataclasses.replace(start, reopen=True, request=request, **earlier)
             )
@@ -191,7 +191,7 @@ class ClusterSession(Session):
             else:
                 graph = None if await self._has_same_graph(found) else protocol.unpack(self._graph)
                 if await wake(
-                    follower, Request(self._settings.on_change, self._settings.redo, graph)
+                    follower, Request(self._settings.on_change, self._settings.may_repeat, graph)
                 ):
                     self._presented, self._outdated = True, False
             await follower.catch_up()

@@ -46,7 +46,7 @@ def settings_of(start: Start, request: Request) -> Settings:
     options["budget"] = options["budget"] and Budget(**options["budget"])
     if request.on_change is not None:
         options["on_change"] = request.on_change
-    return Settings(**options, retry_failed=start.reopen, redo=tuple(request.redo))
+    return Settings(**options, retry_failed=start.reopen, may_repeat=tuple(request.redo))
 
 
 def opening_of(

@@ -116,6 +116,7 @@ class Parameters:
     schema: dict[str, Any]
     bind: Callable[[dict[str, Any]], Call]  # Raises ValueError for arguments that do not fit.
     written: Any
+    _identity = ()  # It follows from the function.
 
 
 def from_schema(name: str, fn: Callable[..., Any], schema: dict[str, Any]) -> Parameters:

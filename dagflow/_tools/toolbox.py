@@ -235,7 +235,7 @@ def _bound_task(task: Task[Any], wrappers: list[Any], key: str) -> Task[Any]:
     for wrapper in reversed(wrappers):
         if isinstance(wrapper, functools.partial):
             module, fn = fn.__module__, functools.partial(fn, *wrapper.args, **wrapper.keywords)
-            fn.__module__ = module  # A cache key takes in the helpers of this module.
+            fn.__module__ = module  # It says whose code this is.
         elif isinstance(wrapper, MethodType):
             fn = MethodType(fn, wrapper.__self__)
         elif not isinstance(wrapper, Declared):

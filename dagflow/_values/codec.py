@@ -3,6 +3,7 @@
 `j`  plain JSON, which needs no annotation
 `t`  JSON of the annotated type, written and read by pydantic. A second line may hold a patch
      with what that JSON leaves out (see `exact`)
+`b`  tagged JSON, and then the bytes of the tables and arrays in it (see `attached`)
 `s`  only for show: the value is computed again on resume
 """
 
@@ -11,12 +12,14 @@ from __future__ import annotations
 import functools
 import inspect
 import json
+import sys
 import typing
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from dagflow._errors import JournalError
-from dagflow._values.plain import SCALARS, dumps, fields_of, is_plain, loads, showable
+from dagflow._errors import GraphError, JournalError, MissingExtra
+from dagflow._values import tables
+from dagflow._values.plain import SCALARS, dumps, fields_of, holds_tables, is_plain, loads, showable
 
 if TYPE_CHECKING:
     from pydantic import TypeAdapter
@@ -86,12 +89,18 @@ def encode(value: Any, hint: Callable[[], Any], owner: str) -> tuple[bytes, Any]
     try:
         if is_plain(value):
             return b"j" + dumps(value), value
+        if not sys.modules.keys().isdisjoint(tables.PACKAGES) and holds_tables(value):
+            blob = b"".join([b"b", *_attached().encode(value)])
+            return blob, _attached().decode(blob, 1, typed=True)
         exact, typed = _exact(), adapter(hint())
         text = typed.dump_json((value,), warnings=False, round_trip=True, by_alias=True)
         (decoded,) = typed.validate_json(text)
         if patch := exact.patch_for(value, decoded):
             return b"t%b\n%b" % (text[1:-1], dumps(patch)), exact.patched(decoded, patch)
         return b"t" + text[1:-1], decoded
+    except (GraphError, MissingExtra) as error:
+        problem = getattr(error, "what", error)
+        raise JournalError(f"the journal cannot store what {owner!r} gave: {problem}") from None
     except Exception as error:  # Serializers and validators are the user's code.
         change = str(error).partition("\n")[0]
         if not isinstance(error, _exact().Inexact):
@@ -100,8 +109,7 @@ def encode(value: Any, hint: Callable[[], Any], owner: str) -> tuple[bytes, Any]
             f"the journal cannot store the {type(value).__name__} from {owner!r} exactly "
             f"({change}). Annotate the return type with the exact types, such as "
             "`-> tuple[int, str]` or `-> list[Hit]` for a dataclass or pydantic model that is "
-            "defined at the top of a module, or return plain JSON data, such as the rows of a "
-            "table or array as a list"
+            "defined at the top of a module, or return plain JSON data"
         ) from None
 
 
@@ -113,15 +121,23 @@ def _exact() -> Any:
     return exact
 
 
+def _attached() -> Any:
+    from dagflow._values import attached
+
+    return attached
+
+
 def decode(blob: bytes, hint: Callable[[], Any] | None, owner: str) -> Any:
     """With no `hint`, a typed value comes back as plain JSON data."""
-    text, _, patch = blob[1:].partition(b"\n")
     try:
+        if blob.startswith(b"b"):
+            return _attached().decode(blob, 1, typed=hint is not None)
+        text, _, patch = blob[1:].partition(b"\n")
         if hint is None or not blob.startswith(b"t"):
             return loads(text)
         (value,) = adapter(hint()).validate_json(b"[%b]" % text)
         return _exact().patched(value, json.loads(patch)) if patch else value
-    except (ValueError, LookupError, TypeError, RecursionError) as error:
+    except (ValueError, LookupError, TypeError, RecursionError, GraphError) as error:
         raise JournalError(
             f"the recorded value of {owner!r} no longer fits its return annotation; "
             f"restore the annotation, or start a run with a new id ({error})"

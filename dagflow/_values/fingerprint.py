@@ -93,13 +93,8 @@ class Fingerprint:
         return ""
 
 
-def captured(fn: types.FunctionType, *, with_globals: bool) -> dict[str, Any]:
-    """What a function reads besides its arguments: defaults, closure and globals."""
-    found: dict[str, Any] = {"<defaults>": (fn.__defaults__, fn.__kwdefaults__)}
-    codes = [fn.__code__] if with_globals else []
-    for code in codes:
-        codes += [const for const in code.co_consts if isinstance(const, types.CodeType)]
-        found |= {name: fn.__globals__[name] for name in code.co_names if name in fn.__globals__}
+def closure_of(fn: types.FunctionType) -> dict[str, Any]:
+    found = {}
     for name, cell in zip(fn.__code__.co_freevars, fn.__closure__ or (), strict=True):
         try:
             found[name] = cell.cell_contents

@@ -6,10 +6,12 @@ import dataclasses
 import json
 import math
 import re
+from collections import deque
 from collections.abc import Iterator
 from typing import Any
 
 from dagflow._errors import GraphError
+from dagflow._values import tables
 
 SCALARS = frozenset({str, int, float, bool, type(None)})
 _to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
@@ -51,6 +53,8 @@ def _showable(value: Any) -> Any:
         return [_showable(item) for item in value]
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return {f.name: showable(getattr(value, f.name)) for f in dataclasses.fields(value)}
+    if tables.kind_of(type(value)):
+        return _showable(tables.in_brief(value))
     if isinstance(value, Iterator):  # Showing its items would use them up.
         return f"<{type(value).__name__}>"
     from pydantic_core import to_jsonable_python
@@ -72,6 +76,34 @@ def fields_of(value: Any) -> dict[str, Any] | None:
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return {f.name: getattr(value, f.name, None) for f in dataclasses.fields(value)}
     return None
+
+
+def given_fields(value: Any) -> dict[str, Any] | None:
+    """Our own types count by the fields that are set, so that a release can add one."""
+    fields, kind = fields_of(value), type(value)
+    if fields is None or not kind.__module__.startswith("dagflow."):
+        return fields
+    if dataclasses.is_dataclass(kind):
+        own = (field for field in dataclasses.fields(kind) if "derived" not in field.metadata)
+        defaults = {field.name: field.default for field in own}
+    else:
+        defaults = {name: field.default for name, field in kind.__pydantic_fields__.items()}
+    return {
+        name: fields[name]
+        for name in sorted(defaults)
+        if type(fields[name]) is not type(defaults[name]) or fields[name] != defaults[name]
+    }
+
+
+def holds_tables(value: Any) -> bool:
+    kind = type(value)
+    if kind in SCALARS or tables.kind_of(kind):
+        return kind not in SCALARS
+    if isinstance(value, dict):
+        return any(map(holds_tables, value)) or any(map(holds_tables, value.values()))
+    if isinstance(value, list | tuple | set | frozenset | deque):
+        return any(map(holds_tables, value))
+    return any(map(holds_tables, (fields_of(value) or {}).values()))
 
 
 MOST_LEVELS = 200

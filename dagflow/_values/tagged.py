@@ -1,8 +1,9 @@
 """Values as JSON that names its own types, for a reader that has no annotation to go by.
 
 Plain JSON stands for itself, and anything else is `{"$": tag, "v": contents}`. Reading builds only
-containers, dataclasses, pydantic models, enums and the standard types, and calls no function that
-the data names. Each object is rebuilt as it is written, to check that it comes back the same.
+containers, dataclasses, pydantic models, enums, tables and the standard types, and calls no
+function that the data names. Each object is rebuilt as it is written, to check that it comes back
+the same.
 """
 
 from __future__ import annotations
@@ -18,9 +19,10 @@ from typing import Any
 from pydantic import BaseModel
 
 from dagflow._errors import GraphError
+from dagflow._values import tables
 from dagflow._values.codec import adapter
 from dagflow._values.exact import STANDARD, patch_for, patched, state_of
-from dagflow._values.plain import SCALARS, dumps
+from dagflow._values.plain import SCALARS, dumps, showable
 from dagflow._values.type_names import find_type, type_name
 
 _CONTAINERS: dict[str, Any] = {"tuple": tuple, "set": set, "frozenset": frozenset}
@@ -28,6 +30,7 @@ _CONTAINERS: dict[str, Any] = {"tuple": tuple, "set": set, "frozenset": frozense
 
 class Unsendable(GraphError):
     def __init__(self, what: str) -> None:
+        self.what = what
         super().__init__(
             f"{what} cannot travel to or from a worker. Use plain data, or a dataclass or pydantic "
             "model that is defined at the top of a file; keep clients and keys inside the task"
@@ -68,7 +71,14 @@ class Writer:
             return {"$": "tuple", "v": self.write([*value])}
         if kind in (set, frozenset):
             return {"$": kind.__name__, "v": sorted(self.write([*value]), key=json.dumps)}
-        if kind is bytes:
+        if (table := tables.kind_of(kind)) is not None:
+            try:
+                parts = self.write(tables.taken_apart(value))
+            except (ValueError, TypeError, Unsendable) as error:
+                reason = f"it holds {error.what}" if isinstance(error, Unsendable) else error
+                raise Unsendable(f"this {kind.__name__} ({reason})") from None
+            return {"$": "table", "v": showable(value), "kind": table, "parts": parts}
+        if kind is bytes or kind is memoryview:
             return {"$": "bytes", "v": base64.b64encode(value).decode()}
         if isinstance(value, type) and issubclass(value, BaseException):
             return {"$": "error", "v": _name(value)}
@@ -107,6 +117,8 @@ class Reader:
             return _CONTAINERS[tag](self.read(contents))
         if tag == "dict":
             return dict(self.read(contents))
+        if tag == "table":
+            return tables.put_together(data["kind"], self.read(data["parts"]))
         if tag == "bytes":
             return base64.b64decode(contents)
         if tag == "error" and issubclass(kind := _type(contents), BaseException):

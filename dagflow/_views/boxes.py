@@ -175,6 +175,8 @@ def _facts(groups: Sequence[Sequence[NodeRecord]], snapshot: Snapshot) -> tuple[
         facts.append(duration(seconds))
     if head.reason in ("queued", "backoff", "cached", "reused") and len(groups) == 1:
         facts.append(head.reason)
+    if len(groups) == 1 and (why := head.metadata.get("ran_again")):
+        facts.append(one_line(str(why).replace("`", ""), _COLUMNS))
     if head.kind == "delay" and head.status == "waiting" and head.estimate:
         facts.append(f"of {duration(head.estimate)}")
     if undone := sum(r.reason == "undone" for r in records):

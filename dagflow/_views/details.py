@@ -58,6 +58,7 @@ def _details(
     if usage != NO_USAGE:
         facts += [count(usage.calls, "model call"), *spent(usage)]
     sections = {
+        "Ran again because": record.metadata.get("ran_again"),
         "Question": record.metadata.get("question"),
         "Prompt": record.metadata.get("prompt"),
         "Not shown": _left_out(record),

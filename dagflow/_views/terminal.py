@@ -141,7 +141,7 @@ class _Follower:
             active.worker = worker
         elif event.kind == "started" and active is None and step.kind != "step":
             self._active[step.id] = _Active(name, event.time)
-            self._say("started", name, [])
+            self._say("started", name, [event.data.get("why")])
         elif event.kind == "retrying":
             self._say("retrying", name, [f"in {duration(event.data['delay'])}", _message(error)])
         elif event.kind == "waiting":

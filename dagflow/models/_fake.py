@@ -6,7 +6,6 @@ import inspect
 import json
 from collections.abc import Callable, Sequence
 from typing import Any
-from uuid import uuid4
 
 from pydantic_core import to_jsonable_python
 
@@ -38,13 +37,11 @@ class FakeModel(Model):
         if not (callable(replies) or isinstance(replies, Sequence)):
             raise GraphError(f"a script is a list of replies or a function, not {replies!r}")
         self._script = [replies] if isinstance(replies, str) else replies
-        # Two functions cannot be shown to agree, so they never share a cache entry.
-        self._script_id = uuid4().hex if callable(replies) else repr(replies)
         self.requests: list[Request] = []
 
     @property
-    def _identity(self) -> str:
-        return f"{super()._identity} {self._script_id}"
+    def _identity(self) -> Any:
+        return [super()._identity, self._script]
 
     async def complete(self, request: Request) -> Message:
         """Give the script's next reply."""

@@ -157,8 +157,8 @@ class Model:
         return type(self).__name__
 
     @property
-    def _identity(self) -> str:
-        """All that makes this model answer differently from another, for the cache."""
+    def _identity(self) -> object:
+        """All that makes this model answer differently from another."""
         return f"{type(self).__qualname__} {self.name} {self.context} {self.max_tokens}"
 
     def _cost(self, used: Usage) -> float | None:

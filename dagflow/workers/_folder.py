@@ -64,6 +64,12 @@ class Folder:
         self._index.execute("CREATE VIRTUAL TABLE passage USING fts5(terms, tokenize=porter)")
         weakref.finalize(self, self._index.close).atexit = False
 
+    @property
+    def _identity(self) -> str:
+        """Its files count with their sizes and times, so a search is made again after an edit."""
+        with self._lock:
+            return repr([(str(path), _stamp(path)) for path in self._walk()])
+
     def search(self, query: str) -> Found:
         wanted = list(dict.fromkeys(terms(query)))[:_QUERY_TERMS]
         match = " OR ".join(f'"{term}"' for term in wanted) or '""'

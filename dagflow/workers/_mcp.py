@@ -161,6 +161,10 @@ class _Server:
     _status: int = 0  # Of the last HTTP answer, which the SDK's errors leave out.
     _session: tuple[BlockingPortal, Any] | None = None
 
+    @property
+    def _identity(self) -> ServerSettings:
+        return self.entry
+
     def __str__(self) -> str:
         """Without a URL's path or a command's arguments, where a key may be."""
         if isinstance(target := self.entry.target, str):

@@ -44,6 +44,10 @@ class Sandbox:
         self._seconds = seconds
         self._memory = memory_mb * 2**20
 
+    @property
+    def _identity(self) -> list[float]:
+        return [self._seconds, self._memory]
+
     def run(self, code: str, tests: str) -> tuple[TestResult, float | None]:
         """The result, and the share of the code's lines that ran."""
         with (

@@ -215,7 +215,7 @@ def test_a_team_goes_on_with_a_changed_worker_and_a_longer_plan(journal):
     with pytest.raises(JournalError, match="aggregator/model' has finished"):
         go(graph("New.", "a", "c", "b"), on_change="continue")
     longer = graph("New.", "a", "c", "b")
-    assert go(longer, on_change="continue", redo=["aggregate"]) == ["do c.", "goal."]
+    assert go(longer, on_change="continue", may_repeat=["aggregate"]) == ["do c.", "goal."]
 
 
 @pytest.mark.parametrize("name", sorted(PROGRAMS.keys() - {"paused", "half-streamed plan"}))

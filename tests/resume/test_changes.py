@@ -128,7 +128,7 @@ def test_an_unfinished_node_is_replaced_and_a_finished_one_stays_in_the_record(w
     assert work.take() == ["old()", "send(draft,by mail)"]
 
 
-def test_a_finished_task_with_other_arguments_is_refused_unless_redo_names_it(work, go):
+def test_a_finished_task_with_other_arguments_is_refused_unless_may_repeat_names_it(work, go):
     def graph(amount):
         return gated(work("mail", work("refund", amount)), work("log"))
 
@@ -136,13 +136,13 @@ def test_a_finished_task_with_other_arguments_is_refused_unless_redo_names_it(wo
     work.take()
     for redo, named in (([], "'refund' has finished.*'mail' has finished"), (["refund"], "'mail'")):
         with pytest.raises(JournalError, match=named):
-            go(graph(6), on_change="continue", redo=redo)
+            go(graph(6), on_change="continue", may_repeat=redo)
     assert list(go(graph(5)).events())[: len(before)] == before
     with pytest.raises(GraphError, match="did you mean 'mail'"):
-        go(graph(6), on_change="continue", redo=["mial"])
+        go(graph(6), on_change="continue", may_repeat=["mial"])
     assert work.take() == []
     for _ in range(2):  # It only allows: the same command again repeats nothing.
-        r = go(graph(6), on_change="continue", redo=["refund", "mail", "log"])
+        r = go(graph(6), on_change="continue", may_repeat=["refund", "mail", "log"])
     assert work.take() == ["mail(refund(6))", "refund(6)"]
     assert finish(r) == ["mail(refund(6))", "log()", "gate"]
 
@@ -154,7 +154,7 @@ def test_a_flow_that_returns_another_value_does_not_leave_a_stale_result(work, g
     go(graph(1))
     with pytest.raises(JournalError, match="'charge' has finished"):
         go(graph(2), on_change="continue")
-    assert finish(go(graph(2), on_change="continue", redo=["charge"]))[0] == "charge(2)"
+    assert finish(go(graph(2), on_change="continue", may_repeat=["charge"]))[0] == "charge(2)"
 
 
 @pytest.mark.parametrize("through_a_flow", [False, True])

@@ -135,7 +135,7 @@ def test_no_node_gets_anothers_result_or_runs_twice_unasked(seed, journal):
         events, made = list(before.events()), len(calls)
         while True:
             try:
-                r = Run(build(nodes, calls), on_change="continue", redo=redo, **options)
+                r = Run(build(nodes, calls), on_change="continue", may_repeat=redo, **options)
                 advance(r, chance)
                 break
             except JournalError as refusal:

@@ -1,7 +1,7 @@
 """What a task can read without being given it: context variables and thread-local data.
 
 A web application often keeps its current user there, and any function that a task calls may look.
-Nothing shows which ones it will read, so a cache key takes in all of them, but for those that only
+Nothing shows which ones it will read, so a call counts by all of them, but for those that only
 serve the machinery that runs it.
 """
 
@@ -15,7 +15,9 @@ from collections.abc import Iterator
 from types import ModuleType
 from typing import Any
 
-_MACHINERY = frozenset({"anyio", "dagflow", "sniffio", "temporalio", "trio"})
+from dagflow._same_call.origin import package_of
+
+_MACHINERY = frozenset({"anyio", "dagflow", "sniffio", "temporalio", "trio", "typer"})
 _DEFAULT_DECIMALS = (28, "ROUND_HALF_EVEN")
 _NOTEBOOK = ("parent_header", "shell_parent", "shell_parent_ident")
 
@@ -28,6 +30,8 @@ def context_values(context: contextvars.Context) -> list[tuple[Any, Any]]:
     """
     found = []
     for variable, value in context.items():
+        if variable.name.startswith("dagflow"):
+            continue
         place = place_of(variable)
         if place is not None and place.partition(".")[0] in _MACHINERY:
             continue
@@ -58,32 +62,32 @@ def _well_known(variable: contextvars.ContextVar[Any], value: Any) -> Any:
 
 @functools.lru_cache(maxsize=1024)
 def place_of(variable: contextvars.ContextVar[Any]) -> str | None:
-    return next((place for place, value in _globals() if value is variable), None)
+    found = _globals(contextvars.ContextVar, every_module=True)
+    return next((place for place, value in found if value is variable), None)
 
 
-def thread_locals() -> dict[str, threading.local]:
-    """Those that modules hold, by their place."""
-    return _thread_locals(len(sys.modules))
+def thread_locals(every_module: bool) -> list[tuple[str, threading.local]]:
+    """Those that the user's modules hold, or that any do, each with its place."""
+    return _thread_locals(len(sys.modules), every_module)
 
 
-@functools.lru_cache(maxsize=1)
-def _thread_locals(_modules_loaded: int) -> dict[str, threading.local]:
+@functools.lru_cache(maxsize=2)
+def _thread_locals(_modules_loaded: int, every_module: bool) -> list[tuple[str, threading.local]]:
     ignored = _MACHINERY | sys.stdlib_module_names
     found: dict[int, tuple[str, Any]] = {}
-    for place, value in _globals():
-        if issubclass(type(value), threading.local):
-            found.setdefault(id(value), (place, value))
-    return {
-        place: local for place, local in found.values() if place.partition(".")[0] not in ignored
-    }
+    for place, value in _globals(threading.local, every_module=every_module):
+        found.setdefault(id(value), (place, value))
+    kept = (pair for pair in found.values() if pair[0].partition(".")[0] not in ignored)
+    return sorted(kept, key=lambda pair: pair[0])
 
 
-def _globals() -> Iterator[tuple[str, Any]]:
+def _globals(kind: type, *, every_module: bool) -> Iterator[tuple[str, Any]]:
     """A module comes before those that import from it, so the first place is the definition."""
     modules = sorted(sys.modules.copy().items(), key=lambda pair: pair[0] == "__main__")
     for name, module in modules:
         if issubclass(type(module), ModuleType):
-            # Not `vars`, which would load a lazy module.
-            for attribute, value in list(object.__getattribute__(module, "__dict__").items()):
-                if issubclass(type(value), (contextvars.ContextVar, threading.local)):
-                    yield f"{name}.{attribute}", value
+            space = object.__getattribute__(module, "__dict__")  # `vars` would load a lazy one.
+            if every_module or package_of(space) is None:
+                for attribute, value in list(space.items()):
+                    if issubclass(type(value), kind):
+                        yield f"{name}.{attribute}", value

@@ -1,0 +1,207 @@
+"""Records what each call of a run rests on, and compares a call with a recorded one.
+
+`_same_call` has the rule. A task's code is read when its first call starts, and again when the run
+comes to rest. If anything has changed in between, its results answer no later call.
+"""
+
+from __future__ import annotations
+
+import contextvars
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from dagflow._engine.expansion import Expander
+from dagflow._engine.live_node import LiveNode, value_of
+from dagflow._engine.record import Record
+from dagflow._graph.node import Holder, Node
+from dagflow._graph.spec import Definition
+from dagflow._history.events import Call, Moved
+from dagflow._same_call.parts import (
+    Arguments,
+    Large,
+    Reach,
+    change,
+    digest_of,
+    parts_of_deps,
+    paths_in,
+    reach_of,
+    unsettled,
+)
+from dagflow._same_call.walk import Parts, file_parts
+from dagflow._values.plain import SCALARS, is_plain
+
+_Found = tuple[str, list[Path]]  # A digest, and the paths that were met.
+_LONG, _MOST_LONG = 200, 4
+_PLAIN: _Found = ("", [])  # A node's own digest already covers plain data.
+
+
+class Calls:
+    def __init__(self, expander: Expander, deps: Any, tags: Mapping[str, str]) -> None:
+        self.deps, self._tags, self._expander = deps, tags, expander
+        self.read_deps: set[LiveNode] = set()
+        self._listed: set[str] = set()  # The digests whose parts are in the log.
+        self._files: dict[LiveNode, tuple[list[Path], Parts]] = {}
+        self._results: dict[LiveNode, _Found] = {}
+        self._first: dict[Definition | None, tuple[str, Reach]] = {}  # None stands for the deps.
+        self._context = contextvars.copy_context()
+        self.forget()
+
+    def forget(self) -> None:
+        """A task has run, and may have changed anything."""
+        self._now: dict[Definition | None, Reach] = {}
+        self._large: Large = {}
+        self._long: dict[int, tuple[_Found, Any]] = {}
+        self._arguments = Arguments()
+
+    def _reach(self, definition: Definition | None) -> Reach:
+        if (reach := self._now.get(definition)) is None:
+            if definition is None:
+                reach = Reach(parts_of_deps(self.deps, self._tags, self._large), (), ())
+            else:
+                reach = reach_of(definition, self._context, self._large)
+            self._now[definition] = reach
+        return reach
+
+    # Recording
+
+    def begin(self, live: LiveNode, *, has_inputs: bool) -> Call:
+        data: Call = {}
+        if live.kind == "task":
+            if self.deps is not None and None not in self._first:  # Before a task can change them.
+                self._digest(None, data)
+            data["code"] = self._digest(live.spec.definition, data)
+        if has_inputs and (found := self._objects(live))[0]:
+            data["objects"] = {"arguments": found[0], **(stamps := file_parts(found[1]))}
+            if stamps:
+                self._files[live] = found[1], stamps
+        return data
+
+    def _digest(self, definition: Definition | None, data: Call) -> str:
+        if (first := self._first.get(definition)) is None:
+            self._now.pop(definition, None)
+            reach = self._reach(definition)
+            first = self._first[definition] = digest_of(reach.parts), reach
+        if first[0] not in self._listed:
+            self._listed.add(first[0])
+            data.setdefault("parts", {})[first[0]] = first[1].parts
+        return first[0]
+
+    def end(self, live: LiveNode) -> Call:
+        data: Call = {}
+        if live in self.read_deps:
+            self.read_deps.discard(live)
+            data["deps"] = self._digest(None, data)
+        paths, before = self._files.pop(live, ((), {}))
+        if before and (after := file_parts(paths)) != before:
+            data["left"] = after
+            if names := unsettled(before, after, paths_in(value_of(live))):
+                data["unsettled"] = names[0]
+        return data
+
+    def rest(self) -> dict[str, Moved]:
+        """What has changed since it was first read, by the digest that it had then."""
+        self.forget()
+        first, self._first, moved = self._first, {}, dict[str, Moved]()
+        read = {name for _, reach in first.values() for name in reach.parts}
+        for definition, (digest, reach) in first.items():
+            after = self._reach(definition).parts
+            # What another task reads is no log, and to skip the call would leave it unset.
+            names = unsettled(reach.parts, after) + sorted(read.intersection(reach.written))
+            if names or after != reach.parts:
+                moved[digest] = {"left": after, "unsettled": names[0]} if names else {"left": after}
+        self.forget()
+        return moved
+
+    def _objects(self, live: LiveNode) -> _Found:
+        args, kwargs = live.arguments
+        definition = live.spec.definition
+        if not kwargs and SCALARS.issuperset(map(type, args)):
+            return _PLAIN
+        found = []
+        is_method = live.kind == "task" and definition and definition.task._is_method
+        if is_method and args and type(args[0]) not in (Node, Holder):
+            read = self._reach(definition).attributes_read
+            found, args = [self._arguments.of_instance(args[0], read)], args[1:]
+        waiting = [*args, *(kwargs[name] for name in sorted(kwargs))]
+        for argument in waiting:
+            if type(argument) is Holder:
+                waiting += [*argument.items, argument.keys and [*argument.keys]]
+            elif type(argument) is Node:
+                found.append(self._result(self._expander.live_of(argument)))
+            else:
+                found.append(self._shared(argument))
+        if all(each is _PLAIN for each in found):
+            return _PLAIN
+        digests = {str(at): digest for at, (digest, _) in enumerate(found) if digest}
+        return digest_of(digests), [path for _, paths in found for path in paths]
+
+    def _result(self, source: LiveNode) -> _Found:
+        if source not in self._results:
+            self._results[source] = self._value(value_of(source)) if source.over else _PLAIN
+        return self._results[source]
+
+    def _shared(self, value: Any) -> _Found:
+        """Many calls may be given one large container."""
+        if type(value) in SCALARS or not _is_long(value):
+            return self._value(value)
+        if id(value) not in self._long:
+            if len(self._long) == _MOST_LONG:
+                del self._long[next(iter(self._long))]
+            self._long[id(value)] = self._value(value), value
+        return self._long[id(value)][0]
+
+    def _value(self, value: Any) -> _Found:
+        try:
+            return _PLAIN if is_plain(value) else self._arguments.digest(value)
+        except RecursionError:
+            return self._arguments.digest(value)
+
+    # Comparing
+
+    def change(
+        self,
+        live: LiveNode,
+        record: Record,
+        id: str,
+        *,
+        is_own: bool = False,
+        only_sure: bool = False,
+    ) -> str | None:
+        """Why the recorded node's result may not be the one that this ready node would give.
+
+        A run that `is_own` is only being read, so all may be as it began or as it left it.
+        """
+        call = record.call(id)
+        if live.kind == "task" and "code" not in call:
+            return None if is_own else "an earlier release recorded it"
+        pairs: list[tuple[Parts, Moved, Parts]] = []
+        for digest, definition in (
+            (call.get("code"), live.spec.definition),
+            (call.get("deps"), None),
+        ):
+            if digest is not None:
+                was = record.parts.get(digest, {})
+                pairs.append((was, record.moved.get(digest, {}), self._reach(definition).parts))
+        if "objects" in call:
+            before, (digest, paths) = call["objects"], self._objects(live)
+            moved: Moved = {"left": before | call["left"]} if "left" in call else {}
+            if "unsettled" in call:
+                moved["unsettled"] = call["unsettled"]
+            pairs.append((before, moved, {"arguments": digest, **file_parts(paths)}))
+        for before, moved, now in pairs:
+            why = change(moved.get("left", before), now, only_sure=only_sure)
+            if is_own:
+                why = why and change(before, now, only_sure=only_sure)
+            elif "unsettled" in moved:
+                why = f"`{moved['unsettled'].split(' ')[-1]}` changed while it ran"
+            if why:
+                return why
+        return None
+
+
+def _is_long(value: Any) -> bool:
+    try:
+        return len(value) >= _LONG
+    except Exception:  # It has no length, or that is the user's code.
+        return False
