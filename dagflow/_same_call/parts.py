@@ -141,7 +141,7 @@ def unsettled(before: Parts, after: Parts, outputs: Iterable[Path] = ()) -> list
         name
         for name in before | after
         if (old := before.get(name, "")) != (new := after.get(name, ""))
-        if not (old.endswith(LOCAL) and new.endswith(LOCAL))
+        if not (old.endswith((LOCAL, UNKNOWN)) and old[-1:] == new[-1:])
         if not (name.startswith("file ") and (old == "-" or name.split(" ", 2)[2] in made()))
     ]
 

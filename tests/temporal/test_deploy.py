@@ -143,7 +143,9 @@ def test_a_paused_run_goes_on_with_a_new_flow_graph_and_instructions(shop):
     assert shop.effects == ["audit", "pay 1", "pay 5", "ship"]
 
 
-def test_a_finished_task_runs_again_only_if_may_repeat_names_it_and_the_question_is_asked_anew(shop):
+def test_a_finished_task_runs_again_only_if_may_repeat_names_it_and_the_question_is_asked_anew(
+    shop,
+):
     with shop.deployed(SHOP):
         shop.pause()
     with shop.deployed(DEARER):
