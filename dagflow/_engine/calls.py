@@ -7,7 +7,7 @@ comes to rest. If anything has changed in between, its results answer no later c
 from __future__ import annotations
 
 import contextvars
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -113,6 +113,9 @@ class Calls:
         self.forget()
         return moved
 
+    def digests(self, definitions: Iterable[Definition | None]) -> list[str]:
+        return sorted({digest_of(self._reach(definition).parts) for definition in definitions})
+
     def _objects(self, live: LiveNode) -> _Found:
         args, kwargs = live.arguments
         definition = live.spec.definition
@@ -167,10 +170,12 @@ class Calls:
         *,
         is_own: bool = False,
         only_sure: bool = False,
+        as_it_ended: bool = False,
     ) -> str | None:
         """Why the recorded node's result may not be the one that this ready node would give.
 
-        A run that `is_own` is only being read, so all may be as it began or as it left it.
+        A run that `is_own` is only being read, so all may be as it began or as it left it. If its
+        code changed while it was unfinished, that may also be `as_it_ended`.
         """
         call = record.call(id)
         if live.kind == "task" and "code" not in call:
@@ -180,9 +185,11 @@ class Calls:
             (call.get("code"), live.spec.definition),
             (call.get("deps"), None),
         ):
-            if digest is not None:
-                was = record.parts.get(digest, {})
-                pairs.append((was, record.moved.get(digest, {}), self._reach(definition).parts))
+            if digest is None or (is_own and definition is None and self.deps is None):
+                continue
+            now = self._reach(definition).parts
+            if not (is_own and as_it_ended and digest_of(now) in record.final):
+                pairs.append((record.parts.get(digest, {}), record.moved.get(digest, {}), now))
         if "objects" in call:
             before, (digest, paths) = call["objects"], self._objects(live)
             moved: Moved = {"left": before | call["left"]} if "left" in call else {}

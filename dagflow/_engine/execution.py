@@ -392,7 +392,14 @@ class Execution:
         # Nothing else records what a settle or a gather puts together.
         unrecorded = self.values.recorded and not isinstance(sink.value, Box)
         shown = self.values.shown(sink, sink.value) if unrecorded else None
-        self._come_to_rest("run_succeeded", {}, shown)
+        final = {}
+        if self.calls is not None and any(e.kind == "run_resumed" for e in self.log.entries):
+            self.calls.forget()
+            tasks = {
+                live.spec.definition for live in self.scheduler.vertices if live.kind == "task"
+            }
+            final["final"] = self.calls.digests(tasks)
+        self._come_to_rest("run_succeeded", final, shown)
 
     def _end(self, status: RunEnding, cause: RunEnded) -> None:
         if self._undoable and not _is_over_budget(cause):

@@ -39,10 +39,11 @@ class Record:
         self._results: dict[str | None, str] = {}
         self.parts: dict[str, dict[str, str]] = {}  # Of the digests that calls refer to.
         self.moved: dict[str, Moved] = {}
-        self.format = 0
+        self.format, self.final = 0, set[str]()
         for entry in entries:  # Even an event that is void may be the first to list some.
             if entry.node is None:
                 self.format = entry.data.get("format", self.format)
+                self.final.update(entry.data.get("final", ()))
                 for digest, moved in entry.data.get("moved", {}).items():
                     self.moved[digest] = self.moved.get(digest, {}) | moved
             elif "parts" in entry.data:

@@ -122,6 +122,7 @@ class Moved(TypedDict, total=False):
 
 class _AtRest(TypedDict, total=False):
     moved: dict[str, Moved]  # By the digest that the parts had before.
+    final: list[str]  # The digests of its tasks as it ended, if it had been resumed.
 
 
 class Call(Moved, total=False):
@@ -249,7 +250,7 @@ OfRun = RunStarted | RunResumed | RunPaused | RunEnded | Expanded | Received
 OfNode = Begun | Ended | Retrying | Assigned | Published | Decided | Refused | Taken | Unserved
 _PRIVATE = frozenset(
     {"digest", "from", "given", "kept", "key", "redo", "replaces", "retired", "reuse", "salt"}
-    | {"keys", "schema", "severity", "source", "void", "format", "retry", "moved"}
+    | {"keys", "schema", "severity", "source", "void", "format", "retry", "moved", "final"}
     | {*Call.__annotations__} - {"deps"}
 )
 

@@ -46,19 +46,19 @@ def should_reopen(settings: Settings, code: str | None, earlier: Budget | None) 
 class _Check(Past):
     """Finds the recorded results that the same nodes might not give today."""
 
-    def __init__(self, record: Record, calls: Calls, *, only_sure: bool) -> None:
+    def __init__(self, record: Record, calls: Calls, **leeway: bool) -> None:
         self.differences: list[Difference] = []
-        self._record, self._calls, self._only_sure = record, calls, only_sure
+        self._record, self._calls, self._leeway = record, calls, leeway
 
     def adopted(self, builder: LiveNode | None, batch: Batch) -> None:
         if builder is not None and builder.kind == "flow":
             self.ready(builder)
 
     def ready(self, live: LiveNode) -> None:
-        record, sure = self._record, self._only_sure
+        record = self._record
         if live.id not in (record.ends if live.kind == "task" else record.begun):
             return
-        if why := self._calls.change(live, record, live.id, is_own=True, only_sure=sure):
+        if why := self._calls.change(live, record, live.id, is_own=True, **self._leeway):
             self.differences.append(Difference(live.id, f"may give another result, as {why}"))
 
 
@@ -188,7 +188,8 @@ class Opening:
             if reusing is not None:
                 reusing(execution)
             if execution.calls and is_asked and (is_finished or self.is_evaluation):
-                checks.append(_Check(record, execution.calls, only_sure=not is_finished))
+                leeway = {"only_sure": not is_finished, "as_it_ended": not self.is_evaluation}
+                checks.append(_Check(record, execution.calls, **leeway))
                 execution.pasts.append(checks[-1])
             return execution
 

@@ -381,6 +381,8 @@ def _is_ours(thing: Any) -> bool:
 
 
 def _builtin(fn: Any) -> list[Any]:
+    if _is_log(fn.__self__, [fn.__name__], False):
+        return [fn.__qualname__]
     is_method = not isinstance(fn.__self__, types.ModuleType | None)
     return [fn.__qualname__, fn.__self__ if is_method else sys.modules.get(fn.__module__)]
 

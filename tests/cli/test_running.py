@@ -252,11 +252,11 @@ def test_with_nobody_to_ask_the_plan_waits_for_another_command(cli, server, tmp_
     assert cli("resume", "r", env=on(server)).stdout == "did: Describe the moon.\n"
 
 
-def test_redo_asks_again_for_one_step_and_what_follows(cli, server):
+def test_redo_asks_again_for_one_step_and_keeps_what_follows_an_equal_answer(cli, server):
     cli("run", "Explain tides", "--id", "r", env=on(server))
     cli("run", "Explain tides", "--reuse", "r", "--redo", "sun", env=on(server))
     counts = [asked(server, step["prompt"]) for step in STEPS]
-    assert (counts, len(server.requests)) == ([1, 2, 2], 8)
+    assert (counts, len(server.requests)) == ([1, 2, 1], 6)
 
 
 def test_stream_starts_from_the_command_line(cli, server):

@@ -27,8 +27,10 @@ from dagflow import (
 from dagflow.models import FakeModel, ToolCall
 from tests.support import programs
 from tests.support.tasks import echo, finish, job, start_of
+from tests.support.world import world
 
 log, keys, broken = [], [], set()
+outside = world(broken=broken)
 
 
 @dataclass
@@ -39,7 +41,7 @@ class Booking:
 def note(what):
     log.append(what)
     keys.append(current().key)
-    if what in broken:
+    if what in outside.broken:
         raise OSError(f"cannot {what}")
 
 

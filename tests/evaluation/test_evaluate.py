@@ -120,7 +120,7 @@ def test_a_scorer_gets_text_and_the_input_and_may_give_a_numpy_bool(kept):
 def test_a_finished_evaluation_is_only_read(kept):
     first = evaluate({"a": doubler(wrong=[2])}, sums(1, 2, 2), **kept)
     events = len([*Run.load(kept["journal"], "first").events()])
-    again = evaluate({"a": (agent := doubler())}, sums(1, 2, 2), **kept)
+    again = evaluate({"a": (agent := doubler(wrong=[2]))}, sums(1, 2, 2), **kept)
     assert again.rows == first.rows and agent.asked == []
     assert len([*Run.load(kept["journal"], "first").events()]) == events
 
@@ -159,13 +159,11 @@ def test_a_new_scorer_or_expected_value_scores_the_recorded_answers(kept):
     assert variants["a"].asked == []
 
 
-@pytest.mark.parametrize(
-    ("change", "told"), [({"instructions": "Be brief."}, "instructions"), ({"model": "b"}, "model")]
-)
-def test_a_changed_variant_is_refused_under_its_old_name(kept, change, told):
+@pytest.mark.parametrize("change", [{"instructions": "New."}, {"model": "b"}, {"wrong": [1]}])
+def test_a_changed_variant_answers_again(kept, change):
     evaluate({"a": doubler()}, sums(1), **kept)
-    with pytest.raises(JournalError, match=f"variant 'a' has changed .*{told}"):
-        evaluate({"a": doubler(**change)}, sums(1, 2), **kept)
+    found = evaluate({"a": (changed := doubler(**change))}, sums(1, 2), **kept)
+    assert (changed.asked, [row.calls for row in found.rows]) == ([1, 2], [1, 1])
 
 
 def test_a_team_resumes_beside_a_new_variant_and_a_changed_worker_is_noticed(kept):
@@ -177,17 +175,16 @@ def test_a_team_resumes_beside_a_new_variant_and_a_changed_worker_is_noticed(kep
     (first,) = evaluate({"team": team()}, sums(4), **kept).rows
     assert first.score == 1 and first.calls >= 2
     assert evaluate({"team": team(), "solo": doubler()}, sums(4), **kept).rows[0] == first
-    with pytest.raises(JournalError, match="variant 'team' has changed"):
-        evaluate({"team": team("Be brief.")}, sums(4), **kept)
+    assert evaluate({"team": team("Be brief.")}, sums(4), **kept).rows[0].node.endswith("try 2")
 
 
 def test_failed_rows_stand_until_they_are_retried(kept):
-    calls = []
+    outside = world(calls=(calls := []))
 
     @task
     def flaky(text):
         calls.append(text)
-        if len(calls) == 1:
+        if len(outside.calls) == 1:
             raise ConnectionError("down")
         return 2 * int(text[-1])
 
@@ -200,12 +197,12 @@ def test_failed_rows_stand_until_they_are_retried(kept):
 @pytest.mark.parametrize("failing", ["variant", "scorer"])
 @pytest.mark.parametrize("retry", [False, True])
 def test_a_failed_row_that_is_left_out_comes_back_failed(failing, retry, kept):
-    calls, down = [], {2, 4}
+    calls, outside = [], world(down=(down := {2, 4}))
 
     def work(who, n):
         if who == failing:
             calls.append(n)
-            if n in down:
+            if n in outside.down:
                 raise ConnectionError("down")
         return n
 
@@ -283,6 +280,7 @@ KILLED = """
 import os, sys
 from dagflow import evaluate, task
 from dagflow.scorers import number
+from tests.support.world import world
 
 @task
 def double(n):

@@ -27,7 +27,7 @@ def frozen(request, tmp_path):
     with psycopg.connect(url) as connection:
         connection.execute("DROP SCHEMA IF EXISTS frozen CASCADE")
         connection.execute((SAMPLES / "operations-v2.sql").read_bytes())
-    return f"{url}?schema=frozen"
+    return f"{url}?schema=frozen&application_name={tmp_path.name}"  # A store remembers its version.
 
 
 @changed_library()

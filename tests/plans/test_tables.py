@@ -10,7 +10,7 @@ import pyarrow as pa
 import pytest
 from pydantic import BaseModel
 
-from dagflow import Agent, Plan, Run, RunError, Step, Team, run, task
+from dagflow import Agent, Plan, Run, Step, Team, run, task
 from dagflow.models import FakeModel, ToolCall
 
 LONG = "Leave the parcel with the neighbour at the green door. " * 5
@@ -59,10 +59,10 @@ def test_a_table_arrives_whole_from_a_task_and_from_a_teams_step():
     assert json.dumps(WHOLE) in str(run(team.execute(Plan(steps=steps))))
 
 
-def test_a_journal_refuses_a_tasks_table_and_names_the_fix(tmp_path):
+def test_a_table_reads_the_same_through_a_journal(tmp_path):
     orders = task(lambda: pd.DataFrame(COLUMNS), name="orders")
-    with pytest.raises(RunError, match=r"cannot store the DataFrame.*rows of a table"):
-        run(echo()("Sum up.", orders()), journal=tmp_path / "runs.db")
+    graph = echo()("Sum up.", orders())
+    assert run(graph, journal=tmp_path / "runs.db").content == run(graph).content
 
 
 @dataclass

@@ -265,11 +265,13 @@ def test_what_a_user_says_of_a_librarys_tool_still_counts(journal):
 
 
 def test_an_evaluation_outlives_the_judges_wording(journal):
-    def scores(answers, verdicts):
-        variants, score = {"a": Agent("a", model=FakeModel(answers))}, judge(FakeModel(verdicts))
+    def scores():
+        models = FakeModel(["Hello."]), FakeModel([{"reason": "Polite.", "passes": True}])
+        variants, score = {"a": Agent("a", model=models[0])}, judge(models[1])
         options = {"journal": journal, "id": "r", "progress": False}
-        return evaluate(variants, [{"input": "Hi."}], score=score, **options).summary["a"].score
+        found = evaluate(variants, [{"input": "Hi."}], score=score, **options)
+        return found.summary["a"].score, [len(model.requests) for model in models]
 
-    assert scores(["Hello."], [{"reason": "Polite.", "passes": True}]) == 1
+    assert scores() == (1, [1, 1])
     with changed_library():
-        assert scores([], []) == 1
+        assert scores() == (1, [0, 0])

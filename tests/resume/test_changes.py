@@ -15,6 +15,7 @@ from dagflow import (
     settle,
     task,
 )
+from tests.support.world import world
 
 
 class Work:
@@ -25,11 +26,13 @@ class Work:
         self._tasks = {}
 
     def __call__(self, name, *inputs, **options):
+        outside = world(work=self)
+
         def work(*values):
             call = f"{name}({','.join(map(str, values))})"
-            self.calls.append(call)
-            self.keys.setdefault(call, []).append(current().key)
-            if call in self.broken:
+            outside.work.calls.append(call)
+            outside.work.keys.setdefault(call, []).append(current().key)
+            if call in outside.work.broken:
                 raise ValueError(call)
             return call
 
@@ -254,14 +257,14 @@ def test_reuse_goes_on_after_a_pause(work, go, journal):
     assert (go(graph("Really pay?"), id="second").result(), work.take()) == ("pay()", ["pay()"])
 
 
-def test_with_reuse_only_a_cached_descendant_of_new_work_is_kept(go):
+def test_with_reuse_a_descendant_of_new_work_is_kept_if_that_came_out_equal(go):
     fetch = task(lambda: "same", name="fetch")
     plain = task(lambda text: text, name="plain")
     cached = task(lambda text: text, name="cached", cache=True)
     source = fetch()
     go([plain(source), cached(source)], limit=1)
     r = go([plain(source), cached(source)], id="second", reuse="r", redo=["fetch"], limit=1)
-    assert (r.nodes["plain"].reason, r.nodes["cached"].reason) == (None, "cached")
+    assert (r.nodes["plain"].reason, r.nodes["cached"].reason) == ("reused", "reused")
 
 
 def test_every_value_has_its_type_after_a_resume(go):

@@ -28,6 +28,7 @@ from dagflow._journal.writer import Writer
 from tests.support import programs, sagas
 from tests.support.postgres import end_leases
 from tests.support.tasks import echo, inc, job
+from tests.support.world import world
 
 TABLES = ("runs", "events", "texts", "requests", "wakeups")
 
@@ -168,14 +169,7 @@ def test_an_early_quorum_resumes_with_the_same_winner(journal):
         racers = [task(_sleep_if)(name, slow) for name in "ab"]
         return [o.value for o in run(settle(racers, need=1, early=True), journal=path, id="r")]
 
-    assert winners(journal, Slow("a")) == winners(journal, Slow("b")) == [None, "b"]
-
-
-class Slow:
-    """Not compared by value, so it is no part of the graph's shape."""
-
-    def __init__(self, name):
-        self.name = name
+    assert winners(journal, world(name="a")) == winners(journal, world(name="b")) == [None, "b"]
 
 
 async def _sleep_if(name, slow):
@@ -223,9 +217,11 @@ class Counted:
         self.calls, self.broken = [], set(broken)
 
     def __call__(self, name, *inputs):
+        outside = world(steps=self)
+
         def step(*values):
-            self.calls.append(name)
-            if name in self.broken:
+            outside.steps.calls.append(name)
+            if name in outside.steps.broken:
                 raise ValueError(name)
             return f"{name}({','.join(map(str, values))})"
 
@@ -290,7 +286,7 @@ def test_a_mended_flow_and_a_cancelled_run_can_be_reopened(journal):
     assert r.result() == run(graph(2), journal=journal, id="r") == 3
 
 
-def test_redo_runs_only_those_nodes_and_their_descendants(journal):
+def test_redo_runs_only_those_nodes_and_what_they_change(journal):
     step = Counted()
 
     def graph(literal=0, constant=0):
@@ -301,7 +297,7 @@ def test_redo_runs_only_those_nodes_and_their_descendants(journal):
     step.take()
     for redo in ("write", "sub", "sub/write"):
         assert run(graph(), journal=journal, id=redo, reuse="r", redo=[redo]) == first
-        assert step.take() == ["end", "write"]
+        assert step.take() == ["write"]
     assert Run.load(journal, "sub").nodes["a"].reason == "reused"
     assert run(graph(), journal=journal, id="sub") == first
     assert run(graph(literal=1), journal=journal, reuse="sub") == "end(write(a(1)),side(0))"

@@ -69,7 +69,7 @@ def test_with_replans_the_part_is_planned_and_the_run_resumes(tmp_path):
     assert (answer.content, answer.partial) == ("36.", False)
     assert "this part of the goal: square" in model.requests[2].prompt
     assert "square(n=6) = 36" in model.requests[3].prompt
-    assert run(team(replans=1)(GOAL), **kept) == answer
+    assert run(team(*replies, replans=1)(GOAL), **kept) == answer
 
 
 def test_a_planner_that_adds_nothing_is_not_asked_for_ever():

@@ -3,6 +3,7 @@ import datetime
 import enum
 import functools
 import math
+import sqlite3
 import subprocess
 import sys
 import threading
@@ -14,7 +15,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import BaseModel, SecretStr
 
-from dagflow import JournalError, Run, RunError, clear_cache, flow, run, task
+from dagflow import JournalError, Paused, Run, RunError, approval, clear_cache, flow, run, task
 
 
 class Cat(BaseModel):
@@ -97,9 +98,10 @@ def test_a_value_that_would_change_fails_its_node_with_advice_and_no_retry(value
 
 
 def test_a_changed_annotation_is_reported(journal):
-    run(giving(Cat(name="c"), Cat, []), journal=journal, id="r")
+    with pytest.raises(Paused):
+        run(approval(giving(Cat(name="c"), Cat, [])), journal=journal, id="r")
     with pytest.raises(JournalError, match="no longer fits"):
-        run(giving(None, Kitten, []), journal=journal, id="r")
+        Run(approval(giving(None, Kitten, [])), journal=journal, id="r").approve("approval")
 
 
 json_values = st.recursive(
@@ -196,8 +198,8 @@ def test_tasks_that_could_answer_differently_never_share_an_entry(any_journal, m
         return lambda word=word: word
 
     def opaque(_):
-        lock = threading.Lock()
-        return lambda: str(id(lock))
+        connection = sqlite3.connect(":memory:")
+        return lambda: str(id(connection))
 
     makers = [
         closure,
