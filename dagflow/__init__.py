@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from dagflow._history.envelope import Envelope
     from dagflow._journal.cache import clear_cache
     from dagflow._plans import Plan, Step
+    from dagflow._runs.erasure import erase
     from dagflow._runs.run import Run, RunRecord, arun, run
     from dagflow._teams import Team
     from dagflow._tools.declared import tool
@@ -53,6 +54,7 @@ __all__ = [
     "clear_cache",
     "current",
     "delay",
+    "erase",
     "evaluate",
     "flow",
     "from_dot",
@@ -80,6 +82,7 @@ _LAZY = {
     "Threads": "_agents.threads",
     "arun": "_runs.run",
     "clear_cache": "_journal.cache",
+    "erase": "_runs.erasure",
     "evaluate": "_evaluation.running",
     "from_dot": "_dot",
     "run": "_runs.run",

@@ -14,7 +14,7 @@ from typing import Any, Literal, TypedDict, TypeVar, Unpack, overload
 
 from pydantic import BaseModel
 
-from dagflow._agents.calls import Caller, Models, Overflow, Prepare, call_hook
+from dagflow._agents.calls import HIDDEN, Caller, Models, Overflow, Prepare, call_hook
 from dagflow._agents.conversation import Conversation, Finished, Setup, ToolResult, typed_output
 from dagflow._agents.shortening import Compactor, Condenser, can_shorten
 from dagflow._agents.threads import Threader
@@ -27,7 +27,7 @@ from dagflow._prompting import prompts
 from dagflow._prompting.history import History, messages_of
 from dagflow._prompting.text import clip, complaint, files_given, files_in, sections_of, to_text
 from dagflow._tools.hints import shape_of
-from dagflow._tools.tool import calls_in_text
+from dagflow._tools.tool import calls_in_text, has_call_marks
 from dagflow._tools.toolbox import as_tools
 from dagflow.models import Message, ModelError, Request
 from dagflow.models._json_text import without_thinking
@@ -292,8 +292,10 @@ class Agent(Flow[T_co]):
         if isinstance(reply, Overflow):
             return self._compactor(talk, reply)
         talk = replace(talk, turns_left=talk.turns_left - 1, shrinks=0)
-        reply = reply.model_copy(update={"name": reply.name or self.name})
-        if not reply.tool_calls and (stray := calls_in_text(reply, talk.setup.tools)) is not None:
+        hidden = (details := {**reply.details}).pop(HIDDEN, ())
+        reply = reply.model_copy(update={"name": reply.name or self.name, "details": details})
+        stray = None if reply.tool_calls else calls_in_text(reply, talk.setup.tools)
+        if stray is not None and not _is_typed_answer(talk, reply):
             if not stray:
                 return self._ask(talk.then(reply).correcting(prompts.STRAY_CALL))
             reply = reply.model_copy(update={"content": "", "tool_calls": tuple(stray)})
@@ -301,7 +303,7 @@ class Agent(Flow[T_co]):
             if _is_blank(talk, reply) and not ended_before():
                 return self._nudge(talk)
             return self._answer(talk, reply)
-        talk = talk.dispatch(reply)
+        talk = talk.dispatch(reply, hidden)
         if not talk.turns_left and not any(p.tool and p.tool.ends_turn for p in talk.pending):
             raise self._out_of_turns()
         nodes = [p.result for p in talk.pending if isinstance(p.result, Node)]
@@ -368,6 +370,17 @@ class BuiltInAgent(Agent[T_co]):
 
     def _profile(self) -> dict[str, Any]:
         return super()._profile() | {"instructions": self._added}
+
+
+def _is_typed_answer(talk: Conversation, reply: Message) -> bool:
+    """Its fields may look like those of a call."""
+    if (output := talk.setup.output) is None or output.schema is None or has_call_marks(reply):
+        return False
+    try:
+        output.parse(reply.content)
+    except (ValueError, PlanError):
+        return False
+    return "properties" in output.schema or "$ref" in output.schema
 
 
 def _is_blank(talk: Conversation, reply: Message) -> bool:

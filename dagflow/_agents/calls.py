@@ -23,6 +23,7 @@ from dagflow.models._providers import SUGGESTED
 Models = Model | Sequence[Model]
 Prepare = Callable[[Request], Request | Awaitable[Request]]
 
+HIDDEN = "hidden_tools"  # In a reply's details: those that `prepare` took out of its request.
 _EXCERPT = 250  # Characters.
 _WHOLE_PROMPT = 4000
 
@@ -109,10 +110,15 @@ async def call_hook(hook: Callable[[Any], Any], value: Any) -> Any:
     return await result if inspect.isawaitable(result) else result
 
 
+def _names(tools: Sequence[Any]) -> set[str]:
+    return {tool.name for tool in tools}
+
+
 def _model_task(model: Model, key: str, prepare: Prepare | None) -> Task[Any]:
     async def call(
         request: Request, shrinkable: bool, notice: dict[str, Any] | None
     ) -> Message | Overflow:
+        offered = request.tools
         if prepare is not None:
             request = await call_hook(prepare, request)
             if not (isinstance(request, Request) and request.messages):
@@ -136,6 +142,8 @@ def _model_task(model: Model, key: str, prepare: Prepare | None) -> Task[Any]:
             reply = Message()  # A retry may well get the same, so the agent asks in words.
         if notice:
             active().report("condensed", notice)
+        if prepare is not None and (hidden := _names(offered) - _names(request.tools)):
+            return reply.model_copy(update={"details": {**reply.details, HIDDEN: sorted(hidden)}})
         return reply
 
     return Task(call, name="model", key=key, role="model", metadata={"model": model.name})

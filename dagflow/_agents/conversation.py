@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -227,7 +227,7 @@ class Conversation(State):
             grammar=output.grammar if output else setup.grammar,
         )
 
-    def dispatch(self, reply: Message) -> Conversation:
+    def dispatch(self, reply: Message, hidden: Collection[str] = ()) -> Conversation:
         """Wire the reply's tool calls. Each gets an id of its own, and later exactly one reply."""
         pending: list[Dispatch] = []
         ran = self.calls
@@ -236,7 +236,7 @@ class Conversation(State):
                 position = len(self.history) + len(self.messages)
                 call = call.model_copy(update={"id": f"call_{position}_{number}"})
             ended = any(earlier.tool and earlier.tool.ends_turn for earlier in pending)
-            pending.append(self._dispatch(number, call, ran, ended, reply))
+            pending.append(self._dispatch(number, call, ran, ended, reply, hidden))
             if pending[-1].ran is not None:
                 ran += (pending[-1].ran,)
         sent = [p.call.model_copy(update={"name": safe_name(p.call.name or "?")}) for p in pending]
@@ -244,9 +244,16 @@ class Conversation(State):
         return self.then(said, calls=ran, pending=tuple(pending))
 
     def _dispatch(
-        self, number: int, call: ToolCall, ran: Sequence[ToolCall], ended: bool, reply: Message
+        self,
+        number: int,
+        call: ToolCall,
+        ran: Sequence[ToolCall],
+        ended: bool,
+        reply: Message,
+        hidden: Collection[str],
     ) -> Dispatch:
         tools = {safe_name(tool.name): tool for tool in self.setup.tools if tool.offered(ran)}
+        tools = {name: it for name, it in tools.items() if name not in hidden and not self.repairs}
         tool = tools.get(safe_name(call.name))
         if tool is not None and ended and tool.ends_turn:
             return Dispatch(call, reply=prompts.ALREADY_ENDED)

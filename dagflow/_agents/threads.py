@@ -64,7 +64,7 @@ class Threads:
         return [*_messages(self._table.turns(check_name(name)))]
 
     def delete(self, name: str) -> int:
-        """Delete a thread, and give how many turns it had. Their runs keep their own records."""
+        """Delete a thread, and give how many turns it had. `erase` takes their runs too."""
         return self._table.delete(check_name(name))
 
 

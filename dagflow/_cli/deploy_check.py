@@ -108,7 +108,9 @@ def _graph_of(
 ) -> Node[Any]:
     """Built as `serve` or `resume` would build it."""
     if run.launch.kind == "submission":
-        return menu().build(Submission.model_validate(run.launch.asked))
+        return menu().build(
+            Submission.model_validate(run.launch.asked), is_checked=run.launch.is_checked
+        )
     if run.launch.kind == "job":
         return Job.of_run(journal, run.id).build()
     refuse_an_evaluation(run)

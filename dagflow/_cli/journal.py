@@ -160,7 +160,7 @@ def memory(
 
 
 _Node = Annotated[
-    str | None, Argument(metavar="[NODE]", help="The approval's id, if more than one is waiting.")
+    str | None, Argument(metavar="[NODE]", help="The approval's id, if the run has asked several.")
 ]
 
 
@@ -247,6 +247,9 @@ def send(
     key: Annotated[
         str | None, Option("--key", metavar="KEY", help="The same key again does nothing.")
     ] = None,
+    node: Annotated[
+        str | None, Option("--node", metavar="NODE", help="Which one, if several wait for it.")
+    ] = None,
     journal: flag.Journal = flag.DEFAULT_JOURNAL,
     cluster: flag.Cluster = None,
 ) -> None:
@@ -259,7 +262,7 @@ def send(
             data = read_json(value)
         if report.takes_only_text(wanted) and not isinstance(data, str | None):
             data = value  # Such as 123 for `str | None`.
-    run.send(name, data, key=key)
+    run.send(name, data, key=key, node=node)
     _confirm("Sent", run, place)
 
 
@@ -310,6 +313,22 @@ def delete(
     say(f"Deleted {count(len(named) + old, 'run')}{cleared}.")
 
 
+def erase(
+    thread: Annotated[str | None, Option(metavar="NAME", help="This thread.")] = None,
+    tag: Annotated[
+        list[str] | None, Option(metavar="NAME=VALUE", help="The runs with this tag. Repeatable.")
+    ] = None,
+    scope: Annotated[str | None, Option(metavar="NAME", help="This memory's facts.")] = None,
+    journal: flag.Journal = flag.DEFAULT_JOURNAL,
+) -> None:
+    """Erase a thread or a user for good, with their runs."""
+    from dagflow._runs import erasure
+
+    gone = erasure.erase(journal, thread=thread, tags=flag.tags_of(tag), scope=scope)
+    counts = count(gone.runs, "run"), count(gone.threads, "thread"), count(gone.facts, "fact")
+    say("Erased {}, {} and {}.".format(*counts))
+
+
 def copy(
     file: Annotated[str, Argument(metavar="FILE", help="A SQLite journal, which is not changed.")],
     url: Annotated[str, Argument(metavar="URL", help="Where to copy it.")],
@@ -322,7 +341,7 @@ def copy(
     say(f"Copied {copied} to {target.name}. Resume them only there, or their work is done twice.")
 
 
-COMMANDS = (runs, show, approve, reject, send, cancel, export, delete, copy, threads, memory)
+COMMANDS = (runs, show, approve, reject, send, cancel, export, delete, erase, copy, threads, memory)
 
 
 def _find(run: Run[Any], node: str) -> NodeRecord:

@@ -60,6 +60,9 @@ def serve(
     keep_days: Annotated[
         float | None, Option(min=0, metavar="DAYS", help="Delete runs that ended this long ago.")
     ] = None,
+    name: Annotated[
+        str, Option("--name", metavar="NAME", help="Take only the runs of services with this name.")
+    ] = "",
 ) -> None:
     """Serve runs over HTTP. The limit and the budget are for each run."""
     from dagflow import cluster as service
@@ -85,6 +88,7 @@ def serve(
         callback_hosts=callback_host or (),
         grace=grace,
         keep_days=keep_days,
+        name=name,
     )
 
 

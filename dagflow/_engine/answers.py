@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import functools
+import math
 import uuid
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from datetime import date, datetime, time, timedelta
+from itertools import islice
 from typing import Any
 
 from dagflow._engine.live_node import LiveNode
@@ -106,14 +110,31 @@ def schema_for(hint: Any) -> dict[str, Any] | None:
         return None
 
 
+_FORMATS = {
+    "date": date,
+    "date-time": datetime,
+    "time": time,
+    "duration": timedelta,
+    "uuid": uuid.UUID,
+}
+
+
+def _is_text_of(kind: type, value: Any) -> bool:
+    """As pydantic reads it, which is how the run will."""
+    return not isinstance(value, str) or bool(codec.adapter(kind).validate_python((value,)))
+
+
 def problem_with(schema: dict[str, Any] | None, value: Any) -> str | None:
     """Why `[value]` does not fit the schema, if it does not."""
-    from jsonschema import Draft202012Validator
+    from jsonschema import Draft202012Validator, FormatChecker
     from jsonschema.exceptions import best_match
     from referencing import Registry
 
     # An empty registry, so that no `$ref` is ever fetched.
-    validator = Draft202012Validator(schema or {}, registry=Registry())
+    formats = FormatChecker(())
+    for name, kind in _FORMATS.items():
+        formats.checks(name, ValueError)(functools.partial(_is_text_of, kind))
+    validator = Draft202012Validator(schema or {}, registry=Registry(), format_checker=formats)
     if (problem := best_match(validator.iter_errors([value]))) is None:
         return None
     return ": ".join([*map(str, [*problem.absolute_path][1:]), problem.message])
@@ -135,7 +156,9 @@ class AlreadyEnded(GraphError):
     pass
 
 
-def new_signal(name: str, value: Any, key: str | None, now: float) -> Received:
+def new_signal(
+    name: str, value: Any, key: str | None, now: float, to: str | None = None
+) -> Received:
     """As it travels and is recorded. Its value is JSON, which the node that takes it reads."""
     check_signal_name(name)
     if key is not None and not (isinstance(key, str) and 0 < len(key) <= _LONGEST_KEY):
@@ -151,7 +174,26 @@ def new_signal(name: str, value: Any, key: str | None, now: float) -> Received:
     signal: Received = {"signal": name, "key": key or uuid.uuid4().hex, "value": data, "sent": now}
     if _size(signal) > MOST_BYTES:
         raise GraphError("a signal's value is at most 1 MB; store it, and send where it is")
-    return signal
+    return signal if to is None else signal | {"to": to}
+
+
+def addressee(signal: Received, deadlines: Mapping[str, float], lapsed: str | None) -> str | None:
+    """The node that takes it now, or None if it is early. Raises if it is late or ambiguous.
+
+    `deadlines` has the nodes that wait for its name. `lapsed` is the last, if it timed out.
+    """
+    name, to = signal["signal"], signal.get("to")
+    if to is not None and to not in deadlines:
+        raise GraphError(f"{to!r} is not waiting for the signal {name!r}")
+    if to is None and len(deadlines) > 1:
+        some = ", ".join(map(repr, islice(deadlines, 10)))
+        raise GraphError(
+            f"several nodes wait for the signal {name!r}; name its node, one of: {some}"
+        )
+    node = to or next(iter(deadlines), lapsed)
+    if node is not None and signal["sent"] >= deadlines.get(node, -math.inf):
+        raise too_late(node)
+    return node
 
 
 def schema_of_signal(entries: list[Entry], name: str) -> dict[str, Any] | None:
@@ -181,6 +223,11 @@ class Inbox:
                 self.add(entry.data)
             elif entry.kind == "taken" and self.first(name := entry.data.get("signal", "")):
                 self.take(name)
+            elif entry.kind == "refused" and "signal" in entry.data:
+                self.free(entry.data["signal"], entry.data["key"])
+
+    def free(self, name: str, key: str) -> None:
+        self._keys.discard((name, key))
 
     def has_had(self, signal: Received) -> bool:
         return (signal["signal"], signal["key"]) in self._keys

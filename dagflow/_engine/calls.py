@@ -107,7 +107,8 @@ class Calls:
         for definition, (digest, reach) in first.items():
             after = self._reach(definition).parts
             # What another task reads is no log, and to skip the call would leave it unset.
-            names = unsettled(reach.parts, after) + sorted(read.intersection(reach.written))
+            shared = read.intersection(reach.written).difference(reach.parts)
+            names = unsettled(reach.parts, after) + sorted(shared)
             if names or after != reach.parts:
                 moved[digest] = {"left": after, "unsettled": names[0]} if names else {"left": after}
         self.forget()

@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from typing import Any, cast
 
 from dagflow._engine import faults, quarantine, undoing
+from dagflow._engine.abandoned import Abandoned
 from dagflow._engine.budget import Ledger
 from dagflow._engine.calls import Calls
 from dagflow._engine.expansion import Batch, Durations, Expander, TooManyNodes, Wired, scope_for
@@ -85,6 +86,7 @@ _STATUS: dict[int, NodeStatus] = {
     State.CANCELLED: "cancelled",
 }
 _new = tuple.__new__
+_GRACE_SECONDS = 5.0
 
 _DEADLOCK = (
     "a call waits for a worker or a thread that the call around it holds; raise that worker's "
@@ -116,6 +118,7 @@ class Past:
 
 class Execution:
     sink: LiveNode
+    roots: list[LiveNode]  # The sink, and what was started beside it.
 
     def __init__(
         self,
@@ -155,7 +158,10 @@ class Execution:
         self._timers: dict[SetTimer, None] = {}
         self._run_timer: SetTimer | None = None
         self._alarm: tuple[float, SetTimer] | None = None
-        self._undoable: dict[str, Node[Any]] = {}  # The finished calls that have an undo.
+        self.abandoned = Abandoned(self)
+        self._undoable = self.abandoned.undoable
+        self._has_undos = False
+        self._grace: SetTimer | None = None
         self._queued: list[LiveNode] = []
         self._overflow: TooManyNodes | None = None
 
@@ -178,7 +184,8 @@ class Execution:
         self.emit(
             "expanded", None, {"nodes": self.expander.rows(batch.nodes), "result": self.sink.id}
         )
-        self._grow(batch.nodes, [*batch.beside, self.sink])
+        self.roots = [self.sink, *batch.beside]
+        self.grow(batch.nodes, [*batch.beside, self.sink])
 
     # What a driver asks
 
@@ -189,7 +196,9 @@ class Execution:
         """
         if launch and self.status == "running":
             self._start_ready()
-            if not self.scheduler.busy:
+            if self.abandoned.in_threads and (self.ending or not self.scheduler.busy):
+                self._wait_for_late_results()
+            elif not self.scheduler.busy:
                 self._conclude()
         if self.status != "running":
             self._clear_timers()
@@ -202,6 +211,11 @@ class Execution:
                 self._set_alarm()
         instructions, self._instructions = self._instructions, []
         return instructions
+
+    def _wait_for_late_results(self) -> None:
+        """A thread cannot be stopped, so one that was given up may still have its effect."""
+        if self._grace not in self._timers:
+            self._grace = self._set_timer(_GRACE_SECONDS, self.abandoned.in_threads.clear)
 
     @property
     def backing_off(self) -> bool:
@@ -296,6 +310,7 @@ class Execution:
                 self.scheduler.requeue(live)
             self._drain()
             self._clear_timers()
+            self.abandoned.in_threads.clear()
             self.status = "pending"
             self._come_to_rest("run_interrupted", {})
 
@@ -318,7 +333,7 @@ class Execution:
             nodes, roots = batch.nodes, [*batch.beside, batch.result]
         data = Expanded(nodes=self.expander.rows(nodes), result=self.sink.id, ending=status)
         self.log.append(self.clock(), "expanded", None, UNDOS, {**data, **cause})
-        self._grow(nodes, roots)
+        self.grow(nodes, roots)
 
     # What follows
 
@@ -336,7 +351,11 @@ class Execution:
             self.stop("failed", self._overflow)
         elif self.settings.fail_fast and self.sink.state > State.SUCCEEDED and self._may_end:
             self._finish()
+        if self._has_undos:
+            self.abandoned.advance()
         while (task := scheduler.next_task()) is not None:
+            if self._has_undos and self.abandoned.holds(task):
+                continue
             task.attempt += 1
             self.emit("started", task, self._identifiers(task) if self.values.recorded else NO_DATA)
             self._instructions.append(Start(task))
@@ -370,6 +389,8 @@ class Execution:
         elif self.sink.state >= State.SUCCEEDED:
             self._finish()
             self._start_ready()
+            if self.abandoned.in_threads:
+                self._wait_for_late_results()
         elif not self.waits.nodes:
             self.stop("failed", GraphError(_DEADLOCK))
             self._start_ready()
@@ -402,14 +423,13 @@ class Execution:
         self._come_to_rest("run_succeeded", final, shown)
 
     def _end(self, status: RunEnding, cause: RunEnded) -> None:
-        if self._undoable and not _is_over_budget(cause):
+        if (self._undoable or self.abandoned.in_threads) and not _is_over_budget(cause):
             return self.unwind(status, cause)
         self._cancel_all()
         self._record_end(status, cause)
 
     def _record_end(self, status: RunEnding, cause: RunEnded) -> None:
-        has_undos = self.ending or any(live.spec.undo for live in self.scheduler.vertices)
-        if has_undos and not _is_over_budget(cause):
+        if self._has_undos and not _is_over_budget(cause):
             cause = cause | undoing.leftovers(Record(self.log.entries))
         self.status = status
         self._come_to_rest(f"run_{status}", cause)
@@ -418,7 +438,7 @@ class Execution:
         self.scheduler.cancel_all()
         self._drain()
 
-    def _grow(self, nodes: list[LiveNode], roots: list[LiveNode]) -> None:
+    def grow(self, nodes: list[LiveNode], roots: list[LiveNode]) -> None:
         self.scheduler.add(nodes)
         for root in roots:
             self.scheduler.start(root)
@@ -498,6 +518,7 @@ class Execution:
 
     def _adopt(self, wired: Wired, scope: Scope, builder: LiveNode | None) -> Batch:
         batch = self.expander.adopt(wired, scope, builder)
+        self._has_undos = self._has_undos or any(live.spec.undo for live in batch.nodes)
         for past in self.pasts:
             past.adopted(builder, batch)
         return batch
@@ -527,6 +548,8 @@ class Execution:
         self.emit("expanded", live, {"nodes": rows, "result": result.id, "parent": scope.parent})
         if live.kind == "flow":
             live.node = None
+        if batch.beside or live.kind == "step":
+            live.beside = batch.beside
         self.scheduler.add(batch.nodes, live)
         self.scheduler.open(live, result, batch.beside)
 
@@ -596,6 +619,7 @@ class Execution:
         live.value = held
         if live.spec.undo and live.node is not None and data.get("source") != "":
             self._undoable[live.id] = live.node
+            self.abandoned.is_checked &= not self.abandoned.has_failures
             live.holders += 1  # Its undo may yet need its value.
         data = self._close(live, data)
         if isinstance(held, Box):
@@ -624,8 +648,10 @@ class Execution:
             past.ended(live, data)
         live.over = True
         live.node = None
+        if self._has_undos and ("error" in data or live.state > State.SUCCEEDED):
+            self.abandoned.has_failures, self.abandoned.is_checked = True, False
         if live.kind in WAITS:
-            self.waits.end(live)
+            self.waits.end(live, timed_out="error" in data and data["error"]["code"] == "timeout")
         more = self.calls and self.calls.end(live)
         return cast(Ended, {**data, **more}) if more else data
 

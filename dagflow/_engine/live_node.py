@@ -27,6 +27,7 @@ class LiveNode(Vertex):
     __slots__ = (
         "attempt",
         "began",
+        "beside",
         "builder",
         "by_user",
         "digest",
@@ -42,6 +43,7 @@ class LiveNode(Vertex):
     )
 
     builder: LiveNode | None  # The flow or step that built it.
+    beside: list[LiveNode]  # On a flow: what it started beside its result, if anything.
     # Set only in a run that is recorded.
     by_user: bool  # Whether the user's code wrote this call, and not a flow of the library's.
     digest: str | None

@@ -86,7 +86,14 @@ class Record:
     @property
     def undone(self) -> dict[str, str]:
         """Each task that has been undone, with its undo."""
-        return {row.needs[0]: row.id for row in self.undo_rows() if self.succeeded(row.id)}
+        rows = [*(row for _, row in self.early_undos), *self.undo_rows()]
+        return {row.needs[0]: row.id for row in rows if row.needs and self.succeeded(row.id)}
+
+    @property
+    def early_undos(self) -> list[tuple[Entry[Expanded], Row]]:
+        """Those of work that lost its use while the run went on, each with its own event."""
+        listed = (e for (node, n), e in self.expansions.items() if node is None and n > UNDOS)
+        return [(entry, row) for entry in listed for row in entry.data["nodes"]]
 
     def undos_left(self) -> set[str]:
         ids = (row.id for row in self.undo_rows())
@@ -154,22 +161,27 @@ class Record:
             earlier += [(self._results[id], True)] if id in self._results else []
         return earlier
 
-    def failures_to_retry(self, *, every: bool = False) -> set[str]:
-        """The failed tasks and waits: `every` one, or those that no finished work has built on.
-
-        A reply that an agent could not use is among them, since it would fail in the same way.
-        """
+    def built_on(self) -> set[Point]:
+        """All that finished work rests on."""
         stack = [
             (id, True)
             for id, row in self.rows.items()
             if row.kind in (*WORK, "step", "otherwise")
-            if self.succeeded(id) and id not in self.retired and not every
+            if self.succeeded(id) and id not in self.retired
         ]
         seen = set(stack)
         while stack:
             reached = self.rests_on(stack.pop())
             stack += [item for item in reached if item not in seen]
             seen.update(reached)
+        return seen
+
+    def failures_to_retry(self, *, every: bool = False) -> set[str]:
+        """The failed tasks and waits: `every` one, or those that no finished work has built on.
+
+        A reply that an agent could not use is among them, since it would fail in the same way.
+        """
+        seen = set() if every else self.built_on()
         found = set()
         for id, end in self.ends.items():
             if end.kind == "failed" and (id, True) not in seen:

@@ -15,7 +15,7 @@ from dagflow._engine import answers, faults
 from dagflow._engine.answers import Inbox, misfit
 from dagflow._engine.live_node import LiveNode, value_of
 from dagflow._errors import DagflowError, GraphError, Rejected
-from dagflow._history.events import ABSENT, Begun, Box, Decided, Received
+from dagflow._history.events import ABSENT, Begun, Box, Decided, Received, Refused
 from dagflow._values import codec
 
 if TYPE_CHECKING:
@@ -31,6 +31,7 @@ class Waits:
         self._by_deadline: list[tuple[float, int, LiveNode]] = []  # Some are out of date.
         self._listeners: dict[str, dict[LiveNode, None]] = {}  # By signal, longest waiting first.
         self._unmatched: dict[str, None] = {}  # Names with a new signal or a new listener.
+        self._lapsed: dict[str, LiveNode] = {}  # By signal: its latest listener, if that timed out.
 
     @property
     def questions(self) -> list[str]:
@@ -42,6 +43,7 @@ class Waits:
         values, data = self._execution.values, Begun()
         if live.kind == "signal":
             self._listeners.setdefault(live.spec.name, {})[live] = None
+            self._lapsed.pop(live.spec.name, None)
             self._unmatched[live.spec.name] = None
         elif (source := answers.source_of(live)) and isinstance(source.value, Box):
             live.value, data["from"] = source.value, source.id
@@ -57,7 +59,9 @@ class Waits:
             data["deadline"] = deadline
         return data
 
-    def end(self, live: LiveNode) -> None:
+    def end(self, live: LiveNode, *, timed_out: bool) -> None:
+        if timed_out and live.kind == "signal":
+            self._lapsed[live.spec.name] = live
         self.nodes.pop(live.id, None)
         self.deadlines.pop(live, None)
         self._listeners.get(live.spec.name, {}).pop(live, None)
@@ -122,41 +126,63 @@ class Waits:
         self.inbox.check_room(signal, self._execution.status)
         name, nodes = signal["signal"], self._execution.scheduler.vertices
         namesakes = (n for n in reversed(nodes) if n.kind == "signal" and n.spec.name == name)
-        if (latest := next(namesakes, None)) is not None:
+        if (latest := self._addressee(signal) or next(namesakes, None)) is not None:
             self._value_for(latest, signal)
         self.receive(signal)
 
     def receive(self, signal: Received) -> None:
         """For a signal whose sender has been told that it was accepted."""
-        if not self.inbox.has_had(signal):
-            self._execution.emit("received", None, signal)
-            self.inbox.add(signal)
-            self._unmatched[signal["signal"]] = None
-            self.deliver()
+        if self.inbox.has_had(signal):
+            return
+        try:
+            self._addressee(signal)
+        except GraphError as refusal:
+            return self._refuse(signal, refusal)
+        self._execution.emit("received", None, signal)
+        self.inbox.add(signal)
+        self._unmatched[signal["signal"]] = None
+        self.deliver()
 
     def deliver(self) -> bool:
         """Give signals to the nodes that wait for them. False if there was none to give."""
         delivered = False
         while self._unmatched:
             name, _ = self._unmatched.popitem()
-            while (signal := self.inbox.first(name)) and (live := self._listener_for(signal)):
-                self._give(live, signal)
+            while (signal := self.inbox.first(name)) and self._listeners.get(name):
+                self._give(signal)
                 delivered = True
         return delivered
 
-    def _listener_for(self, signal: Received) -> LiveNode | None:
-        listeners, sent = self._listeners.get(signal["signal"], ()), signal["sent"]
-        return next((live for live in listeners if sent < self.deadlines.get(live, math.inf)), None)
+    def _addressee(self, signal: Received) -> LiveNode | None:
+        listeners, lapsed = (
+            self._listeners.get(signal["signal"], {}),
+            self._lapsed.get(signal["signal"]),
+        )
+        if (named := self.nodes.get(signal.get("to", ""))) in listeners:
+            listeners = {named: None}
+        deadlines = {live.id: self.deadlines.get(live, math.inf) for live in listeners}
+        id = answers.addressee(signal, deadlines, lapsed.id if lapsed else None)
+        return None if id is None else self.nodes[id]
 
-    def _give(self, live: LiveNode, signal: Received) -> None:
-        execution = self._execution
-        self.inbox.take(signal["signal"])
-        execution.emit("taken", live, {"signal": signal["signal"], "key": signal["key"]})
+    def _give(self, signal: Received) -> None:
+        execution, name = self._execution, signal["signal"]
+        self.inbox.take(name)
+        live = next(iter(self._listeners[name]))
         try:
+            live = self._addressee(signal) or live
             held = self._value_for(live, signal)
-        except DagflowError as refusal:  # It came before its type was known. The node waits on.
-            return execution.emit("refused", live, {"problem": str(refusal)})
+        except DagflowError as refusal:  # It came before its node did. That node waits on.
+            execution.emit("taken", live, {"signal": name, "key": signal["key"]})
+            return self._refuse(signal, refusal, live)
+        execution.emit("taken", live, {"signal": name, "key": signal["key"]})
         execution.succeed(live, held)
+
+    def _refuse(self, signal: Received, why: Exception, live: LiveNode | None = None) -> None:
+        name, key = signal["signal"], signal["key"]
+        live = live or next(iter(self._listeners.get(name, ())), self._lapsed.get(name))
+        self.inbox.free(name, key)
+        data = Refused(problem=str(why), signal=name, key=key)
+        self._execution.emit("refused", live or self._execution.sink, data)
 
     def _value_for(self, live: LiveNode, signal: Received) -> Any:
         hint, text = live.spec.hint, codec.dumps([signal["value"]])

@@ -20,9 +20,11 @@ AND CAST(launch AS TEXT) NOT GLOB '*,"called_back":true}'
 """
 
 # From version 3 on, `texts` only says which runs hold each of the `contents`.
+# `visits` says which threads and memories each run has used.
 _SHARED_CONTENTS = """
 INSERT INTO contents SELECT digest, text FROM texts WHERE true ON CONFLICT DO NOTHING;
 UPDATE texts SET text = substr(text, 1, 0);
+CREATE INDEX visits_by_name ON visits (kind, name);
 CREATE INDEX texts_by_digest ON texts (digest);
 CREATE INDEX cache_contents_by_digest ON cache_contents (digest)
 """
@@ -126,6 +128,7 @@ INSERT INTO callbacks (run) {OWED_IN_VERSION_1};
     f"""
 CREATE TABLE contents (digest BLOB PRIMARY KEY, content BLOB NOT NULL);
 CREATE TABLE cache_contents (key TEXT NOT NULL, digest BLOB NOT NULL, UNIQUE (key, digest));
+CREATE TABLE visits (run INTEGER NOT NULL, kind TEXT, name TEXT, UNIQUE (run, kind, name));
 {_SHARED_CONTENTS}
 """,
 )
@@ -251,6 +254,7 @@ $$
 CREATE TABLE contents (digest bytea PRIMARY KEY, content bytea NOT NULL);
 ALTER TABLE contents ALTER content SET STORAGE EXTERNAL;
 CREATE TABLE cache_contents (key text, digest bytea, PRIMARY KEY (key, digest));
+CREATE TABLE visits (run bigint, kind text, name text, PRIMARY KEY (run, kind, name));
 {_SHARED_CONTENTS}
 """,
 }

@@ -67,13 +67,13 @@ def part(source: Node[Any], index: int) -> Node[Any]:
     return Node(Spec("part", "part"), (source, index))
 
 
-def undo_of(call: Node[Any], after: Sequence[Node[Any]]) -> Node[Any]:
-    """A call of the undo of the task behind `call`. A method's undo gets the instance too."""
+def undo_of(call: Node[Any], after: Sequence[Node[Any]], *late: Any) -> Node[Any]:
+    """A call of the task's undo, on its result or a `late` one. A method's gets `self` too."""
     undo = call._spec.undo
     assert undo is not None
     instance = undo._bound or (call._args[:1] if undo._is_method else ())
     spec = with_options(undo._spec, {"after": after, "metadata": {"role": "undo"}})
-    return Node(spec._replace(cache=False, undo=None), (*instance, call))
+    return Node(spec._replace(cache=False, undo=None), (*instance, *(late or [call])))
 
 
 class RecordedCalls(Protocol):

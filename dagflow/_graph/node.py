@@ -3,10 +3,22 @@
 from __future__ import annotations
 
 import copy
+import functools
+import gc
 import itertools
-from collections.abc import Callable, Container, Iterable
+from collections import ChainMap, UserDict, deque
+from collections.abc import Callable, Container, ItemsView, Iterable, KeysView, ValuesView
 from contextvars import ContextVar
+from inspect import getattr_static
 from operator import attrgetter
+from types import (
+    CellType,
+    FrameType,
+    FunctionType,
+    GeneratorType,
+    MappingProxyType,
+    SimpleNamespace,
+)
 from typing import Any, Generic, NoReturn, TypeVar, overload
 
 from dagflow._drawable import Drawable
@@ -23,6 +35,7 @@ U = TypeVar("U")
 built: ContextVar[list[Node[Any]] | None] = ContextVar("dagflow_built", default=None)
 
 _SCALARS = frozenset({str, int, float, bool, bytes, type(None)})
+_COLLECTIONS = (list, tuple, set, frozenset, deque, KeysView, ValuesView, ItemsView)
 _OTHERWISE = Spec("otherwise", "otherwise")
 _GATHER = Spec("gather", "gather")
 _serials = itertools.count()
@@ -90,6 +103,9 @@ class Node(Drawable, Generic[T_co]):
     def __format__(self, _: str) -> NoReturn:
         self._not_a_value("put in a string")
 
+    def __str__(self) -> NoReturn:
+        self._not_a_value("put in a string")
+
     def __repr__(self) -> str:
         return f"<Node {self._spec.name!r}>"
 
@@ -127,6 +143,10 @@ def _find_nodes(value: Any, found: list[Node[Any]]) -> Any:
         items = value.values()
     elif isinstance(value, set | frozenset) and Node in map(type, value):
         raise GraphError("a set has no order, so it cannot hold nodes; use a list")
+    elif not kind.__module__.startswith("dagflow.") and _hides_nodes(value, {}):
+        raise GraphError(
+            f"nodes in a {kind.__name__} would never run; pass them in a list, a tuple or a dict"
+        )
     else:
         return value
     if _SCALARS.issuperset(map(type, items)):
@@ -140,6 +160,42 @@ def _find_nodes(value: Any, found: list[Node[Any]]) -> Any:
         empty.clear()
         return Holder(empty, tuple(value), inner)
     return Holder(kind, None, inner)
+
+
+def _hides_nodes(value: Any, seen: dict[int, Any], *, is_lazy: bool = False) -> bool:
+    """Whether a record or a view holds nodes, or an iterator would make some. It takes no item."""
+    kind = type(value)
+    if kind is Node or (is_lazy and hasattr(kind, "_wire")):
+        return True
+    if kind in _SCALARS or id(value) in seen or kind.__module__.startswith("dagflow."):
+        return False
+    seen[id(value)] = value
+    inner: Iterable[Any] = ()
+    if issubclass(kind, _COLLECTIONS):
+        inner = () if _SCALARS.issuperset(map(type, value)) else value
+    elif issubclass(kind, dict | MappingProxyType | UserDict | ChainMap):
+        inner = value.values()
+    elif hasattr(kind, "__dataclass_fields__") or hasattr(kind, "__pydantic_fields__"):
+        inner = [part for part in gc.get_referents(value) if not isinstance(part, type)]
+    elif kind is SimpleNamespace:
+        inner = vars(value).values()
+    elif kind is GeneratorType and value.gi_frame:
+        inner, is_lazy = [*value.gi_frame.f_locals.values(), *_named(value.gi_frame)], True
+    elif kind.__module__ in ("builtins", "itertools") and hasattr(kind, "__next__"):
+        inner, is_lazy = gc.get_referents(value), True
+    elif is_lazy and kind is FunctionType and value.__name__ == "<lambda>":
+        inner = [*(value.__closure__ or ()), *map(value.__globals__.get, value.__code__.co_names)]
+    elif is_lazy and kind in (CellType, functools.partial):
+        inner = gc.get_referents(value)
+    return any(_hides_nodes(part, seen, is_lazy=is_lazy) for part in inner)
+
+
+def _named(frame: FrameType) -> list[Any]:
+    """The globals that a generator's code uses, and their attributes that it may call."""
+    names = frame.f_code.co_names
+    found = [frame.f_globals[name] for name in names if name in frame.f_globals]
+    holders = [*found, *frame.f_locals.values()]
+    return [*found, *(getattr_static(holder, name, None) for holder in holders for name in names)]
 
 
 def fill(argument: Any, value_of: Callable[[Node[Any]], Any]) -> Any:

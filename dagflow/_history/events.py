@@ -200,6 +200,7 @@ class Decided(TypedDict):
 class Refused(TypedDict):
     problem: str
     key: NotRequired[str]
+    signal: NotRequired[str]  # Its key is free again.
 
 
 class Received(TypedDict):
@@ -209,6 +210,7 @@ class Received(TypedDict):
     key: str
     value: Any
     sent: Time
+    to: NotRequired[str]  # The node that it is for.
 
 
 class Taken(TypedDict):

@@ -49,6 +49,7 @@ class Fold:
         self.time: float | None = None
         self.has_news = False  # Whether an answer or a signal has come since it last stopped.
         self.ending: RunEnded = {}  # Of the event that ended the run.
+        self.refusals: dict[str, str] = {}  # Why the latest answer or signal to a node was refused.
         self.undone: list[str] = []
         self._in_flight: dict[str, NodeRecord] = {}
         self._counts: Counter[str] = Counter()
@@ -87,7 +88,7 @@ class Fold:
 
     def apply(self, entry: Entry) -> None:
         if entry.kind == "expanded":
-            self._expand(entry.node, entry.data)
+            self._expand(entry.node, entry.data, is_undo=entry.attempt > 0)
         elif entry.kind == "usage":
             self._spend(entry.node, entry.data)
         elif entry.kind in ("decided", "received"):
@@ -145,6 +146,8 @@ class Fold:
         elif kind in ("failed", "skipped", "cancelled"):
             self._move(record, kind, time, None, self._failure(data.get("error")))  # type: ignore[arg-type]
             record.reason = data.get("reason")
+        elif kind == "refused":
+            self.refusals[record.id] = data["problem"]
         elif kind == "attached":
             record.metadata = {**record.metadata, "files": data.get("files")}
             self._stale[record.id] = None
@@ -195,7 +198,7 @@ class Fold:
         origin = None if "traceback" in error else self.nodes.get(error["node"])
         return origin.error if origin and origin.error else Failure(**error)
 
-    def _expand(self, builder_id: str | None, data: Expanded) -> None:
+    def _expand(self, builder_id: str | None, data: Expanded, *, is_undo: bool) -> None:
         builder = None if builder_id is None else self.nodes[builder_id]
         if builder is None:
             self.sink = data["result"]
@@ -210,7 +213,7 @@ class Fold:
                 record._builder = builder.id
                 record.parent = data.get("parent", builder.id)
                 record.worker = builder.worker
-            elif "ending" in data and row.kind == "task" and row.needs:
+            elif ("ending" in data or is_undo) and row.kind == "task" and row.needs:
                 record._undoes = row.needs[0]
             if row.options and row.options.get("agent"):
                 record.worker = record.name

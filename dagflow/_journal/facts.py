@@ -100,7 +100,11 @@ class _OnSqlite(FactTable):
 
     def _unindexing(self, scope: str, number: int | None) -> list[Statement]:
         sql = f"DELETE FROM fact_terms WHERE rowid IN (SELECT number {_CHOSEN})"
-        return [(sql, (scope, number))]
+        # Until its parts are merged, the index keeps the words of what was deleted.
+        return [
+            (sql, (scope, number)),
+            ("INSERT INTO fact_terms (fact_terms) VALUES ('optimize')", ()),
+        ]
 
     def _matches(self, scope: str, terms: list[str], most: int) -> Rows:
         wanted = " OR ".join(f'"{term}"' for term in terms)

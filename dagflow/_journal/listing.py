@@ -46,9 +46,11 @@ class Launch:
 
     kind: Literal["program", "job", "submission", "evaluation"] = "program"
     asked: dict[str, Any] = field(default_factory=dict)
+    service: str = ""  # Which one may run a submission. If it is empty, any may.
+    is_checked: bool = True  # Whether its input was read as the types of the graph's parameters.
 
     def stored(self) -> dict[str, Any]:
-        return {"version": _LAUNCH_VERSION, "kind": self.kind, "asked": self.asked}
+        return {"version": _LAUNCH_VERSION, **vars(self)}
 
 
 @dataclass(frozen=True)
@@ -67,7 +69,12 @@ class Listing:
         data = upgraded_launch(self.read_launch(), self.title)
         if data.get("version", _LAUNCH_VERSION) != _LAUNCH_VERSION or "kind" not in data:
             raise JournalError(f"run {self.id!r} was started by a newer dagflow; upgrade")
-        return Launch(data["kind"], data.get("asked", {}))
+        return Launch(
+            data["kind"],
+            data.get("asked", {}),
+            data.get("service", ""),
+            data.get("is_checked", False),
+        )
 
 
 @dataclass(frozen=True)

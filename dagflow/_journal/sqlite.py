@@ -12,6 +12,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from dagflow._errors import JournalError
+from dagflow._files import create_private
 from dagflow._formats import tables
 from dagflow._journal.database import VERSION, Claim, Database, Rows, Statement, damaged, too_new
 
@@ -81,6 +82,7 @@ class Sqlite(Database):
 
     def compact(self) -> None:
         self.query("VACUUM")
+        self.query("PRAGMA wal_checkpoint(TRUNCATE)")  # Its log holds old pages too.
 
     @contextmanager
     def snapshot(self) -> Iterator[sqlite3.Connection]:
@@ -173,7 +175,7 @@ def _connect(path: Path, *, create: bool) -> sqlite3.Connection:
         raise JournalError(f"there is no journal at {path}; check the path")
     with _explained(path):
         if create:
-            path.parent.mkdir(parents=True, exist_ok=True)
+            create_private(path)
         db = sqlite3.connect(
             path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False
         )
@@ -182,6 +184,7 @@ def _connect(path: Path, *, create: bool) -> sqlite3.Connection:
                 _use_wal(db)
                 _migrate(db, path)
             db.execute("PRAGMA synchronous = FULL")
+            db.execute("PRAGMA secure_delete = ON")
             db.execute("PRAGMA fullfsync = ON")  # On macOS, a plain sync can lose a commit.
         except BaseException:
             db.close()

@@ -11,7 +11,7 @@ from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from dagflow._errors import JournalError
 from dagflow._extras import require
@@ -288,6 +288,11 @@ class Store:
         ]
 
     # What runs share
+
+    @staticmethod
+    def visit(run: int, kind: Literal["thread", "scope"], name: str) -> Statement:
+        """Notes that the run holds words from there, so that it is erased with them."""
+        return "INSERT INTO visits VALUES (?, ?, ?) ON CONFLICT DO NOTHING", (run, kind, name)
 
     def cached(self, key: str) -> bytes | None:
         rows = self.db.query("SELECT value, crc FROM cache WHERE key = ?", key)

@@ -37,7 +37,9 @@ class ThreadTable:
     def ahead_of(self, thread: str, run: int, node: str) -> Listing | None:
         """Join the queue, and give the run whose turn comes first, unless that is this one."""
         join = (_JOIN, (thread, run, codec.dumps(node)))
-        ((first, id),) = self._write(thread, join, (_FIRST, (thread,)))
+        ((first, id),) = self._write(
+            thread, Store.visit(run, "thread", thread), join, (_FIRST, (thread,))
+        )
         return None if first == run else self._store.find(id)
 
     def recent(self, thread: str) -> tuple[str, list[Turn]]:

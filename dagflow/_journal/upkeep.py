@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 _AT_ONCE = 100  # Few enough that other writers hardly wait.
-_PARTS = ("events", "requests", "queue", "wakeups", "tags", "callbacks")
+_PARTS = ("events", "requests", "queue", "wakeups", "tags", "callbacks", "visits")
 _OLD = "status IN ('succeeded', 'failed', 'cancelled') AND updated <= ?"
 
 
@@ -67,7 +67,7 @@ def _delete(store: Store, runs: Sequence[int], claims: Sequence[Claim]) -> None:
 # number, because recorded results refer to turns and facts by theirs.
 
 _NUMBERED = ("runs", "requests", "turns", "queue", "facts")
-_OF_RUNS = ("events", "texts", "tags", "wakeups", "callbacks")
+_OF_RUNS = ("events", "texts", "tags", "wakeups", "callbacks", "visits")
 _TABLES = (*_NUMBERED, *_OF_RUNS, "summaries", "cache", "timings", "contents", "cache_contents")
 _FACTS = "SELECT number, facts.scope, text, terms FROM facts JOIN fact_terms f ON f.rowid = number"
 _MOST_ROWS, _MOST_BYTES = 2000, 4_000_000  # In one message.

@@ -19,6 +19,7 @@ from dagflow._engine.settings import MakeDeps, check_make_deps
 from dagflow._errors import GraphError
 from dagflow._graph import Node, Task
 from dagflow._graph.tasks import sink_of
+from dagflow._launch.parameters import checked
 
 if TYPE_CHECKING:
     from dagflow._launch.crew import Choices
@@ -89,6 +90,7 @@ def load_graph(
 
     rest = [parameter for name, parameter in takes.items() if name not in OPERATORS]
     wire.__signature__ = signature.replace(parameters=rest)  # type: ignore[attr-defined]
+    wire.__wrapped__ = found  # type: ignore[attr-defined]
     wire.hidden = takes.keys() & OPERATORS  # type: ignore[attr-defined]
     return wire
 
@@ -152,10 +154,17 @@ def rehearse(found: Any) -> Any:
     return found(**dict.fromkeys(required, "a goal")) if set(required) <= {"goal"} else found
 
 
-def instantiate(found: Any, goal: str | None, input: dict[str, Any]) -> Node[Any]:
-    """A task takes the goal as its first argument, and a function as `goal`."""
+def instantiate(
+    found: Any, goal: str | None, input: dict[str, Any], *, is_checked: bool = True
+) -> Node[Any]:
+    """A task takes the goal as its first argument, and a function as `goal`.
+
+    A run that an earlier release took unchecked must get the same arguments again.
+    """
     if private := [name for name in input if name.startswith("_")]:
         raise GraphError(f"the graph takes no {private[0]!r}")
+    if is_checked:
+        goal, input = checked(found, goal, input)
     if isinstance(found, Task):
         return found(*([] if goal is None else [goal]), **input)
     input = input if goal is None else {**input, "goal": goal}

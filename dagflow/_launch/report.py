@@ -34,6 +34,7 @@ def status_of(
         signals = [record.name for record in fold.waiting.values() if record.kind == "signal"]
         undone = sorted(fold.undone)
         wakes_at = fold.wakes_at
+        refused = {id: fold.refusals[id] for id in fold.waiting if id in fold.refusals}
     effects = {key: ending.get(key, []) for key in ("still_done", "cut_off")} | {"undone": undone}
     return {
         "id": run.id,
@@ -47,6 +48,7 @@ def status_of(
             for r in session.approvals()
         ],
         "signals": signals,
+        "refused": refused,
         "wakes_at": wakes_at,
         "effects": effects,
         "error": _error(error),
@@ -101,6 +103,14 @@ def only_waiting(run: Run[Any]) -> str:
         raise GraphError(f"run {run.id!r} waits for no approval")
     if len(waiting) > 1:
         raise GraphError(f"name the approval to answer: {', '.join(waiting)}")
+    with run._folded() as fold:
+        asked = sum(
+            record.kind == "approval" and bool(record.times) for record in fold.nodes.values()
+        )
+    if asked > 1:  # This could be a repeat of an answer to another, or a late one.
+        raise GraphError(
+            f"the run has asked more than one question, so name this one: {waiting[0]}"
+        )
     return waiting[0]
 
 

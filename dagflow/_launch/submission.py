@@ -6,6 +6,7 @@ import json
 from base64 import b64decode
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
@@ -13,9 +14,11 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 from dagflow._engine.settings import MakeDeps, check_tags
 from dagflow._errors import DagflowError, GraphError
 from dagflow._graph import Node, Task
+from dagflow._journal.listing import Launch
 from dagflow._launch.graph_file import instantiate, refuse_operators
 from dagflow._launch.inputs import material_of
 from dagflow._launch.job import Job
+from dagflow._launch.parameters import origin_of
 from dagflow._plans import Plan
 from dagflow._prompting.history import message_of
 from dagflow.models import Message
@@ -93,6 +96,19 @@ class Menu:
     worker: Task[Any] | None
     graphs: Mapping[str, Any]
     deps: MakeDeps | None = None
+    name: str = ""
+
+    def owner_of(self, asked: Submission) -> str:
+        """What tells this service's run from that of another on the same journal."""
+        return self.name or origin_of(self.graphs.get(asked.graph or "", self.worker))
+
+    @cached_property
+    def _owners(self) -> set[str]:
+        offered = [*self.graphs.values(), *filter(None, [self.worker])]
+        return {"", *([self.name] if self.name else map(origin_of, offered))}
+
+    def owns(self, launch: Launch) -> bool:
+        return launch.kind == "submission" and launch.service in self._owners
 
     def admit(self, asked: Submission) -> None:
         """For a new submission. A stored one goes on, though an earlier release let more in."""
@@ -111,7 +127,7 @@ class Menu:
             problem = f"{type(error).__name__}: {error}"
             raise GraphError(f"the graph cannot be built from that input: {problem}") from error
 
-    def build(self, asked: Submission) -> Node[Any]:
+    def build(self, asked: Submission, *, is_checked: bool = True) -> Node[Any]:
         check_tags(asked.tags)
         if asked.callback_on_pause and asked.callback is None:
             raise GraphError('"callback_on_pause" needs a "callback" to tell; send that too')
@@ -122,7 +138,7 @@ class Menu:
             extra = {"context": asked.material(), "history": asked.history}
             input = asked.input | {name: value for name, value in extra.items() if value}
             input |= {} if asked.thread is None else {"thread": asked.thread}
-            return instantiate(self.graphs[asked.graph], asked.goal, input)
+            return instantiate(self.graphs[asked.graph], asked.goal, input, is_checked=is_checked)
         if asked.goal is None and asked.plan is None:
             raise GraphError('send a "goal", a "plan" or a "graph"')
         if self.worker is None:

@@ -33,7 +33,8 @@ class Changes:
         self.revised: dict[int, Entry] = {}  # New lists of nodes, by the seq of the old.
         self._replay, self._record = replay, replay.record
         standing = (row.id for rows in replay.standing.values() for row in rows)
-        self.untouched = {*retired, *self._record.inside(standing)}
+        early = (row.id for _, row in self._record.early_undos)
+        self.untouched = {*retired, *early, *self._record.inside(standing)}
         reproduced = set()
         for entry in replay.execution.log.entries:
             live = replay.nodes.get(entry.node or "")

@@ -161,7 +161,7 @@ class Opening:
     def _reusing(self, started: RunStarted) -> Callable[[Execution], None]:
         assert self.other_run is not None
         entries = self.other_run(started["reuse"])
-        old, _ = undoing.rewound(Record(entries), entries)
+        old, _ = undoing.rewound(Record(entries), entries, every=True)
         for entry in old.entries[:3]:
             if entry.data.get("deps") and entry.data.get("tags") != started.get("tags"):
                 raise GraphError(

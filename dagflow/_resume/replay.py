@@ -81,8 +81,12 @@ class Replay(Comparison):
             cause: RunEnded = {"error": undos.data["error"]} if "error" in undos.data else {}
             # Work whose undo has since been replaced is not undone a second time.
             undone = {id for id, undo in self.record.undone.items() if undo in self._retired}
+            undone |= {r.needs[0] for _, r in self.record.early_undos if self._has_undone(r)}
             self.execution.unwind(undos.data["ending"], cause, undone)
             self._tell_all(facts)
+
+    def _has_undone(self, undo: Row) -> bool:
+        return bool(undo.needs) and self.record.succeeded(undo.id)
 
     def _tell_all(self, facts: list[Entry]) -> list[Entry]:
         # After a change of graph, a flow may wait for a fact that came later than those inside it.

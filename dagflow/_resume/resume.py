@@ -10,8 +10,9 @@ from __future__ import annotations
 from collections.abc import Callable, Collection
 from typing import Any
 
+from dagflow._engine.abandoned import needed_by
 from dagflow._engine.execution import Execution
-from dagflow._engine.record import DISCARDED, REMOVED, Record
+from dagflow._engine.record import DISCARDED, REMOVED, UNDOS, Record
 from dagflow._errors import JournalError
 from dagflow._graph.node import Node
 from dagflow._history.events import Entry, Row, RunResumed
@@ -20,6 +21,7 @@ from dagflow._history.records import FINISHED
 from dagflow._resume.changes import Changes, Difference
 from dagflow._resume.replay import FreeIds, Replay
 from dagflow._resume.reuse import Reuse
+from dagflow._scheduler import State
 
 _MOST_NAMED = 10
 # Events that follow from the facts, so that a replay gives them again.
@@ -103,6 +105,7 @@ class Resumption:
         durations, execution.durations = execution.durations, None
         self._replay = Replay(record, execution, self._retired, self._kept, to_rerun or ())
         self._offered = {id for id, why in self._retired.items() if why == REMOVED}
+        self._offered -= {row.needs[0] for _, row in record.early_undos if row.needs}
         self._salvage = None
         if self._offered:
             self._salvage = Reuse(
@@ -152,7 +155,7 @@ class Resumption:
         }
         for entry in record.entries:
             node = entry.node
-            if node in changes.untouched or (node is None and entry.kind != "expanded"):
+            if node in changes.untouched or (node is None and not _is_replayed(entry)):
                 continue
             live = replay.nodes.get(node or "")
             if entry.kind in _DERIVED or (entry.kind == "started" and live and live.kind != "task"):
@@ -191,13 +194,31 @@ class Resumption:
         standing = self._replay.standing
         return [each for row in expansion.data["nodes"] for each in standing.get(row.id, [row])]
 
+    def _note_early_undos(self) -> None:
+        record, execution = self._record, self.execution
+        abandoned, undone = execution.abandoned, set[str]()
+        for _, row in record.early_undos:
+            abandoned.listed[row.id] = row.id not in record.ends
+            undone.update(row.needs if record.succeeded(row.id) else ())
+        for id in undone:
+            abandoned.undoable.pop(id, None)
+        if undone and execution.ending is None and execution.sink.state <= State.SUCCEEDED:
+            used = sorted(live.id for live in needed_by(execution.roots) if live.id in undone)
+            if refused := [Difference(id, "was undone, and would now be used") for id in used]:
+                raise GraphChanged(refused, "Finish this run on the earlier code")
+
     def _hand_over(self) -> None:
         replay, execution = self._replay, self.execution
         execution.pasts.remove(replay)
+        self._note_early_undos()
         if replay.moved or self._changes.untouched:
             execution.pasts.insert(0, FreeIds({*replay.nodes, *self._changes.untouched}))
         for live in execution.scheduler.vertices:
             live.began = None  # The time that passed in between says nothing of how long it takes.
+
+
+def _is_replayed(entry: Entry) -> bool:
+    return entry.kind == "expanded" and entry.attempt <= UNDOS
 
 
 def _identity(entry: Entry) -> tuple[Any, ...]:

@@ -18,6 +18,7 @@ from dagflow._history.records import NO_USAGE
 from dagflow._values.codec import showable
 
 if TYPE_CHECKING:
+    from dagflow._graph.node import Node
     from dagflow._journal.cache import CachedCall
     from dagflow._runs.driver import Driver
 
@@ -34,9 +35,11 @@ class LocalAttempt(Attempt):
         "call",
         "cancelled",
         "handle",
+        "has_returned",
         "in_thread",
         "live",
         "read_deps",
+        "undoable",
     )
 
     def __init__(self, driver: Driver, live: LiveNode) -> None:
@@ -46,7 +49,8 @@ class LocalAttempt(Attempt):
         self.live = live
         self.attempt = live.attempt
         self.cancelled = self.read_deps = False
-        self.in_thread = False
+        self.in_thread = self.has_returned = False
+        self.undoable: Node[Any] | None = None  # Its call, if it is in a thread and has an undo.
         self.handle: Handle | None = None
         self.cached: CachedCall | None = None
         self.began = 0.0
@@ -76,7 +80,8 @@ class LocalAttempt(Attempt):
             report = functools.partial(self._driver.attempt_ended, self, None, error)
         else:
             report = functools.partial(self._driver.attempt_ended, self, value, None)
-            if inspect.iscoroutine(value):  # A lambda or a decorator around an async function.
+            self.has_returned = not inspect.iscoroutine(value)
+            if not self.has_returned:  # A lambda or a decorator around an async function.
                 report = functools.partial(self._await_on_loop, value)
         return functools.partial(self._driver.loop.post, report)
 

@@ -10,7 +10,7 @@ import contextvars
 import functools
 import logging
 import threading
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable
 from typing import Any, Protocol
 
@@ -251,6 +251,9 @@ class Driver:
             attempt.handle = self.loop.spawn(attempt.run, context)
         else:
             attempt.in_thread = True
+            if spec.undo is not None:
+                attempt.undoable = live.node
+                self.execution.abandoned.in_threads[live] += 1
             self._threads.submit(functools.partial(context.run, attempt.run_in_thread))
         if live.timeout is not None:
             attempt.start_timer(live.timeout)
@@ -266,6 +269,11 @@ class Driver:
         live, slots = attempt.live, self.execution.slots
         attempt.stop_timer()
         slots.vacate_task_slot(live)
+        if attempt.undoable is not None:
+            abandoned = self.execution.abandoned
+            abandoned.in_threads -= Counter([live])
+            if attempt.cancelled and attempt.has_returned:
+                abandoned.returned_late(live, attempt.undoable, value)
         if attempt.cancelled:
             if not attempt.in_thread:
                 slots.vacate_run_slot(live)

@@ -42,7 +42,7 @@ def transcript_of(conversations: dict[str, Any], node: str | None) -> list[Any]:
 def _failure(run: Run[Any], session: Session) -> RunError:
     with session.log.folded() as fold:
         cause = fold.error
-        work = itertools.takewhile(lambda record: not record._undoes, fold.nodes.values())
+        work = (r for r in fold.nodes.values() if not r.id.startswith(("undo/", "~undo/")))
         skipped = [repr(record.id) for record in work if record.reason == "upstream"]
     assert cause is not None
     message = f"node {cause.node!r} failed: {cause}" if cause.node else str(cause)
@@ -68,11 +68,15 @@ def _awaited(session: Session) -> str:
 
 
 def _refused(session: Session) -> str:
-    """Whoever answered without the run's code was not told that their edit failed its checks."""
-    waiting = {record.id for record in session.approvals()}
-    entries = session.log.entries if waiting else ()
-    last = {e.node: e.data["problem"] for e in entries if e.kind == "refused" and e.node in waiting}
-    return f". An edit was refused: {_listed([*last.values()])}" if last else ""
+    """Whoever answered without the run's code may not have been told that it was refused."""
+    with session.log.folded() as fold:
+        waiting = [fold.waiting[id] for id in fold.refusals if id in fold.waiting]
+        sorts = {"approval": "An edit", "signal": "A signal"}
+        told = (
+            f". {sorts.get(r.kind, 'An answer')} was refused: {fold.refusals[r.id]}"
+            for r in waiting
+        )
+        return "".join(itertools.islice(told, _MOST_NAMED))
 
 
 def _effects(session: Session) -> str:

@@ -235,12 +235,15 @@ class Run(Drawable, Generic[T_co]):
         """Fail a waiting approval. No retry or fallback follows."""
         self._decide(node, Decision(False, reason=reason))
 
-    def send(self, name: str, value: Any = None, *, key: str | None = None) -> None:
+    def send(
+        self, name: str, value: Any = None, *, key: str | None = None, node: str | None = None
+    ) -> None:
         """Give `value` to the `signal` node of that name, or keep it until there is one.
 
-        To send the same `name` and `key` again does nothing, so a sender can safely retry.
+        To send the same `name` and `key` again does nothing, so a sender can safely retry. If
+        several nodes wait for that name, `node` must say which.
         """
-        signal = new_signal(name, value, key, self._session.now())
+        signal = new_signal(name, value, key, self._session.now(), node)
         self._runner.act(lambda: self._session.send(signal))
 
     def cancel(self) -> None:

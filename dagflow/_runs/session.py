@@ -213,11 +213,23 @@ class StoredSession(Session):
         if inbox.has_had(signal):
             return
         inbox.check_room(signal, self.status())
+        with self.log.folded() as fold:
+            ours = [
+                r for r in fold.nodes.values() if (r.kind, r.name) == ("signal", name) and r.times
+            ]
+            deadlines = {r.id: r.deadline or math.inf for r in ours if r.status == "waiting"}
+            last = max(ours, key=lambda record: record.times[0].start, default=None)
+            has_lapsed = last and last.error and last.error.code == "timeout"
+        answers.addressee(signal, deadlines, last.id if last and has_lapsed else None)
+        before = len(self.log.entries)
         schema = schema_of_signal(self.log.entries, name)
         if schema and (problem := answers.problem_with(schema, signal["value"])):
             raise misfit(name, problem)
         self.store.request(self._number, place := f"#{name}\n{signal['key']}", {**signal})
         self._await_owner(place)
+        for entry in self.log.entries[before:]:
+            if entry.kind == "refused" and entry.data.get("key") == signal["key"]:
+                raise GraphError(entry.data["problem"])
 
     def cancel(self) -> None:
         assert self.store is not None

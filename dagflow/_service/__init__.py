@@ -50,6 +50,7 @@ def app(
     deps: Callable[[str, dict[str, str]], Any] | None = None,
     grace: float = 5.0,
     keep_days: float | None = None,
+    name: str = "",
 ) -> App:
     """What `serve` runs, as an ASGI app to mount in your own. It takes the same options.
 
@@ -90,7 +91,7 @@ def app(
     if not (token.isascii() and token.isprintable()):
         raise GraphError("a token travels in a header, so it must be printable ASCII")
     setup = Setup(
-        menu=Menu(worker, graphs or {}, deps),
+        menu=Menu(worker, graphs or {}, deps, name),
         callbacks=Callbacks(callback_hosts, token),
         journal=journal,
         cluster=cluster,
@@ -123,6 +124,7 @@ def serve(
     deps: Callable[[str, dict[str, str]], Any] | None = None,
     grace: float = 5.0,
     keep_days: float | None = None,
+    name: str = "",
 ) -> None:
     """Serve runs over HTTP until the process is stopped. Needs the `serve` extra.
 
@@ -132,7 +134,8 @@ def serve(
     bytes. Callbacks go only to `callback_hosts`, each a host or host:port. `on_change` says
     whether runs that began under other code go on, as in `Run`. `deps` makes a run's deps from its
     id and tags, each time that the run is taken up. After SIGTERM, running tasks have `grace`
-    seconds to finish. A run is deleted `keep_days` after it has ended.
+    seconds to finish. A run is deleted `keep_days` after it has ended. Services on one journal
+    take only the runs of their own `name`, or else of the files that define their graphs.
     """
     require("uvicorn", "serve")
     token, is_new = token_or_new(token)
@@ -152,6 +155,7 @@ def serve(
         deps=deps,
         grace=grace,
         keep_days=keep_days,
+        name=name,
     )
     from dagflow._service.server import run_server
 

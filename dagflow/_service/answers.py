@@ -34,7 +34,7 @@ router = APIRouter(prefix="/runs")
 
 
 class Approval(BaseModel):
-    """`node` may be left out if only one is waiting. `value` replaces what was asked about."""
+    """`node` may be left out for a run's first question. `value` replaces what was asked about."""
 
     model_config = ConfigDict(extra="forbid")
     node: str | None = None
@@ -70,10 +70,11 @@ async def send(
     id: str,
     name: str,
     value: Annotated[JsonValue, Body()] = None,
+    node: Annotated[str | None, Query(description="Needed if several wait for it.")] = None,
     idempotency_key: Annotated[str | None, Header(max_length=255)] = None,
 ) -> Json:
     """Send a signal, whose value is the JSON body. The same Idempotency-Key again does nothing."""
-    await runs.act(id, lambda run: run.send(name, value, key=idempotency_key or None))
+    await runs.act(id, lambda run: run.send(name, value, key=idempotency_key or None, node=node))
     return Json({"id": id})
 
 

@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 
 
 class NotSubmitted(DagflowError):
-    """A program or the command line started this run, so the service leaves it alone."""
+    """A program, the command line or another service started this run, so it is left alone."""
 
 
 class Turn:
@@ -84,7 +84,7 @@ class Turn:
             self.claims = self._store.db.claim([self.id])
             if not self.claims or (listing := self._store.find(self.id)) is None:
                 return
-            if listing.launch.kind != "submission":
+            if not self._runs.setup.menu.owns(listing.launch):
                 raise NotSubmitted
             if self._store.is_due(listing, time.time()):
                 self.run, self.listing = self._runs.prepare(listing), listing

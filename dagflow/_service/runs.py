@@ -189,7 +189,9 @@ class Runs(StoredRuns):
         own: RunOptions = {"id": listing.id, "title": listing.title, "tags": asked.tags}
         own |= {"retry_failed": retry, "deps": deps}
         own |= {"cluster": setup.cluster} if setup.cluster else {"journal": self.store.journal}
-        return Run(setup.menu.build(asked), **(setup.options | own))
+        return Run(
+            setup.menu.build(asked, is_checked=listing.launch.is_checked), **(setup.options | own)
+        )
 
     def _keep_warm(self, run: Run[Any], listing: Listing) -> None:
         if self.runs_here and run._session.log.status() == "paused":
@@ -278,14 +280,14 @@ class Runs(StoredRuns):
             check_name(asked.thread)
         setup.menu.admit(asked)
         make_deps(setup.menu.deps, id, asked.tags)
-        launch = Launch("submission", data)
+        launch = Launch("submission", data, setup.menu.owner_of(asked))
         if refusal is None and store.create(
             id, asked.listed_as, launch, asked.tags, calls_back=calls_back
         ):
             return True
         if (earlier := store.find(id)) is None:
             raise refusal or Refused(503, "the run with this key is being deleted; try again")
-        if earlier.launch != launch:
+        if earlier.launch.asked != data or not setup.menu.owns(earlier.launch):
             raise Refused(409, "this Idempotency-Key was used with another body")
         return False
 
@@ -302,7 +304,7 @@ class Runs(StoredRuns):
             if (listing := self.find(id)).status not in RETRIABLE:
                 problem = f"the run's status is {listing.status}"
                 raise Refused(409, f"{problem}; only a failed or cancelled run can be retried")
-            if listing.launch.kind != "submission":
+            if not self.setup.menu.owns(listing.launch):
                 raise Refused(409, "the service did not start this run; retry it where it began")
             return listing
 
@@ -331,7 +333,7 @@ class Runs(StoredRuns):
         if live := self.live(id):
             return action(live)
         listing = self.find(id)
-        if listing.status in ENDED or listing.launch.kind != "submission":
+        if listing.status in ENDED or not self.setup.menu.owns(listing.launch):
             return action(self.load(listing))
         self._act_on(listing, action)
 

@@ -122,11 +122,15 @@ def required_text(arguments: dict[str, Any], name: str) -> str:
     return text
 
 
+def has_call_marks(reply: Message) -> bool:
+    return bool(_CALL_MARKS.search(reply.content))
+
+
 def calls_in_text(reply: Message, tools: Sequence[Tool]) -> list[ToolCall] | None:
     """Tool calls that a server left in the text. None for an answer; empty if unreadable."""
     text = reply.content.strip()
     names = {name for tool in tools for name in (tool.name, safe_name(tool.name))}
-    marked = bool(_CALL_MARKS.search(text))
+    marked = has_call_marks(reply)
     if not names or not (marked or '"arguments"' in text or '"parameters"' in text):
         return None
     calls = []

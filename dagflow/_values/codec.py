@@ -44,13 +44,18 @@ def return_hint(fn: Callable[..., Any]) -> Any:
         hint = inspect.signature(fn).return_annotation
     except ValueError:
         return Any
+    return resolved(hint, fn)
+
+
+def resolved(hint: Any, fn: Callable[..., Any]) -> Any:
+    """One of the annotations of `fn` as a type, or Any."""
     if hint is inspect.Signature.empty:
         return Any
     while isinstance(fn, functools.partial):
         fn = fn.func
     source = inspect.unwrap(fn if inspect.isroutine(fn) else type(fn).__call__)
 
-    # Only this annotation is resolved: the parameters' may name types that were never imported.
+    # Only this annotation is resolved: the others may name types that were never imported.
     def holder() -> None: ...
 
     holder.__annotations__ = {"return": hint}

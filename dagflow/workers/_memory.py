@@ -39,9 +39,11 @@ def memory_tools(scope: str | Callable[[Any], str]) -> list[Callable[..., Any]]:
         place = active().journal("memory")
         table = facts_in(place.store, place.claim)
         try:
-            return table, check_name(scope(current().deps) if callable(scope) else scope, _SCOPE)
+            name = check_name(scope(current().deps) if callable(scope) else scope, _SCOPE)
         except Exception as error:
             raise NoScope(f"the scope of memory_tools cannot be made from deps: {error}") from error
+        place.store.db.write([Store.visit(place.run, "scope", name)], place.claim)
+        return table, name
 
     def remember(fact: str) -> str:
         table, name = memory()

@@ -13,7 +13,6 @@ import subprocess
 import sys
 import tempfile
 import time
-import warnings
 from contextlib import suppress
 from pathlib import Path
 from typing import IO
@@ -21,7 +20,7 @@ from typing import IO
 from pydantic import TypeAdapter, ValidationError
 
 from dagflow._context import current
-from dagflow._errors import GraphError
+from dagflow._errors import GraphError, Severity
 from dagflow._extras import require
 from dagflow.workers._results import TestResult
 
@@ -33,6 +32,13 @@ _SYSTEM = ("/usr", "/bin", "/lib", "/lib64", "/etc/ld.so.cache", "/etc/alternati
 _HOME = "/tmp/sandbox"
 _LIBRARY_FRAME = re.compile(r"^(?:[/<]|\.\./).*: in .*\n(?:    .*\n)*", re.M)  # Noise to a model.
 _Report = tuple[int, int, int, float | None]
+
+
+_UNCONFINED = "DAGFLOW_UNCONFINED_CODE"
+
+
+class Unconfined(GraphError):
+    _severity = Severity.FATAL  # No model and no other worker can put this right.
 
 
 class Sandbox:
@@ -59,7 +65,12 @@ class Sandbox:
             files = {"solution.py": code, "test_solution.py": tests, "pytest.ini": ""}
             for name, text in files.items():
                 Path(folder, name).write_bytes(text.encode(errors="replace"))
-            sandboxed = _bubblewrap_works(self._libraries)
+            sandboxed = not (problem := _bubblewrap_problem(self._libraries))
+            if problem and os.environ.get(_UNCONFINED) != "1":
+                raise Unconfined(
+                    f"bubblewrap cannot be used ({problem}), so the model's code could reach your "
+                    f"files and the network; install it, or set {_UNCONFINED}=1 to allow that"
+                )
             limits = [math.ceil(self._seconds) + 5, self._memory, _FILE_BYTES, self._libraries]
             command = [sys.executable, "-I", "-X", "utf8", str(_SCRIPT), json.dumps(limits)]
             process = subprocess.Popen(
@@ -123,22 +134,14 @@ def _bubblewrap(folder: str, libraries: tuple[str, ...]) -> list[str]:
 
 
 @functools.cache
-def _bubblewrap_works(libraries: tuple[str, ...]) -> bool:
+def _bubblewrap_problem(libraries: tuple[str, ...]) -> str:
     with tempfile.TemporaryDirectory(prefix="dagflow-") as folder:
         command = [*_bubblewrap(folder, libraries), sys.executable, "-I", "-c", ""]
         try:
             done = subprocess.run(command, env=_environment(_HOME), capture_output=True)
-            if done.returncode == 0:
-                return True
-            reason = done.stderr.decode(errors="replace").strip()
         except OSError:
-            reason = "it is not installed"
-    warnings.warn(
-        f"bubblewrap cannot be used ({reason}), so the model's code can reach your files and the "
-        "network",
-        stacklevel=2,
-    )
-    return False
+            return "it is not installed"
+    return (done.stderr.decode(errors="replace").strip() or "it fails") if done.returncode else ""
 
 
 def _tail(file: IO[bytes]) -> str:

@@ -25,6 +25,7 @@ from dagflow import (
 )
 from dagflow.models import FakeModel, Message, Recorded, Usage
 from dagflow.scorers import contains, judge, number
+from tests.support.world import world
 
 
 def sums(*numbers):

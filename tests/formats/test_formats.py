@@ -94,7 +94,7 @@ def test_a_clusters_version_1_events_are_read():
 
 
 STATUS = "id title status progress usage waiting error answer value partial missing"
-STATUS += " signals wakes_at effects stage"
+STATUS += " signals wakes_at effects stage refused"
 ROW = (
     "id name kind role parent needs status reason worker attempts estimate error critical start "
     "end queued running backoff waiting calls input_tokens output_tokens cost"

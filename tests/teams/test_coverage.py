@@ -64,7 +64,7 @@ def test_a_part_that_no_worker_was_given_is_missing_too():
 
 def test_with_replans_the_part_is_planned_and_the_run_resumes(tmp_path):
     replies = [SHORT, "Needs: gcd, square (missing)", "square(n=g)", "Needs: gcd, square\n36."]
-    model, kept = FakeModel(replies), {"journal": tmp_path / "j.db", "id": "r"}
+    model, kept = FakeModel((*replies,)), {"journal": tmp_path / "j.db", "id": "r"}
     answer = run(Team(tools=[gcd, square], model=model, replans=1)(GOAL), **kept)
     assert (answer.content, answer.partial) == ("36.", False)
     assert "this part of the goal: square" in model.requests[2].prompt

@@ -101,7 +101,7 @@ def test_a_changed_annotation_is_reported(journal):
     with pytest.raises(Paused):
         run(approval(giving(Cat(name="c"), Cat, [])), journal=journal, id="r")
     with pytest.raises(JournalError, match="no longer fits"):
-        Run(approval(giving(None, Kitten, [])), journal=journal, id="r").approve("approval")
+        run(approval(giving(None, Kitten, [])), journal=journal, id="r")
 
 
 json_values = st.recursive(

@@ -21,10 +21,10 @@ def running(*lines, **options):
 def bare(monkeypatch, tmp_path):
     """A machine without bubblewrap."""
     monkeypatch.setattr(_sandbox, "_bubblewrap", lambda *_: [str(tmp_path / "bwrap")])
-    _sandbox._bubblewrap_works.cache_clear()
+    _sandbox._bubblewrap_problem.cache_clear()
     with pytest.warns(UserWarning, match="can reach your files and the network"):
         yield
-    _sandbox._bubblewrap_works.cache_clear()
+    _sandbox._bubblewrap_problem.cache_clear()
 
 
 def test_bubblewrap_hides_the_users_files_and_the_network(program, tmp_path):

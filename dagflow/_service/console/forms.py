@@ -10,8 +10,8 @@ from contextlib import suppress
 from typing import Any
 
 from dagflow._graph import Task
-from dagflow._graph.tasks import signature_of
 from dagflow._launch.graph_file import OPERATORS
+from dagflow._launch.parameters import signature_for_clients
 from dagflow._launch.submission import Menu
 from dagflow._teams import Team
 from dagflow._views.text import one_line
@@ -57,9 +57,7 @@ def _form(name: str | None, found: Any, has_threads: bool) -> dict[str, Any]:
 
 
 def _parameters(found: Any) -> list[inspect.Parameter]:
-    signature = None
-    with suppress(TypeError, ValueError):  # A node takes nothing.
-        signature = signature_of(found) if isinstance(found, Task) else inspect.signature(found)
+    signature = signature_for_clients(found)
     every = signature.parameters.values() if signature else ()
     return [p for p in every if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import threading
 import time
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import islice
@@ -84,14 +84,17 @@ def waits_of(run: Run[Any]) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]
     answered = session.answered()
     asks = (ask_of(r) for r in waiting if r.kind == "approval" and r.id not in answered)
     sent = {key.rpartition("\n")[0] for key in answered}
-    names = {r.name: r for r in waiting if r.kind == "signal" and f"#{r.name}" not in sent}
+    listeners = [r for r in waiting if r.kind == "signal" and f"#{r.name}" not in sent]
+    namesakes = Counter(record.name for record in listeners)
     signals = []
-    for name, record in islice(names.items(), _MOST_WAITS):
+    for record in listeners[:_MOST_WAITS]:
+        name = record.name
         wanted = schema_of_signal(session.log.entries, name) or {}
         signals.append(
             {
                 "name": name,
-                "label": one_line(name, 200),
+                "node": record.id,
+                "label": one_line(name if namesakes[name] == 1 else record.id, 200),
                 "isText": takes_any_text(wanted),
                 "takesOnlyText": takes_only_text(wanted),
                 "since": record.started,

@@ -21,6 +21,7 @@ from pathlib import Path
 from pydantic import Field, TypeAdapter, ValidationError
 
 from dagflow._errors import GraphError
+from dagflow._files import create_private
 from dagflow._formats.recordings import OldListings, Released, prompts_of_version_1, unchecked
 from dagflow.models._errors import ContextOverflow, ModelError
 from dagflow.models._fake import FakeModel
@@ -164,7 +165,7 @@ class Recorded(Model):
         text = line.model_dump_json(exclude_defaults=True) + "\n"
         templates = current_templates() if isinstance(line, _Call) else None
         try:
-            self._path.parent.mkdir(parents=True, exist_ok=True)
+            create_private(self._path)
             with self._lock, self._path.open("a", encoding="utf-8") as file:
                 if templates is not None and templates != self._last_templates:
                     text = self._prompts_line(templates) + text

@@ -17,7 +17,7 @@ export function drawSignal(id, signal, sent) {
     const json = jsonTyped(text.trim() || "null", true);
     const isText = signal.isText || (signal.takesOnlyText && !/^("|null$)/.test(json));
     const body = isText ? JSON.stringify(text) : json;
-    await post("view/send", { id, name: signal.name }, body);
+    await post("view/send", { id, name: signal.name, node: signal.node }, body);
     value.value = "";
     await sent();
   }
