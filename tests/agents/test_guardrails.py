@@ -185,3 +185,28 @@ def test_an_answer_that_max_turns_forces_is_partial(max_turns, partial):
     model = FakeModel([ToolCall(name="send"), "Sent."])
     assert run(Agent("a", model=model, tools=[send], max_turns=max_turns)("Go.")).partial is partial
     assert not run(Agent("a", model=FakeModel(["Hi."]), max_turns=1)("Go.")).partial
+
+
+def test_a_tool_that_prepare_took_out_does_not_run():
+    ran = []
+
+    def delete() -> None:
+        ran.append("delete")
+
+    model = FakeModel([ToolCall(name="delete"), "ok"])
+    agent = Agent(
+        "a", model=model, tools=[delete], prepare=lambda r: r.model_copy(update={"tools": ()})
+    )
+    assert (run(agent("Go.")).details, ran) == ({}, [])
+    assert "delete" in model.requests[1].messages[-1].content
+
+
+def test_a_valid_typed_answer_is_not_taken_for_a_tool_call():
+    class Card(BaseModel):
+        name: str
+        parameters: int
+
+    def search(query: str) -> str: ...
+
+    model = FakeModel([{"name": "search", "parameters": 3}])
+    assert run(Agent("a", model=model, tools=[search], output=Card)("Go.")).parameters == 3

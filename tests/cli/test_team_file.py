@@ -163,7 +163,6 @@ def test_the_model_flag_replaces_only_the_files_default(build):
         assert str(run(build(text, server)("Hi."))) == "[writer] m\n\n[b] own"
 
 
-@pytest.mark.filterwarnings("ignore:bubblewrap")
 @pytest.mark.parametrize(("allowed", "text"), [(False, "not run"), (True, "1 passed")])
 def test_code_runs_only_with_the_flag(allowed, text, build):
     with ModelServer([blocks(MENDED, TESTS)]) as server:

@@ -12,7 +12,6 @@ from tests.support.cli import ROOT
 from tests.support.wording import changed_library
 
 SAMPLES = ROOT / "tests/samples"
-pytestmark = pytest.mark.filterwarnings("ignore:bubblewrap")
 
 CHART = ["chart 1", "height Cork", "chart 2", "merger 1"]
 SURVEY = ["survey 1", "height Brest", "survey 2"]

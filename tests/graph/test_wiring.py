@@ -1,3 +1,4 @@
+import dataclasses
 import json
 from collections import defaultdict, namedtuple
 
@@ -173,3 +174,22 @@ def test_skills_given_as_a_set_have_one_order_in_every_process():
 
 def test_a_built_in_method_can_be_a_task():
     assert run(task(str.upper)("tides")) == "TIDES"
+
+
+@pytest.mark.parametrize(
+    "hide",
+    [
+        lambda: (inc(n) for n in range(2)),
+        lambda: map(inc, range(2)),
+        lambda: zip("a", [inc(1)], strict=True),
+        lambda: {"a": inc(1)}.values(),
+        lambda: [dataclasses.make_dataclass("Brief", ["notes"])([inc(1)])],
+    ],
+)
+def test_nodes_that_would_never_run_are_refused_when_wired(hide):
+    with pytest.raises(GraphError, match="would never run"):
+        echo(hide())
+
+
+def test_an_iterator_of_data_is_passed_whole():
+    assert run(task(sum)(n * 2 for n in range(3))) == 6

@@ -17,7 +17,6 @@ from tests.support.cli import ROOT
 from tests.support.wording import reword_prompts
 
 SAMPLES = ROOT / "tests/samples"
-pytestmark = pytest.mark.filterwarnings("ignore:bubblewrap")
 
 
 @pytest.fixture(scope="module", params=["version 1", "fresh"])

@@ -65,7 +65,8 @@ def stage(seed, folder, source, depth):
             case 3:
                 made = stage(chance.random(), folder, a, depth - 1)
         nodes.append(effect(folder, made, b))
-    return nodes
+    lost = give_up(effect(folder, effect(folder, chance.choice(nodes))))
+    return [*nodes, lost.otherwise(effect(folder, source))]
 
 
 def graph(seed=0, folder="."):
@@ -113,6 +114,9 @@ def check(run, folder):
     assert len({*map(tuple, lines)}) == len({*order}) == len({key for *_, key in lines})
     effects = [record for record in nodes.values() if record.name == "effect"]
     assert len(effects) >= 8 and {record.reason for record in effects} == {"undone"}
+    for spare in (record for record in nodes.values() if record.kind == "otherwise"):
+        if (failed := nodes[spare.needs[0]]).name == "give_up":
+            assert order.index(("undo", failed.needs[0])) < order.index(("do", spare.needs[1]))
     for record in effects:
         assert order.index(("do", record.id)) < order.index(("undo", record.id))
         for earlier in record.value["on"]:

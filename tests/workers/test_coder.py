@@ -7,8 +7,6 @@ from dagflow.models import FakeModel, Message
 from dagflow.workers import coder
 from tests.workers.parts import BROKEN, MENDED, TESTS, blocks
 
-pytestmark = pytest.mark.filterwarnings("ignore:bubblewrap")
-
 
 def test_a_failing_test_becomes_a_passing_one_with_measured_coverage():
     model = FakeModel([blocks(BROKEN, TESTS), f"It rounded down.\n{blocks(MENDED)}"])

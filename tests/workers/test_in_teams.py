@@ -12,8 +12,6 @@ from tests.support.cli import ROOT
 from tests.workers import killed
 from tests.workers.parts import FINE, MENDED, TESTS, blocks, cites
 
-pytestmark = pytest.mark.filterwarnings("ignore:bubblewrap")
-
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):

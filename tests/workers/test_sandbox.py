@@ -22,8 +22,7 @@ def bare(monkeypatch, tmp_path):
     """A machine without bubblewrap."""
     monkeypatch.setattr(_sandbox, "_bubblewrap", lambda *_: [str(tmp_path / "bwrap")])
     _sandbox._bubblewrap_problem.cache_clear()
-    with pytest.warns(UserWarning, match="can reach your files and the network"):
-        yield
+    yield
     _sandbox._bubblewrap_problem.cache_clear()
 
 
@@ -47,6 +46,11 @@ def test_bubblewrap_hides_the_users_files_and_the_network(program, tmp_path):
 def test_environment_memory_and_files_are_limited_even_without_bubblewrap(
     bare, monkeypatch, tmp_path
 ):
+    monkeypatch.delenv("DAGFLOW_UNCONFINED_CODE")
+    with pytest.raises(RunError, match="bubblewrap cannot be used"):
+        run(running(f"open({str(tmp_path / 'where')!r}, 'w')"))
+    assert not (tmp_path / "where").exists()
+    monkeypatch.setenv("DAGFLOW_UNCONFINED_CODE", "1")
     monkeypatch.setenv("OPENAI_API_KEY", "sk-secret")
     lines = [
         "assert 'OPENAI_API_KEY' not in os.environ",
@@ -59,7 +63,6 @@ def test_environment_memory_and_files_are_limited_even_without_bubblewrap(
     assert not Path((tmp_path / "where").read_text()).exists()
 
 
-@pytest.mark.filterwarnings("ignore:bubblewrap")
 @pytest.mark.parametrize(
     ("line", "seconds", "message"),
     [

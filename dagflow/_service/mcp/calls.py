@@ -24,6 +24,7 @@ from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from dagflow._errors import DagflowError, GraphError
 from dagflow._graph import Task
 from dagflow._launch.graph_file import OPERATORS
+from dagflow._launch.parameters import origin_of
 from dagflow._launch.submission import Menu, Submission
 from dagflow._prompting.text import complaint
 from dagflow._runs.run import Run
@@ -106,6 +107,7 @@ def _for_graph(name: str, graph: Any, written: Any) -> tuple[Served, Any]:
             return graph(*args, **kwargs)
         return graph(**dict(zip(tool.parameters["properties"], args, strict=False)), **kwargs)
 
+    typed.__module__ = origin_of(graph)  # So that another file's server leaves its runs alone.
     checked = functools.partial(submission, tool.check)
     return Served(tool.description or description, tool.parameters, checked), typed
 
