@@ -128,14 +128,13 @@ def test_two_wide_layers_need_few_edges():
     assert sum(len(record.needs) for record in r.nodes.values()) < 1000
 
 
-def test_a_pause_an_absorbed_failure_and_a_spent_budget_undo_nothing():
+def test_a_pause_and_a_spent_budget_undo_nothing():
     with pytest.raises(Paused):
         run(approval(book("a")))
-    assert run(do("pay", book("b")).otherwise("later")) == "later"
     talker = Agent("talker", model=FakeModel(lambda _: "hi"))
     with pytest.raises(RunError, match="the budget is 0 calls"):
         run(talker("Hi.", {"trip": book("c")}), budget=Budget(calls=0))
-    assert log == ["book a", "book b", "pay", "book c"]
+    assert log == ["book a", "book c"]
 
 
 def test_a_rejection_and_a_cancel_undo():

@@ -148,7 +148,8 @@ def test_what_counts_is_when_it_was_sent_and_not_when_the_run_woke(journal, late
     for handle in (Run.load(journal, "r"), Run(graph(), journal=journal, id="r")):
         with pytest.raises(GraphError, match="deadline of 'b' has passed"):
             handle.approve("b")
-        handle.send("d", "d")
+        with pytest.raises(GraphError, match="deadline of 'd' has passed"):
+            handle.send("d", "d")
     assert run(graph(), journal=journal, id="r") == ["a", None, "c", None]
 
 

@@ -10,7 +10,7 @@ from dagflow import Run
 from dagflow._history.log import Log
 from dagflow._temporal.transcript import Transcript
 from tests.cli.test_running import on, script
-from tests.samples import journal_v1, journal_v2
+from tests.samples import journal_v1, journal_v2, journal_v3
 from tests.support.cli import ROOT, dagflow
 from tests.support.model_server import ModelServer
 from tests.support.service import serving
@@ -124,3 +124,20 @@ def test_json_output_keeps_its_keys(words, keys, journal, tmp_path):
         counts = "pending running waiting succeeded failed skipped cancelled done total"
         used = "calls input_tokens output_tokens tokens cost by_model by_worker"
         assert (set(data["progress"]), set(data["usage"])) == ({*counts.split()}, {*used.split()})
+
+
+def test_a_version_3_journal_opens_and_its_run_and_its_submission_go_on(tmp_path):
+    journal = shutil.copy(SAMPLES / "journal-v3.db", tmp_path)
+    old = Run.load(journal, "r")
+    assert (old.nodes["book"].reason, [*old.nodes["sales"].value.index]) == (
+        "undone",
+        ["北", "south"],
+    )
+    journal_v3.calls.clear()
+    r = Run(journal_v3.graph(), journal=journal, id="r")
+    r.approve("approval")
+    assert (r.result(), journal_v3.calls) == (3, [])
+    with serving(tmp_path, "--graph", journal_v3.__file__, "--journal", journal) as service:
+        (id,) = [run["id"] for run in service.get("/runs?status=paused").json()]
+        service.post(f"/runs/{id}/approve").raise_for_status()
+        assert service.result(id)["value"] == 3

@@ -157,7 +157,9 @@ def test_a_function_with_open_keywords_keeps_its_docs_from_clients(tmp_path):
         assert service.result(id)["value"] == ["mine", {"year": 2030}]
     # An earlier release let such a submission in, and it goes on.
     asked = {"graph": "open", "input": {"docs": "theirs"}}
-    Store.at(tmp_path / ".dagflow/runs.db").create("old", "", Launch("submission", asked), {})
+    Store.at(tmp_path / ".dagflow/runs.db").create(
+        "old", "", Launch("submission", asked, is_checked=False), {}
+    )
     with serving(tmp_path, "--graph", "open.py") as service:
         assert service.result("old")["value"] == ["theirs", {}]
 

@@ -81,8 +81,9 @@ def complete(run):
         except Paused:
             for record in run.waiting:
                 run.approve(record.id)
-            if any((r.kind, r.status) == ("signal", "waiting") for r in run.nodes.values()):
-                run.send("go", GO)
+            for record in run.nodes.values():
+                if (record.kind, record.status) == ("signal", "waiting"):
+                    run.send("go", GO, node=record.id)
 
 
 if __name__ == "__main__":

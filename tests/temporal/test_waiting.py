@@ -40,7 +40,7 @@ def test_a_deadline_passes_while_a_task_runs(start):
 def test_signals_are_checked_kept_and_taken_once(start, place):
     kind = list[jobs.Hit] | Literal["none"] | None
     r = start([signal("hits", kind, timeout=DAY), signal("n", int), signal("n", int)])
-    r.send("n", 1, key="one")
+    r.send("n", 1, key="one", node="n")
     with pytest.raises(Paused, match="the signal 'hits', 'n'"):
         r.result()
     other = Run.load(*place.values(), r.id)

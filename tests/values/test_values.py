@@ -15,7 +15,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import BaseModel, SecretStr
 
-from dagflow import JournalError, Paused, Run, RunError, approval, clear_cache, flow, run, task
+from dagflow import Paused, Run, RunError, approval, clear_cache, flow, run, task
 
 
 class Cat(BaseModel):
@@ -100,7 +100,7 @@ def test_a_value_that_would_change_fails_its_node_with_advice_and_no_retry(value
 def test_a_changed_annotation_is_reported(journal):
     with pytest.raises(Paused):
         run(approval(giving(Cat(name="c"), Cat, [])), journal=journal, id="r")
-    with pytest.raises(JournalError, match="no longer fits"):
+    with pytest.raises(RunError, match="no longer fits"):
         run(approval(giving(None, Kitten, [])), journal=journal, id="r")
 
 
