@@ -68,7 +68,6 @@ def rounds(total: int, done: int, free: int, wait: str):
 
 def answers(wait: str) -> None:
     graphs = {"rounds": lambda free: rounds(0, 0, free, wait)}
-    route, body = ("signals/go", 1) if wait == "signal" else ("approve", {})
     with (
         tempfile.TemporaryDirectory() as folder,
         TestClient(app(graphs=graphs, journal=f"{folder}/runs.db", token="t" * 20)) as client,
@@ -76,6 +75,8 @@ def answers(wait: str) -> None:
         client.headers["Authorization"] = f"Bearer {'t' * 20}"
 
         def answer(id: str) -> float:
+            asked = client.get(f"/runs/{id}").json()["waiting"]
+            route, body = ("approve", {"node": asked[0]["node"]}) if asked else ("signals/go", 1)
             began = time.process_time()
             client.post(f"/runs/{id}/{route}", json=body).raise_for_status()
             assert client.get(f"/runs/{id}?wait=60").json()["status"] == "paused"

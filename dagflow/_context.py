@@ -59,6 +59,8 @@ class JournalPlace(NamedTuple):
     claim: Claim
     run: int
     flow: str  # The id of the flow that built the task.
+    user: str | None
+    fork_of: str | None  # The run that it reuses.
 
 
 class Attempt:
@@ -143,3 +145,6 @@ def current() -> Current:
     if attempt is None:
         raise GraphError("current() works only inside a running task; a flow has no attempt")
     return attempt  # type: ignore[no-any-return]
+
+
+acting_user: ContextVar[str | None] = ContextVar("dagflow_by", default=None)  # From a login.

@@ -1,6 +1,6 @@
 """A shop's chat: a thread, memory, deps, a guardrail and a refund that a person approves.
 
-chat="dagflow run --graph graphs/support_chat.py --deps graphs/support_chat.py --tag user=ada"
+chat="dagflow run --graph graphs/support_chat.py --deps graphs/support_chat.py --user ada"
 $chat "Remember that I like email."            # scripted; add --model NAME for a real one
 $chat "Please refund order 1001." --id refund
 dagflow approve refund && dagflow resume refund
@@ -10,7 +10,7 @@ dagflow threads ada/chat && dagflow memory ada
 import re
 from dataclasses import dataclass
 
-from dagflow import Agent, Message, current, task, tool
+from dagflow import Agent, GraphError, Message, current, tool
 from dagflow.models import FakeModel, ToolCall
 from dagflow.workers import memory_tools
 
@@ -29,25 +29,24 @@ def deps(id, tags):
     return Customer(tags["user"], ORDERS[tags["user"]])
 
 
+def customer() -> Customer:
+    if (deps := current().deps) is None:
+        raise GraphError("this needs its customer: give --deps graphs/support_chat.py --user ada")
+    return deps
+
+
 def orders() -> dict[int, str]:
     """The customer's orders, by number."""
-    return current().deps.orders
+    return customer().orders
 
 
 @tool(approve=True)
 def refund(order: int) -> str:
     """Refund one of the customer's orders."""
-    customer = current().deps
-    if order not in customer.orders:
+    if order not in orders():
         raise LookupError(f"this customer has no order {order}")
     # A real one passes current().key to the payment service, so that no retry pays twice.
-    return f"Refunded {customer.orders[order]} to {customer.name}."
-
-
-@task
-def own(thread: str) -> str:
-    """Each customer has threads of their own, whatever name a client sends."""
-    return f"{current().deps.name}/{thread}"
+    return f"Refunded {orders()[order]} to {customer().name}."
 
 
 def no_card_numbers(answer: Message):
@@ -80,8 +79,9 @@ def graph(goal=GOAL, thread="chat", model=SCRIPTED):
         "support",
         "Help the customer with their orders. Remember what they ask you to.",
         model=model,
-        tools=[orders, refund, *memory_tools(lambda customer: customer.name)],
+        tools=[orders, refund, *memory_tools(lambda deps: deps.name)],
+        prepare=lambda request: customer() and request,
         check=no_card_numbers,
         on_reject="tell",
     )
-    return support(goal, thread=thread and own(thread))
+    return support(goal, thread=thread)

@@ -304,6 +304,8 @@ class Agent(Flow[T_co]):
                 return self._nudge(talk)
             return self._answer(talk, reply)
         talk = talk.dispatch(reply, hidden)
+        if talk.setup.slot is not None:  # After the last that is fit to be a history.
+            talk.setup.slot[1:] = [talk]
         if not talk.turns_left and not any(p.tool and p.tool.ends_turn for p in talk.pending):
             raise self._out_of_turns()
         nodes = [p.result for p in talk.pending if isinstance(p.result, Node)]

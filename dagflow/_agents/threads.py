@@ -11,17 +11,18 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NotRequired, TypedDict
+from typing import Any, NotRequired, TypedDict, cast
 
 from dagflow._agents.conversation import opening_of, with_summary
 from dagflow._agents.shortening import Condenser, as_dialogue
 from dagflow._context import JournalPlace, active, current
 from dagflow._errors import DagflowError, GraphError
 from dagflow._graph import Flow, Node, Retry, Task
-from dagflow._graph.internal import State, in_turn
+from dagflow._graph.internal import OpenTurn, State, in_turn, open_turns
 from dagflow._graph.spec import Profile
+from dagflow._history.records import ENDED
 from dagflow._journal.store import Store
-from dagflow._journal.threads import Summary, ThreadTable, Turn
+from dagflow._journal.threads import Summary, ThreadTable, Turn, thread_of
 from dagflow._prompting import prompts
 from dagflow._prompting.text import Sections, files_given, sections_of, to_text
 from dagflow.models import Message
@@ -31,7 +32,6 @@ from dagflow.models._tokens import estimate
 _MOST_TURNS = 40
 _MOST_TOKENS = 32_000
 _LONGEST_NAME = 200
-_TRIES_WHILE_PAUSED = 6  # About a second, since it may just have been answered.
 _TRIES_WITH_NO_OWNER = 20  # About half a minute, for an interrupted run to be taken up again.
 
 # Takes the prompt, the context, the history, and a list to fill with the turn's own messages.
@@ -46,6 +46,9 @@ class ThreadBlocked(DagflowError):
     """An earlier turn has stopped half way, and waiting for it could take days."""
 
 
+_INHERIT = (
+    "INSERT INTO visits SELECT ?, kind, name FROM visits WHERE run = ? ON CONFLICT DO NOTHING"
+)
 _PATIENTLY = Retry(10**9, backoff=0.02, max_delay=2, on=ThreadBusy)
 
 
@@ -61,11 +64,17 @@ class Threads:
 
     def read(self, name: str) -> list[Message]:
         """All the messages of a thread, with tool turns, and with nothing summarised."""
-        return [*_messages(self._table.turns(check_name(name)))]
+        return [*_messages(self._table.turns(_stored(name)))]
 
     def delete(self, name: str) -> int:
         """Delete a thread, and give how many turns it had. `erase` takes their runs too."""
-        return self._table.delete(check_name(name))
+        return self._table.delete(_stored(name))
+
+
+def _stored(name: str) -> str:
+    """A user's thread is `user/name`."""
+    check_name(name.partition("/")[2] or name if isinstance(name, str) else name)
+    return name
 
 
 def check_name(name: object, what: str = "a thread's name") -> str:
@@ -91,6 +100,21 @@ class _Turn(State):
     said: list[Message] = field(default_factory=list)
     summary: tuple[str, int] | None = None
     node: Node[Any] | None = None
+    begun: list[bool] = field(default_factory=list)  # Its copies share this.
+
+    def opening(self) -> Message:
+        files = files_given(self.prompt, self.context)
+        return opening_of(sections_of(self.context), to_text(self.prompt), files)
+
+    def so_far(self) -> list[Any] | None:
+        if not self.begun:
+            return None
+        talk = self.slot[-1] if self.slot else None
+        said = [*talk.transcript()[len(talk.history) :]] if talk else [self.opening()]
+        for call in said[-1].tool_calls:
+            reply = prompts.NO_RESULT_YET
+            said.append(Message(role="tool", content=reply, name=call.name, tool_call_id=call.id))
+        return [message.model_dump(mode="json", exclude_defaults=True) for message in said]
 
 
 class Threader:
@@ -127,10 +151,24 @@ class Threader:
         return in_turn("thread", name, self._turn, name, prompt, context, slot)
 
     def _begin(self, thread: str, prompt: Any, context: Any, slot: Any) -> Node[Any]:
-        return self._on_past(_Turn(thread, prompt, context, slot), self._load(thread))
+        turn, loaded = (
+            _Turn(thread, prompt, context, [] if slot is None else slot),
+            self._load(thread),
+        )
+        if (turns := open_turns.get()) is not None:
+            turns.append(OpenTurn(thread, loaded, turn.so_far))
+        return self._on_past(turn, loaded)
 
     def _load_past(self, thread: str) -> _Past:
-        summary, turns = _in_order(thread)[0].recent(thread)
+        place = active().journal("a thread")
+        if place.fork_of is not None and (original := _past_of(place, place.fork_of)):
+            return original
+        table, thread = ThreadTable(place.store, place.claim), thread_of(place.user, thread)
+        if place.fork_of is None:
+            _wait_for_turn(table, place, thread)
+        else:
+            place.store.db.write([Store.visit(place.run, "thread", thread)], place.claim)
+        summary, turns = table.recent(thread)
         context = self._condenser and self._condenser.context
         room = min(_MOST_TOKENS, (context or 2 * _MOST_TOKENS) // 2)
         sizes = [estimate(as_dialogue(_messages([turn]))) for turn in turns]
@@ -158,13 +196,13 @@ class Threader:
         return self._answer(replace(turn, summary=(text, past["through"])), text, past)
 
     def _answer(self, turn: _Turn, summary: str, past: _Past) -> Node[Any]:
+        turn.begun.append(True)
         history = with_summary(summary, tuple(map(Message.model_validate, past["recent"])))
         node = self._converse(turn.prompt, turn.context, history, turn.said, turn.slot)
         return self._on_answer(replace(turn, node=node), node)
 
     def _keep(self, turn: _Turn, answer: Any) -> Node[Any]:
-        files = files_given(turn.prompt, turn.context)
-        said = turn.said or [opening_of(sections_of(turn.context), to_text(turn.prompt), files)]
+        said = turn.said or [turn.opening()]
         if said[-1].role != "assistant" or said[-1].tool_calls:
             given = answer if isinstance(answer, Message) else Message(content=to_text(answer))
             said = [*said, given.model_copy(update={"name": given.name or self._owner})]
@@ -173,32 +211,48 @@ class Threader:
 
 
 def _save(thread: str, messages: list[Any], summary: tuple[str, int] | None) -> None:
-    table, place = _in_order(thread)
-    table.add(thread, place.run, current().key, messages, summary and Summary(*summary))
+    if (place := active().journal("a thread")).fork_of is None:
+        table, thread = ThreadTable(place.store, place.claim), thread_of(place.user, thread)
+        table.add(thread, place.run, current().key, messages, summary and Summary(*summary))
+
+
+def _past_of(place: JournalPlace, run: str) -> _Past | None:
+    """The history that a run's turn began with: that of the same node, or else its first."""
+    if (listing := place.store.find(run)) is None:
+        return None
+    ends = [e for e in place.store.events(listing.number) if e.kind == "succeeded" and e.value]
+    loads = [end for end in ends if (end.node or "").endswith("/load")]
+    for end in sorted(loads, key=lambda end: end.node != current().node):
+        if isinstance(past := end.value.get(), dict) and {"summary", "recent"} <= past.keys():
+            place.store.db.write([(_INHERIT, (place.run, listing.number))], place.claim)
+            return cast(_Past, past)
+    return None
 
 
 def _first(answer: Any, _: None) -> Any:
     return answer
 
 
-def _in_order(thread: str) -> tuple[ThreadTable, JournalPlace]:
+def _wait_for_turn(table: ThreadTable, place: JournalPlace, thread: str) -> None:
     """Raises unless it is this run's turn."""
-    place = active().journal("a thread")
-    table = ThreadTable(place.store, place.claim)
     if (ahead := table.ahead_of(thread, place.run, place.flow)) is None:
-        return table, place
+        return
     waits = f"run {ahead.id!r} has an unfinished turn in the thread {thread!r}"
-    if ahead.status == "paused" and current().attempt > _TRIES_WHILE_PAUSED:
-        raise ThreadBlocked(
-            f"{waits}, and is paused; answer and resume it, or cancel it, then try this again"
-        )
+    if ahead.status == "paused":  # An earlier release left it its place.
+        table.give_up_place(thread, ahead.number)
     if ahead.status == "pending" and current().attempt > _TRIES_WITH_NO_OWNER:
         raise ThreadBlocked(f"{waits}, and nothing runs it; resume or cancel it, then try again")
     raise ThreadBusy(waits)
 
 
 def _json(turns: Sequence[Turn]) -> list[Any]:
-    return [message for turn in turns for message in turn.messages]
+    found = []
+    for turn in turns:
+        found += turn.messages
+        if turn.unfinished is not None:
+            note = prompts.TURN_STOPPED if turn.unfinished in ENDED else prompts.TURN_WAITS
+            found.append({"content": note, "details": {"unfinished": turn.unfinished}})
+    return found
 
 
 def _messages(turns: Sequence[Turn]) -> list[Message]:

@@ -53,6 +53,9 @@ def run(
         str | None, Option(metavar="NAME", help="Take the goal as a turn of this conversation.")
     ] = None,
     tag: flag.Tags = None,
+    user: Annotated[
+        str | None, Option("--user", metavar="ID", help="Whom it is for: its tag, and its threads.")
+    ] = None,
     deps: flag.Deps = None,
     reuse: Annotated[
         str | None, Option(metavar="RUN", help="Start from that run's results.")
@@ -84,6 +87,7 @@ def run(
         graph=graph and absolute(graph),
         thread=thread,
         tags=flag.tags_of(tag),
+        user=user,
         deps=deps and absolute(deps, "deps"),
         inputs=flag.inputs_of(input, crew),
         crew=crew,

@@ -12,11 +12,12 @@ from datetime import date, datetime, time, timedelta
 from itertools import islice
 from typing import Any
 
+from dagflow._context import acting_user
 from dagflow._engine.live_node import LiveNode
 from dagflow._errors import GraphError
 from dagflow._graph.node import Node
 from dagflow._graph.primitives import check_signal_name
-from dagflow._history.events import ABSENT, Entry, Received
+from dagflow._history.events import ABSENT, Entry, Received, by_whom
 from dagflow._history.records import ENDED, RunStatus
 from dagflow._values import codec
 
@@ -27,9 +28,11 @@ class Decision:
     value: Any = ABSENT  # The edit, if there is one.
     reason: str = ""
     key: str = ""  # Of an answer that is left for another process.
+    by: str | None = None
 
     def to_json(self) -> dict[str, Any]:
         edit = {} if self.value is ABSENT else {"value": codec.showable(self.value)}
+        edit |= by_whom(self.by)
         return {"approved": self.approved, "reason": self.reason, "key": self.key, **edit}
 
 
@@ -174,6 +177,7 @@ def new_signal(
     signal: Received = {"signal": name, "key": key or uuid.uuid4().hex, "value": data, "sent": now}
     if _size(signal) > MOST_BYTES:
         raise GraphError("a signal's value is at most 1 MB; store it, and send where it is")
+    signal |= by_whom(acting_user.get())
     return signal if to is None else signal | {"to": to}
 
 

@@ -42,6 +42,7 @@ from dagflow._history.events import (
     RunEnded,
     RunEnding,
     RunResumed,
+    by_whom,
 )
 from dagflow._history.log import Log
 from dagflow._history.records import ENDED, WAITS, Failure, NodeStatus, RunStatus
@@ -149,6 +150,7 @@ class Execution:
         self.deadline: float | None = None
         self.deaths: dict[str, int] = {}  # How often a process has died under each task.
         self.keys: dict[str, str] = {}  # Idempotency keys that were taken over from earlier work.
+        self.at_rest: Callable[[], None] = lambda: None  # Before it pauses or ends.
         self.pasts: list[Past] = []
         self.calls: Calls | None = None  # Only in a journal.
         self.why: dict[LiveNode, str] = {}  # Why these take no result from the run that is reused.
@@ -314,11 +316,13 @@ class Execution:
             self.status = "pending"
             self._come_to_rest("run_interrupted", {})
 
-    def stop(self, status: RunEnding, error: BaseException | None = None) -> None:
+    def stop(
+        self, status: RunEnding, error: BaseException | None = None, by: str | None = None
+    ) -> None:
         """Cancel all that is unfinished, undo what has finished, and end the run."""
         if self.status not in ENDED and self.ending is None:
             self.exception = error
-            self._end(status, {"error": describe_error(error, "")} if error else {})
+            self._end(status, {"error": describe_error(error, "")} if error else by_whom(by))
 
     def unwind(self, status: RunEnding, cause: RunEnded, undone: Collection[str] = ()) -> None:
         """Cancel all that is unfinished, and start the undos, but for those of the `undone`."""
@@ -399,6 +403,8 @@ class Execution:
             self._come_to_rest("run_paused", {} if deadline is None else {"deadline": deadline})
 
     def _come_to_rest(self, kind: str, data: Any, value: Any = None) -> None:
+        if kind != "run_interrupted":
+            self.at_rest()
         if self.calls is not None and (moved := self.calls.rest()):
             data = data | {"moved": moved}
         self.emit(kind, None, data or NO_DATA, value)

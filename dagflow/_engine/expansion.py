@@ -14,7 +14,13 @@ from dagflow._engine.answers import schema_for
 from dagflow._engine.identity import Identity
 from dagflow._engine.live_node import LiveNode, Scope, value_of
 from dagflow._errors import GraphError
-from dagflow._graph.internal import RecordedCalls, recorded_calls, transcript_slot
+from dagflow._graph.internal import (
+    OpenTurn,
+    RecordedCalls,
+    open_turns,
+    recorded_calls,
+    transcript_slot,
+)
 from dagflow._graph.naming import ids_for, options_of, scope_of
 from dagflow._graph.node import Node, as_node, built, fill, reachable
 from dagflow._graph.spec import Definition, Spec
@@ -63,6 +69,8 @@ class Expander:
         self._pools: dict[Definition, Pool] = {}
         self._locks: dict[str, Worker] = {}
         self._context = contextvars.copy_context()
+        self.turns: list[OpenTurn] = []
+        self._context.run(open_turns.set, self.turns)
         self.max_nodes: float = max_nodes
         self._durations = durations
         self._recorded = recorded

@@ -36,6 +36,7 @@ class Settings:
     keep_values: bool = True
     max_nodes: int = 1_000_000
     tags: Mapping[str, str] = field(default_factory=dict)
+    user: str | None = None
     deps: Any = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
@@ -55,6 +56,9 @@ class Settings:
             raise GraphError("reuse= makes a new run, so give it another id, or none")
         check_on_change(self.on_change)
         check_tags(self.tags)
+        if self.user is not None:
+            check_user(self.user)
+            object.__setattr__(self, "tags", {**self.tags, "user": self.user})
         if self.redo and self.reuse is None:
             raise GraphError(
                 "redo= goes with reuse=; to let a change run a finished task again, use may_repeat="
@@ -75,6 +79,11 @@ def check_tags(tags: object) -> None:
             f"tags are a dict of at most {_MOST_TAGS} texts by name, each of at most "
             f'{_LONGEST_ID} characters, as in {{"customer": "42"}}'
         )
+
+
+def check_user(user: object) -> None:
+    if not (isinstance(user, str) and 0 < len(user) <= _LONGEST_ID and user.isprintable()):
+        raise GraphError(f"a user's id is 1 to {_LONGEST_ID} printable characters, not {user!r}")
 
 
 def check_make_deps(make: object) -> None:

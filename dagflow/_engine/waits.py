@@ -15,7 +15,7 @@ from dagflow._engine import answers, faults
 from dagflow._engine.answers import Inbox, misfit
 from dagflow._engine.live_node import LiveNode, value_of
 from dagflow._errors import DagflowError, GraphError, Rejected
-from dagflow._history.events import ABSENT, Begun, Box, Decided, Received, Refused
+from dagflow._history.events import ABSENT, Begun, Box, Decided, Received, Refused, by_whom
 from dagflow._values import codec
 
 if TYPE_CHECKING:
@@ -108,7 +108,7 @@ class Waits:
         if edited:
             edit, hint = answers.validated(live, value_of(live), decision.value)
             held = execution.values.exact(live, edit, hint)
-        decided = Decided(approved=decision.approved, edited=edited)
+        decided = Decided(approved=decision.approved, edited=edited) | by_whom(decision.by)
         execution.emit(
             "decided", live, decided | {"key": decision.key} if decision.key else decided
         )

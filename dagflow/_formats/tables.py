@@ -26,7 +26,7 @@ INSERT INTO contents SELECT digest, text FROM texts WHERE true ON CONFLICT DO NO
 UPDATE texts SET text = substr(text, 1, 0);
 CREATE INDEX visits_by_name ON visits (kind, name);
 CREATE INDEX texts_by_digest ON texts (digest);
-CREATE INDEX cache_contents_by_digest ON cache_contents (digest)
+CREATE INDEX holders_by_digest ON holders (digest)
 """
 # For a journal that has been read, and not yet written to.
 TEXT_IN_VERSION_2 = "SELECT text FROM texts WHERE run = ? AND digest = ? AND length(text) > 0"
@@ -127,7 +127,8 @@ INSERT INTO callbacks (run) {OWED_IN_VERSION_1};
     # Version 3 also adds a code to errors, and a kind to launches. `records.py` reads the others.
     f"""
 CREATE TABLE contents (digest BLOB PRIMARY KEY, content BLOB NOT NULL);
-CREATE TABLE cache_contents (key TEXT NOT NULL, digest BLOB NOT NULL, UNIQUE (key, digest));
+CREATE TABLE holders (key TEXT NOT NULL, digest BLOB NOT NULL, UNIQUE (key, digest));
+CREATE INDEX queue_by_thread ON queue (thread, number);
 CREATE TABLE visits (run INTEGER NOT NULL, kind TEXT, name TEXT, UNIQUE (run, kind, name));
 {_SHARED_CONTENTS}
 """,
@@ -253,7 +254,7 @@ $$
     3: f"""
 CREATE TABLE contents (digest bytea PRIMARY KEY, content bytea NOT NULL);
 ALTER TABLE contents ALTER content SET STORAGE EXTERNAL;
-CREATE TABLE cache_contents (key text, digest bytea, PRIMARY KEY (key, digest));
+CREATE TABLE holders (key text, digest bytea, PRIMARY KEY (key, digest));
 CREATE TABLE visits (run bigint, kind text, name text, PRIMARY KEY (run, kind, name));
 {_SHARED_CONTENTS}
 """,

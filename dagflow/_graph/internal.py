@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar
-from typing import Any, Protocol, TypeVar, Unpack
+from typing import Any, NamedTuple, Protocol, TypeVar, Unpack
 
 from dagflow._errors import GraphError, Severity
 from dagflow._graph.node import Node, built
@@ -96,6 +96,17 @@ recorded_calls: ContextVar[RecordedCalls | None] = ContextVar("dagflow_calls", d
 
 
 transcript_slot: ContextVar[list[Any] | None] = ContextVar("dagflow_transcript", default=None)
+
+
+class OpenTurn(NamedTuple):
+    """A turn of a thread. `so_far` gives its messages as JSON, or None before it has begun."""
+
+    thread: str
+    loaded: Node[Any]
+    so_far: Callable[[], list[Any] | None]
+
+
+open_turns: ContextVar[list[OpenTurn] | None] = ContextVar("dagflow_turns", default=None)
 
 
 def ended_before() -> bool:

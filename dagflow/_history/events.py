@@ -100,6 +100,7 @@ class RunStarted(TypedDict, total=False):
     title: str
     budget: BudgetData
     tags: dict[str, str]
+    user: str  # Its threads are this user's.
     deps: bool  # It was given some, and needs them to go on.
     reuse: str  # The run whose results this one may take, but for those in `redo`.
     redo: list[str]
@@ -139,6 +140,7 @@ class RunPaused(_AtRest, total=False):
 
 
 class RunEnded(_AtRest, total=False):
+    by: str  # The user who cancelled it.
     error: ErrorData
     still_done: list[str]  # Finished tasks that have an undo, and are not undone.
     cut_off: list[str]  # Tasks that have an undo, but were stopped before they gave a result.
@@ -194,6 +196,7 @@ class Published(TypedDict):
 class Decided(TypedDict):
     approved: bool
     edited: bool
+    by: NotRequired[str]
     key: NotRequired[str]  # That of the answer, by which its sender knows that it was the first.
 
 
@@ -210,6 +213,7 @@ class Received(TypedDict):
     key: str
     value: Any
     sent: Time
+    by: NotRequired[str]
     to: NotRequired[str]  # The node that it is for.
 
 
@@ -265,6 +269,10 @@ class Entry(NamedTuple, Generic[D]):
     attempt: int = 0
     data: D = NO_DATA
     value: Any = None  # A result, perhaps in a `Box`.
+
+
+def by_whom(user: str | None) -> Any:
+    return {} if user is None else {"by": user}
 
 
 def revises(entry: Entry) -> bool:

@@ -95,6 +95,7 @@ class _Decision(TypedDict, total=False):
     reason: Any
     value: Any
     key: str
+    by: str
 
 
 _BODY = schema.tagged_union_schema(

@@ -6,18 +6,19 @@ import os
 import threading
 import time
 import weakref
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
+from dagflow._context import acting_user
 from dagflow._errors import JournalError
 from dagflow._extras import require
 from dagflow._formats import tables
 from dagflow._formats.records import read_entry, upgrade_error
-from dagflow._history.events import ABSENT, Box, Entry
+from dagflow._history.events import ABSENT, Box, Entry, by_whom
 from dagflow._history.records import ENDED, RunStatus
 from dagflow._journal import address, listing, packing
 from dagflow._journal.database import (
@@ -27,6 +28,7 @@ from dagflow._journal.database import (
     Statement,
     checked,
     damaged,
+    insert,
     parsed,
     shaped,
 )
@@ -136,7 +138,8 @@ class Store:
     def is_due(self, run: Listing, now: float) -> bool:
         """For a caller that has just claimed the run."""
         if run.status != "paused":
-            return run.status not in ENDED
+            is_behind = run.status == "pending" and self.db.query(_IS_BEHIND, run.number)
+            return run.status not in ENDED and not is_behind
         return bool(self.db.query(_IS_DUE, run.number, run.number, now))
 
     def standing_still(self, now: float) -> set[tuple[str, float]]:
@@ -150,6 +153,10 @@ class Store:
             ids = [*dict.fromkeys([*self.due(now), *(r[0] for r in self.db.query(_UNDER_WAY))])]
             owned = self.db.owned(ids := [id for id in ids if id not in but])
         return [id for id in ids if id not in owned]
+
+    def users_of(self, ids: Sequence[str]) -> dict[str, str]:
+        listings = (self.find(id) for id in ids)
+        return {run.id: run.tags["user"] for run in listings if run and "user" in run.tags}
 
     def find(self, id: str) -> Listing | None:
         if not self.db.exists():
@@ -172,8 +179,12 @@ class Store:
         tags: Mapping[str, str],
         *claims: Claim,
         calls_back: bool = False,
+        thread: str | None = None,
     ) -> int:
-        """Gives the run's number, or 0 if another caller has already created that id."""
+        """Gives the run's number, or 0 if another caller has already created that id.
+
+        A turn of a `thread` takes its place in that thread's queue at once.
+        """
         if not isinstance(title, str):  # It could not be read back.
             raise JournalError(f"a run's title must be text, not {title!r}")
         now = time.time()  # It also tells this call's row from another's.
@@ -181,9 +192,11 @@ class Store:
             (_CREATE, (id, now, now, codec.dumps(title), codec.dumps(launch.stored()))),
             *((_TAG, (listing.tag_of(*pair), id, now)) for pair in tags.items()),
             *([(_CALLBACK, (id, now))] if calls_back else []),
+            *([] if thread is None else [(_PLACE, (thread, b"null", id, now))]),
             ("SELECT number FROM runs WHERE id = ? AND created = ?", (id, now)),
         ]
-        created, *_, found = self.db.write(statements, *claims)
+        first = [] if thread is None else self.db.one_at_a_time(f"thread {thread}")
+        created, *_, found = self.db.write([*first, *statements], *claims)[len(first) :]
         # Only a server's write can have been sent twice.
         return int(found[0][0]) if found and (created or self.db.is_server) else 0
 
@@ -249,9 +262,9 @@ class Store:
         with self.held():
             if not (rows := self.db.query(_VALUE, run, seq)):
                 raise JournalError(f"this run has been deleted from {self.name}")
-            return packing.unpack_value(checked(self.db, *rows[0]), partial(self._content, run))
+            return packing.unpack_value(checked(self.db, *rows[0]), partial(self.content, run))
 
-    def _content(self, run: int, digest: bytes) -> bytes:
+    def content(self, run: int, digest: bytes) -> bytes:
         found = self.db.query(tables.TEXT_IN_VERSION_2, run, digest) or self.db.query(
             _CONTENT, digest
         )
@@ -277,7 +290,7 @@ class Store:
 
     def ask_to_cancel(self, run: int) -> None:
         """Its owner sees this within a moment. If it has none, the run is due until it gets one."""
-        self.request(run, None, {})
+        self.request(run, None, by_whom(acting_user.get()))
 
     def requests(self, run: int) -> list[Request]:
         db = self.db
@@ -300,18 +313,18 @@ class Store:
             return None
         blob = checked(self.db, *rows[0])
         with suppress(JournalError):  # The cache is being cleared.
-            return packing.unpack_value(blob, partial(self._content, 0))
+            return packing.unpack_value(blob, partial(self.content, 0))
         return None
 
     def clear_cache(self, task: str | None) -> int:
         key = None if task is None else codec.dumps(task)
         entries = "FROM cache WHERE task = coalesce(?, task)"
-        freeing = self.letting_go("cache_contents", f"key IN (SELECT key {entries})", (key,))
+        freeing = self.letting_go("holders", f"key IN (SELECT key {entries})", (key,))
         return len(self.db.write([*freeing, (f"DELETE {entries} RETURNING 1", (key,))])[-1])
 
     def letting_go(self, holders: str, which: str, parameters: Sequence[object]) -> list[Statement]:
         """Deletes those rows of `holders`, and the contents that nothing else holds."""
-        other = "texts" if holders == "cache_contents" else "cache_contents"
+        other = "texts" if holders == "holders" else "holders"
         theirs = f"FROM contents WHERE digest IN (SELECT digest FROM {holders} WHERE {which})"
         unheld = f"""
             NOT EXISTS (SELECT 1 FROM {holders} WHERE digest = contents.digest AND NOT ({which}))
@@ -332,6 +345,15 @@ class Store:
         return dict(shaped(db, "timing", parsed(db, name), seconds) for name, seconds in rows)
 
 
+def holding(contents: Mapping[bytes, bytes], held: Iterable[tuple[str, bytes]]) -> list[Statement]:
+    """Stores or locks these contents. `held` are those that a cache entry or a thread holds."""
+    lock = "(digest) DO UPDATE SET digest = excluded.digest WHERE false"
+    return [
+        *insert("contents", sorted(contents.items()), lock),
+        *insert("holders", sorted(held), "DO NOTHING"),
+    ]
+
+
 _stores: weakref.WeakValueDictionary[tuple[int, object], Store] = weakref.WeakValueDictionary()
 _stores_lock = threading.Lock()
 
@@ -343,8 +365,19 @@ _DUE = """
 _IS_DUE = """
     SELECT 1 FROM requests WHERE run = ? UNION SELECT 1 FROM wakeups WHERE run = ? AND time <= ?
 """
-_UNDER_WAY = """
-    SELECT id, status, updated FROM runs WHERE status IN ('pending', 'running') ORDER BY created
+# A run that was accepted as a thread's turn waits, unopened, until that turn has come.
+_BEHIND = """
+    SELECT 1 FROM queue AS own JOIN queue AS other ON other.thread = own.thread
+    WHERE own.run = {} AND other.number < own.number LIMIT 1
+"""
+_IS_BEHIND = _BEHIND.format("?")
+_UNDER_WAY = f"""
+    SELECT id, status, updated FROM runs WHERE status IN ('pending', 'running')
+    AND (status = 'running' OR NOT EXISTS ({_BEHIND.format("runs.number")})) ORDER BY created
+"""
+_PLACE = """
+    INSERT INTO queue (thread, run, node) SELECT ?, number, ? FROM runs WHERE id = ? AND created = ?
+    ON CONFLICT DO NOTHING
 """
 _LATEST = "SELECT id FROM runs ORDER BY number DESC LIMIT 5"
 _CREATE = """

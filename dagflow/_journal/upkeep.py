@@ -68,7 +68,7 @@ def _delete(store: Store, runs: Sequence[int], claims: Sequence[Claim]) -> None:
 
 _NUMBERED = ("runs", "requests", "turns", "queue", "facts")
 _OF_RUNS = ("events", "texts", "tags", "wakeups", "callbacks", "visits")
-_TABLES = (*_NUMBERED, *_OF_RUNS, "summaries", "cache", "timings", "contents", "cache_contents")
+_TABLES = (*_NUMBERED, *_OF_RUNS, "summaries", "cache", "timings", "contents", "holders")
 _FACTS = "SELECT number, facts.scope, text, terms FROM facts JOIN fact_terms f ON f.rowid = number"
 _MOST_ROWS, _MOST_BYTES = 2000, 4_000_000  # In one message.
 

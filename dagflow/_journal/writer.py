@@ -26,13 +26,12 @@ from dagflow._journal.database import (
     marks,
 )
 from dagflow._journal.listing import set_status
-from dagflow._journal.store import SMALL, Store, Stored
+from dagflow._journal.store import SMALL, Store, Stored, holding
 from dagflow._journal.threads import leave_queues
 from dagflow._values import codec
 
 _LONGEST_TIMED_NAME = 2000  # Bytes. PostgreSQL cannot index much more.
 _REPLACE = "(key) DO UPDATE SET task = excluded.task, crc = excluded.crc, value = excluded.value"
-_LOCK = "(digest) DO UPDATE SET digest = excluded.digest WHERE false"  # Against its deletion.
 _AVERAGE = "(task, name) DO UPDATE SET seconds = (timings.seconds + excluded.seconds) / 2"
 # Tokens are stored only for readers in other processes, so whoever adds some drops the old ones.
 _DROP_OLD_TOKENS = """
@@ -52,6 +51,7 @@ class Batch:
     cache: list[tuple[str, str, bytes]] = field(default_factory=list)
     timings: dict[tuple[str, str], float] = field(default_factory=dict)
     served: list[int] = field(default_factory=list)  # Requests to delete.
+    changes: list[Statement] = field(default_factory=list)
 
 
 def statements_of(batches: list[Batch]) -> tuple[list[Statement], list[tuple[Stored, int, int]]]:
@@ -81,7 +81,11 @@ def statements_of(batches: list[Batch]) -> tuple[list[Statement], list[tuple[Sto
                 changes += set_status(run, RUN_STATUS[kind], when)
         texts += [(run, digest, b"") for digest in long_texts]
         contents |= long_texts
-        changes += leave_queues(run, batch.entries) + listing.wakeups_after(run, batch.entries)
+        changes += (
+            batch.changes
+            + leave_queues(run, batch.entries)
+            + listing.wakeups_after(run, batch.entries)
+        )
         for served in chunks(batch.served):
             changes.append((f"DELETE FROM requests WHERE number IN {marks(served)}", served))
     if tokens:
@@ -101,8 +105,7 @@ def _shared(batches: list[Batch], contents: dict[bytes, bytes]) -> list[Statemen
     seen = {key: seconds for batch in batches for key, seconds in batch.timings.items()}
     timings = [(codec.dumps(task), codec.dumps(name), took) for (task, name), took in seen.items()]
     return [
-        *insert("contents", sorted(contents.items()), _LOCK),
-        *insert("cache_contents", sorted(held), "DO NOTHING"),
+        *holding(contents, held),
         *insert("cache", sorted(cache.values()), _REPLACE),
         *insert("timings", sorted(filter(is_indexable, timings)), _AVERAGE),
     ]

@@ -6,6 +6,7 @@ import os
 import shlex
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any, Unpack
 
 from pydantic import BaseModel, ValidationError
@@ -42,6 +43,7 @@ class Job(BaseModel):
     graph: str | None = None  # FILE.py[:NAME]
     thread: str | None = None
     tags: dict[str, str] = {}
+    user: str | None = None
     deps: str | None = None  # FILE.py[:NAME]
     inputs: dict[str, str | File] = {}  # The material itself, since a file may change or go.
     crew: Crew = Crew()
@@ -100,13 +102,15 @@ class Job(BaseModel):
         if self.thread is not None:
             raise GraphError("a thread's turn is a goal; it takes no plan, nor approval of one")
         team = as_team(worker)
-        if self.plan and (problems := input_problems(self.plan.steps, context or ())):
-            raise PlanError(problems)
+        if self.plan:
+            _check_inputs(context, self.plan)
         plan = team.check(self.plan) if self.plan else team.plan(self.goal or "", context)
         if self.plan_only:
             return sink_of(plan)
         if self.approve_plan:
-            return team.execute(approval(plan, "Run this plan?", name=PLAN_APPROVAL), context)
+            asking: Node[Any] = approval(plan, "Run this plan?", name=PLAN_APPROVAL)
+            asking._spec = asking._spec._replace(check=partial(_check_inputs, context))
+            return team.execute(asking, context)
         return team.execute(plan, context)
 
     @property
@@ -120,8 +124,13 @@ class Job(BaseModel):
     def prepare(self, place: str | Temporal, **options: Unpack[RunOptions]) -> Run[Any]:
         """On a cluster the workers call the models, so the client needs no key."""
         own: RunOptions = {"title": self.title, "limit": self.limit, "timeout": self.timeout}
-        own |= {"budget": self.budget, "tags": self.tags}
-        own |= {"journal": place} if isinstance(place, str) else {"cluster": place}
+        own |= {
+            "budget": self.budget,
+            "tags": (tags := self.tags | ({"user": self.user} if self.user else {})),
+        }
+        own |= (
+            {"journal": place, "user": self.user} if isinstance(place, str) else {"cluster": place}
+        )
         if self.deps is not None and "cluster" in own:
             raise GraphError("on a cluster the workers make the deps; give --deps to each of them")
         if (
@@ -134,7 +143,7 @@ class Job(BaseModel):
             with suppress(JournalError):  # It is new, or the run itself will report the trouble.
                 refuse_an_evaluation(listing_of(place, id))
         id = new_id() if id is None else id
-        deps = make_deps(load_deps(self.deps), id, self.tags)
+        deps = make_deps(load_deps(self.deps), id, tags)
         run = Run(graph, **(own | options | {"id": id, "deps": deps}))
         run._session.launch = Launch("job", self.stored())
         return run
@@ -144,6 +153,11 @@ class Job(BaseModel):
         if self.crew.base_url:
             data["crew"]["base_url"] = without_secrets(self.crew.base_url)
         return data
+
+
+def _check_inputs(context: Any, plan: Plan) -> None:
+    if problems := input_problems(plan.steps, context or ()):
+        raise PlanError(problems)
 
 
 def refuse_an_evaluation(run: Listing) -> None:

@@ -11,10 +11,11 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
-from dagflow._engine.settings import MakeDeps, check_tags
+from dagflow._engine.settings import MakeDeps, check_tags, check_user
 from dagflow._errors import DagflowError, GraphError
 from dagflow._graph import Node, Task
 from dagflow._journal.listing import Launch
+from dagflow._journal.threads import thread_of
 from dagflow._launch.graph_file import instantiate, refuse_operators
 from dagflow._launch.inputs import material_of
 from dagflow._launch.job import Job
@@ -60,6 +61,7 @@ class Submission(BaseModel):
     )
     thread: str | None = Field(None, description="A conversation that the service keeps.")
     tags: dict[str, str] = Field({}, description="To find the run by, and make its deps from.")
+    user: str | None = Field(None, description="Whom it is for. A user's login sets this.")
     approve_plan: bool = Field(False, description="Pause until the plan is approved.")
     callback: str | None = Field(None, description="A URL to tell when the run ends.")
     callback_on_pause: bool = Field(
@@ -79,6 +81,14 @@ class Submission(BaseModel):
                 label = f"{name} ({(copies := copies + 1)})"
             material[label] = file if isinstance(file, File) else file.material()
         return material
+
+    @property
+    def all_tags(self) -> dict[str, str]:
+        return self.tags if self.user is None else {**self.tags, "user": self.user}
+
+    @property
+    def stored_thread(self) -> str | None:
+        return None if self.thread is None else thread_of(self.user, self.thread)
 
     def stored(self) -> dict[str, Any]:
         return self.model_dump(mode="json", exclude_defaults=True)
@@ -128,7 +138,9 @@ class Menu:
             raise GraphError(f"the graph cannot be built from that input: {problem}") from error
 
     def build(self, asked: Submission, *, is_checked: bool = True) -> Node[Any]:
-        check_tags(asked.tags)
+        check_tags(asked.all_tags)
+        if asked.user is not None:
+            check_user(asked.user)
         if asked.callback_on_pause and asked.callback is None:
             raise GraphError('"callback_on_pause" needs a "callback" to tell; send that too')
         if asked.graph is not None:

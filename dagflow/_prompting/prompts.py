@@ -225,3 +225,9 @@ FOR_ITEM = "For {item}: {text}"
 AGGREGATE_REQUEST = "Write the final answer. Goal: {goal}"
 NO_GOAL = "bring the results together."
 TIE = "The vote is tied between: {answers}"
+
+NO_RESULT_YET = "This call has no result."
+TURN_WAITS = (
+    "(This turn is not finished. It waits, perhaps for a person, and will go on by itself.)"
+)
+TURN_STOPPED = "(This turn stopped before it was finished. The results above are what was done.)"

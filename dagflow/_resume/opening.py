@@ -19,7 +19,7 @@ from dagflow._engine.record import Record
 from dagflow._engine.settings import Settings
 from dagflow._errors import GraphError, JournalError
 from dagflow._graph.node import Node
-from dagflow._history.events import Box, Entry, RunResumed, RunStarted
+from dagflow._history.events import Box, Entry, RunResumed, RunStarted, by_whom
 from dagflow._history.fold import RUN_STATUS
 from dagflow._history.log import Log
 from dagflow._history.records import ENDED, FINISHED
@@ -144,6 +144,8 @@ class Opening:
         data: RunStarted = {"title": settings.title, "salt": self.salt, "format": 3}
         if settings.tags:
             data["tags"] = {**settings.tags}
+        if settings.user is not None:
+            data["user"] = settings.user
         if settings.deps is not None:
             data["deps"] = True
         if settings.reuse is not None:
@@ -253,7 +255,7 @@ def needs_undoing(log: Log) -> bool:
     return log.status() not in ENDED and bool(record.undos or undoing.still_done(record))
 
 
-def cancel_recorded(log: Log, now: float) -> None:
+def cancel_recorded(log: Log, now: float, by: str | None = None) -> None:
     """Cancel a run that nothing is driving. This needs none of its code, and undoes nothing."""
     with log.folded() as fold:
         if fold.status in ENDED:
@@ -261,7 +263,7 @@ def cancel_recorded(log: Log, now: float) -> None:
         left = [record for record in fold.nodes.values() if record.status not in FINISHED]
     for record in left:
         log.append(now, "cancelled", record.id, record.attempts)
-    log.append(now, "run_cancelled", data=undoing.leftovers(Record(log.entries)))
+    log.append(now, "run_cancelled", data=undoing.leftovers(Record(log.entries)) | by_whom(by))
 
 
 def _budget_of(record: Record) -> Budget | None:

@@ -140,9 +140,9 @@ class LocalAttempt(Attempt):
         if (recorder := self._driver.recorder) is None:
             return super().journal(purpose)
         builder = self.live.builder
-        return JournalPlace(
-            recorder.store, recorder.claim, recorder.run, builder.id if builder else ""
-        )
+        user, fork_of = self._driver.execution.settings.user, self._driver.fork_of
+        flow = builder.id if builder else ""
+        return JournalPlace(recorder.store, recorder.claim, recorder.run, flow, user, fork_of)
 
     @property
     def source(self) -> str | None:

@@ -39,6 +39,7 @@ class Owner(Protocol):
 
     lock: threading.RLock
     recorder: Recorder | None
+    fork_of: str | None  # The run that it reuses.
     skipped: float  # Seconds by which the run's clock is ahead.
     is_winding_down: bool  # Then no more tasks start, and the run stops when none is running.
 
@@ -79,7 +80,7 @@ class Driver:
         self.audience = audience
         self.context = contextvars.copy_context()
         self.error: BaseException | None = None  # Stops the driver, but is not the run's failure.
-        self._owner = owner
+        self._owner, self.fork_of = owner, owner.fork_of
         self._lock = owner.lock
         self.recorder = owner.recorder
         self._interrupted_by: KeyboardInterrupt | None = None

@@ -10,6 +10,7 @@ from dataclasses import replace
 from typing import Any, cast
 
 from dagflow._concurrency.loops import Loop
+from dagflow._context import acting_user
 from dagflow._engine.answers import Decision
 from dagflow._engine.execution import Execution
 from dagflow._engine.live_node import RecordedValues, Values, value_of
@@ -21,11 +22,13 @@ from dagflow._history.log import Log
 from dagflow._history.records import ENDED, RunStatus
 from dagflow._journal.recorder import Recorder
 from dagflow._journal.store import Owned, Store
+from dagflow._journal.threads import ThreadTable, thread_of
 from dagflow._resume.opening import Opening, budget_data
 from dagflow._runs.driver import Driver
 from dagflow._runs.session import PATIENCE, Session, StoredSession
 from dagflow._runs.timing import LearnedDurations
 from dagflow._runs.watchers import Watchers
+from dagflow._scheduler import State
 
 _jitter = random.Random().random  # Its own generator leaves a user's seeded one alone.
 
@@ -40,7 +43,7 @@ class LocalSession(StoredSession):
         )
         self.blocks = self.store is not None
         self.recorder: Recorder | None = None
-        self._graph = graph
+        self._graph, self.fork_of = graph, settings.reuse
         self._settings, self.tags = settings, settings.tags
         self._durations = LearnedDurations(self.store)
         self._execution: Execution | None = None
@@ -94,8 +97,11 @@ class LocalSession(StoredSession):
             began = next((e.data for e in self.log.entries if e.kind == "run_started"), None)
             if began is not None:
                 self._check_tags(began)
+                self._settings = replace(self._settings, user=began.get("user"))
+                self.fork_of = began.get("reuse")
             if self._execution is None or self._left_at != self.log.seq:
                 self._execution = self.opening().open(may_reopen=self._is_first_opening)
+                self._execution.at_rest = self._note_unfinished_turns
             if began is not None and to_run and self._execution.status not in ENDED:
                 self._check_deps(began)
             if self.recorder is not None:
@@ -109,6 +115,21 @@ class LocalSession(StoredSession):
             raise
         self._open, self._is_first_opening = True, False
         self._abandoned, self._answered = False, set()
+
+    def _note_unfinished_turns(self) -> None:
+        """In the commit that pauses or ends the run, so that the next turn sees them."""
+        execution, recorder = self._execution, self.recorder
+        if execution is None or recorder is None or self.fork_of is not None:
+            return
+        table = ThreadTable(recorder.store)
+        for turn in execution.expander.turns:
+            flow = execution.expander.live_of(turn.loaded).builder
+            if flow is None or flow.state == State.SUCCEEDED or (said := turn.so_far()) is None:
+                continue
+            inside = (n for n in execution.scheduler.vertices if n.id.startswith(f"{flow.id}/"))
+            if not flow.over or any(n.spec.role == "tool" and n.attempt for n in inside):
+                thread = thread_of(self._settings.user, turn.thread)
+                recorder.next.changes += table.unfinished(thread, recorder.run, said)
 
     def _drop_late_requests(self, recorder: Recorder) -> None:
         """An answer or a cancel that came as the run ended is not meant for its next try."""
@@ -211,7 +232,7 @@ class LocalSession(StoredSession):
             self._served.add(request.number)
             recorder.next.served.append(request.number)
             if request.node is None:
-                execution.stop("cancelled")
+                execution.stop("cancelled", by=request.body.get("by"))
             elif is_signal:
                 execution.waits.receive(cast(Received, request.body))
             elif (live := execution.waits.nodes.get(request.node)) is not None:
@@ -267,7 +288,8 @@ class LocalSession(StoredSession):
     def cancel(self) -> None:
         if not self._open and self.store is not None and self.log.entries:
             return self._as_stored().cancel()  # That works under a graph that has changed, too.
-        self._act(lambda execution: execution.stop("cancelled"), lambda stored: stored.cancel())
+        by = acting_user.get()
+        self._act(lambda execution: execution.stop("cancelled", by=by), lambda s: s.cancel())
 
     # Reading
 

@@ -20,7 +20,7 @@ def outcome_of(run: Run[Any], session: Session) -> Any:
     if status == "succeeded":
         return session.value()
     if status == "cancelled":
-        raise RunError(f"run {run.id!r} was cancelled{_effects(session)}", run)
+        raise RunError(f"run {run.id!r} was cancelled{effects_of(session)}", run)
     if status == "failed":
         raise _failure(run, session) from session.exception
     if status == "paused" and (awaited := _awaited(session)):
@@ -47,7 +47,7 @@ def _failure(run: Run[Any], session: Session) -> RunError:
     assert cause is not None
     message = f"node {cause.node!r} failed: {cause}" if cause.node else str(cause)
     message += f"\nskipped: {_listed(skipped)}" if skipped else ""
-    error = RunError(message + _effects(session), run)
+    error = RunError(message + effects_of(session), run)
     if session.exception is None and cause.traceback:
         error.add_note(f"\nAs recorded:\n{cause.traceback.rstrip()}")
     return error
@@ -79,7 +79,7 @@ def _refused(session: Session) -> str:
         return "".join(itertools.islice(told, _MOST_NAMED))
 
 
-def _effects(session: Session) -> str:
+def effects_of(session: Session) -> str:
     """What became of the tasks that have an undo."""
     with session.log.folded() as fold:
         ending, records = fold.ending, [*fold.nodes.values()]

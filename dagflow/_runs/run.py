@@ -13,6 +13,7 @@ from datetime import UTC, datetime
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Generic, Self, TypedDict, TypeVar, Unpack, get_args, overload
 
+from dagflow._context import acting_user
 from dagflow._drawable import Drawable
 from dagflow._engine.answers import Decision, new_signal
 from dagflow._engine.budget import Budget
@@ -99,6 +100,7 @@ class RunOptions(TypedDict, total=False):
     id: str | None
     title: str
     tags: Mapping[str, str]
+    user: str | None
     deps: Any
     journal: str | os.PathLike[str] | None
     limit: int | None
@@ -125,6 +127,7 @@ class Run(Drawable, Generic[T_co]):
     - `title`: what listings and pictures call it.
     - `deps`: connections and identity, for `current().deps`. They are never stored.
     - `tags`: texts to find the run by, from which a service or worker also makes its deps.
+    - `user`: whom it is for. It gets the tag `user`, and that user's threads.
     - `limit`: the most tasks at once. With none, plain functions share 64 threads.
     - `timeout`: seconds until the run fails, counted afresh at each resume.
     - `budget`: the most that its model calls may spend.
@@ -229,11 +232,11 @@ class Run(Drawable, Generic[T_co]):
 
     def approve(self, node: str, *, value: Any = ABSENT) -> None:
         """Let a waiting approval through, with `value` in place of its own if you pass one."""
-        self._decide(node, Decision(True, value))
+        self._decide(node, Decision(True, value, by=acting_user.get()))
 
     def reject(self, node: str, reason: str = "") -> None:
         """Fail a waiting approval. No retry or fallback follows."""
-        self._decide(node, Decision(False, reason=reason))
+        self._decide(node, Decision(False, reason=reason, by=acting_user.get()))
 
     def send(
         self, name: str, value: Any = None, *, key: str | None = None, node: str | None = None

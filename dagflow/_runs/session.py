@@ -11,6 +11,7 @@ from contextlib import closing
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Protocol, cast
 
+from dagflow._context import acting_user
 from dagflow._engine import answers
 from dagflow._engine.answers import Decision, Inbox, misfit, schema_of_signal
 from dagflow._errors import GraphError
@@ -245,7 +246,7 @@ class StoredSession(Session):
             if needs_undoing(self.log):  # Whoever next takes the run up, with its code, does that.
                 self.store.ask_to_cancel(self._number)
             else:
-                cancel_recorded(self.log, self.now())
+                cancel_recorded(self.log, self.now(), acting_user.get())
                 requests = self.store.requests(self._number)
                 recorder.next.served += [r.number for r in requests if "signal" not in r.body]
                 recorder.flush()

@@ -54,9 +54,9 @@ def app(
 ) -> App:
     """What `serve` runs, as an ASGI app to mount in your own. It takes the same options.
 
-    `login`, plain or async, gets each request and returns True to let it in. With it, there is no
-    token unless you pass one. The app starts with its first request, or with your app if you pass
-    that its `lifespan`, as in `FastAPI(lifespan=flows.lifespan)`.
+    `login`, plain or async, gets each request and returns a `User`, or True for staff. With it,
+    there is no token unless you pass one. The app starts with its first request, or with your app
+    if you pass that its `lifespan`, as in `FastAPI(lifespan=flows.lifespan)`.
     """
     for module in ("fastapi", "prometheus_client", "sse_starlette"):
         require(module, "serve")

@@ -10,15 +10,23 @@ from fastapi.responses import JSONResponse
 from pydantic import BaseModel, ConfigDict, JsonValue
 
 from dagflow._launch.report import only_waiting
+from dagflow._runs.run import Run
+from dagflow._service.access import Asker
 from dagflow._service.runs import Runs, StoredRuns
 
 
 async def runs_of(request: Request) -> Runs:
     """The busiest routes call this themselves, which costs less than a dependency."""
     runs: Runs = await request.app.state.started()
+    await Asker.of(request).admit(request, runs)
     return runs
 
 
+async def _asker(request: Request) -> Asker:
+    return Asker.of(request)
+
+
+Who = Annotated[Asker, Depends(_asker)]
 Service = Annotated[Runs, Depends(runs_of)]
 Stored = Annotated[StoredRuns, Depends(runs_of)]  # All that `dagflow ui` has.
 Depth = Annotated[int | None, Query(ge=0, description="Unfold this many levels of flows.")]
@@ -47,20 +55,24 @@ class Rejection(BaseModel):
     reason: str = ""
 
 
+def _question(who: Asker, run: Run[Any], node: str | None) -> str:
+    return who.may_answer(run, node or only_waiting(run))
+
+
 @router.post("/{id}/approve")
-async def approve(runs: Stored, id: str, answer: Approval | None = None) -> Json:
+async def approve(runs: Stored, who: Who, id: str, answer: Approval | None = None) -> Json:
     """Let a waiting approval through, perhaps with another value."""
     answer = answer or Approval()
     edit = {"value": answer.value} if "value" in answer.model_fields_set else {}
-    await runs.act(id, lambda run: run.approve(answer.node or only_waiting(run), **edit))
+    await runs.act(id, lambda run: run.approve(_question(who, run, answer.node), **edit))
     return Json({"id": id})
 
 
 @router.post("/{id}/reject")
-async def reject(runs: Stored, id: str, answer: Rejection | None = None) -> Json:
+async def reject(runs: Stored, who: Who, id: str, answer: Rejection | None = None) -> Json:
     """Fail a waiting approval."""
     answer = answer or Rejection()
-    await runs.act(id, lambda run: run.reject(answer.node or only_waiting(run), answer.reason))
+    await runs.act(id, lambda run: run.reject(_question(who, run, answer.node), answer.reason))
     return Json({"id": id})
 
 

@@ -27,6 +27,7 @@ from dagflow._launch.report import messages_data
 from dagflow._launch.submission import Submission
 from dagflow._prompting.history import message_of
 from dagflow._service import callers
+from dagflow._service.access import Asker
 from dagflow._service.answers import Json, runs_of
 from dagflow._service.callers import Offer, Status, offers_of
 from dagflow._service.errors import OPENAI_PREFIX, Refused
@@ -369,7 +370,7 @@ async def complete_chat(request: Request, asked: ChatRequest) -> Response:
     """Answer the last message with a run. A client that leaves cancels it."""
     offer, runs = _find(request, asked.model), await runs_of(request)
     try:
-        id, _ = await runs.submit(asked.submission(offer), None)
+        id, _ = await runs.submit(Asker.of(request).submission(asked.submission(offer)), None)
     except ValidationError as error:  # Such as more files than a submission takes.
         raise RequestValidationError(error.errors()) from None
     return (StreamedCompletion if asked.stream else Completion)(runs, id, asked, offer.worker)

@@ -11,8 +11,10 @@ import contextvars
 import functools
 import itertools
 import logging
+import math
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -123,7 +125,8 @@ class Dispatcher:
         self._places = runs.setup.max_active
         self._still_since: dict[tuple[str, float], float] = {}
         self._context = contextvars.copy_context()
-        self._queue: dict[str, None] = {}
+        self._queue: dict[str, str | None] = {}  # With each run's user.
+        self._shares: Counter[str | None] = Counter()  # The places that each user holds.
         self._active: dict[str, Turn] = {}
         self._news: dict[str, anyio.Event] = {}
         self.troubles: dict[str, Trouble] = {}
@@ -143,11 +146,11 @@ class Dispatcher:
         turn = self._active.get(id)
         return turn.live if turn else None
 
-    def want(self, id: str) -> None:
+    def want(self, id: str, user: str | None = None) -> None:
         if id in self._active:
             self._active[id].is_wanted_again = True
         elif not self.is_draining:
-            self._queue[id] = None
+            self._queue[id] = user or self._queue.get(id)
             self._fill_places()
 
     def forget(self, id: str) -> None:
@@ -190,10 +193,12 @@ class Dispatcher:
         )
         for id in queued.difference(found, resting):
             self.forget(id)
-        for id in found:
+        new = [id for id in found if id not in queued]
+        users = await to_thread.run_sync(self._store.users_of, new) if new else {}
+        for id in new:
             # One that has had its turn meanwhile is left to the next look.
-            if id not in queued and id not in self._active and self._has_rested(id):
-                self.want(id)
+            if id not in self._active and self._has_rested(id):
+                self.want(id, users.get(id))
         for id in self.troubles.keys() - resting:
             if id not in self and self._has_rested(id, _REMEMBERED):
                 del self.troubles[id]
@@ -215,19 +220,29 @@ class Dispatcher:
         return trouble is None or time.time() >= trouble.time + trouble.rest + more
 
     def _fill_places(self) -> None:
-        while self._queue and len(self._active) < self._places:
-            del self._queue[id := next(iter(self._queue))]
+        while len(self._active) < self._places and (id := self._next()) is not None:
+            self._shares[user := self._queue.pop(id)] += 1
             turn = self._active[id] = Turn(id, self._runs)
-            self._context.copy().run(self._group.start_soon, self._work, turn)
+            self._context.copy().run(self._group.start_soon, self._work, turn, user)
 
-    async def _work(self, turn: Turn) -> None:
+    def _next(self) -> str | None:
+        """The oldest run of the user who holds the fewest places. None takes over half of them."""
+        found, fewest = None, math.inf
+        for id, user in self._queue.items():
+            if not (held := self._shares[user] if user else 0):
+                return id
+            if held < min(fewest, self._places // 2):
+                found, fewest = id, held
+        return found
+
+    async def _work(self, turn: Turn, user: str | None) -> None:
         id = turn.id
         try:
             with turn.scope:
                 await turn.work(functools.partial(self._tell, id))
             self.troubles.pop(id, None)
             if turn.is_wanted_again and not self.is_draining:  # An answer came as it was ending.
-                self._queue[id] = None
+                self._queue[id] = user
         except NotSubmitted:
             self.troubles[id] = Trouble(None, time.time(), _LONGEST)
         except Owned as error:
@@ -236,6 +251,7 @@ class Dispatcher:
             self._note_trouble(id, error)
         finally:
             del self._active[id]
+            self._shares -= Counter([user])
             self._tell(id)
         self._fill_places()
 

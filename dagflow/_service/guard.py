@@ -16,8 +16,11 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from dagflow._context import acting_user
 from dagflow._errors import GraphError
+from dagflow._service.access import USER
 from dagflow._service.errors import Refused, route_path
+from dagflow._service.user import User
 from dagflow._values.plain import read_json
 
 _OPEN = ("/health", "/ready")
@@ -42,7 +45,7 @@ class Guard:
         if scope["type"] != "http":  # There is no route for a WebSocket.
             return await self._app(scope, receive, send)
         headers = Headers(scope=scope)
-        is_open = route_path(scope) in _OPEN
+        is_open, scope[USER] = route_path(scope) in _OPEN, None
         if not is_open and (reply := await self._turn_away(scope, headers)) is not None:
             return await reply(scope, receive, send)
         body = await self._read(headers, receive)
@@ -56,7 +59,11 @@ class Guard:
         async def replay() -> Message:
             return unread.pop() if unread else await receive()
 
-        await self._app(scope, replay, send)
+        acting = acting_user.set(scope[USER] and scope[USER].id)
+        try:
+            await self._app(scope, replay, send)
+        finally:
+            acting_user.reset(acting)
 
     async def _turn_away(self, scope: Scope, headers: Headers) -> Response | None:
         def refuse(status: int, message: str, more: dict[str, str] | None = None) -> Response:
@@ -77,10 +84,12 @@ class Guard:
             verdict = await verdict if inspect.isawaitable(verdict) else verdict
         except HTTPException as error:
             return refuse(error.status_code, str(error.detail), {**(error.headers or {})})
+        if isinstance(verdict, User):
+            scope[USER], verdict = verdict, True
         if verdict is True or isinstance(verdict, Response):
             return None if verdict is True else verdict
         if verdict:  # An anonymous user's object is true as well.
-            return refuse(500, "the service's login= must return True, False or a Response")
+            return refuse(500, "the service's login= must return a User, True, False or a Response")
         return refuse(401, "log in first")
 
     def _has_token(self, method: str, headers: Headers) -> bool:

@@ -19,7 +19,8 @@ from dagflow._launch.report import listing_data, messages_data
 from dagflow._launch.submission import Submission
 from dagflow._runs.run import filter_of
 from dagflow._service import answers
-from dagflow._service.answers import Depth, Json, Service, runs_of
+from dagflow._service.access import Asker
+from dagflow._service.answers import Depth, Json, Service, Who, runs_of
 from dagflow._service.chat import router as chat_router
 from dagflow._service.console import routes as console
 from dagflow._service.errors import Refused, explain_errors
@@ -50,7 +51,10 @@ async def _wanted(
         if not equals or tags.setdefault(name, value) != value:
             raise GraphError("give each tag once, with its value, as in tag=customer=42")
     statuses = [each.strip().lower() for given in status or () for each in given.split(",")]
-    return filter_of(statuses or None, tags, since, until, before)
+    who = Asker.of(request)
+    if before is not None and who.id is not None:
+        await who.check_owns(await runs_of(request), before)
+    return who.own(filter_of(statuses or None, tags, since, until, before))
 
 
 Wanted = Annotated[Filter, Depends(_wanted)]
@@ -60,21 +64,21 @@ threads = APIRouter(prefix="/threads")
 
 
 @threads.get("")
-def list_threads(runs: Service) -> Json:
+def list_threads(runs: Service, who: Who) -> Json:
     """Their names. The one with the latest turn comes first."""
-    return Json(runs.threads().names())
+    return Json(who.threads(runs.threads().names()))
 
 
 @threads.get("/{name:path}")
-def read_thread(runs: Service, name: str) -> Json:
+def read_thread(runs: Service, who: Who, name: str) -> Json:
     """All its messages, tool turns included. A thread with no turns yet has none."""
-    return Json(messages_data(runs.threads().read(name)))
+    return Json(messages_data(runs.threads().read(who.thread(name))))
 
 
 @threads.delete("/{name:path}")
-def delete_thread(runs: Service, name: str) -> Json:
+def delete_thread(runs: Service, who: Who, name: str) -> Json:
     """Delete it. The runs that took its turns keep their own records."""
-    return Json({"turns": runs.threads().delete(name)})
+    return Json({"turns": runs.threads().delete(who.thread(name))})
 
 
 router = APIRouter(prefix="/runs")
@@ -88,7 +92,7 @@ async def submit(
 ) -> Json:
     """Start a run. The same Idempotency-Key and body again give the same id, with status 200."""
     runs = await runs_of(request)
-    id, is_new = await runs.submit(asked, idempotency_key)
+    id, is_new = await runs.submit(Asker.of(request).submission(asked), idempotency_key)
     location = f"{quote(request.scope.get('root_path', ''))}/runs/{id}"
     return Json({"id": id}, 202 if is_new else 200, {"Location": location})
 
@@ -169,6 +173,7 @@ async def ready(request: Request) -> Json:
 
 async def metrics(request: Request) -> Response:
     """This process's figures, for Prometheus."""
+    Asker.of(request).must_be_staff("read the metrics")
     encode, kind = choose_encoder(request.headers.get("accept", ""))
     return Response(encode(request.app.state.metrics.registry), headers={"Content-Type": kind})
 

@@ -20,7 +20,8 @@ from dagflow._history.events import Entry
 from dagflow._history.lifecycle import AT_REST
 from dagflow._history.records import ENDED
 from dagflow._journal import callbacks
-from dagflow._journal.store import Claim, Launch, Listing, Owned, Store, Stored
+from dagflow._journal.store import Claim, Filter, Launch, Listing, Owned, Store, Stored
+from dagflow._journal.threads import ThreadTable, thread_of
 from dagflow._journal.writer import Writer
 from dagflow._launch.report import result_data, result_of, status_of
 from dagflow._launch.submission import Submission
@@ -180,14 +181,15 @@ class Runs(StoredRuns):
     def prepare(self, listing: Listing, *, retry: bool = False) -> Run[Any]:
         """The run with its graph, and new deps."""
         setup, asked = self.setup, Submission.model_validate(listing.launch.asked)
-        deps = make_deps(setup.menu.deps, listing.id, asked.tags)
+        deps = make_deps(setup.menu.deps, listing.id, asked.all_tags)
         with self._warm_lock:
             run = self._warm.pop(listing.number, None)
         if run is not None and not retry:
             cast(LocalSession, run._session).renew_deps(deps)
             return run
-        own: RunOptions = {"id": listing.id, "title": listing.title, "tags": asked.tags}
+        own: RunOptions = {"id": listing.id, "title": listing.title, "tags": asked.all_tags}
         own |= {"retry_failed": retry, "deps": deps}
+        own |= {} if setup.cluster else {"user": asked.user}
         own |= {"cluster": setup.cluster} if setup.cluster else {"journal": self.store.journal}
         return Run(
             setup.menu.build(asked, is_checked=listing.launch.is_checked), **(setup.options | own)
@@ -208,6 +210,10 @@ class Runs(StoredRuns):
         self._keep_warm(run, listing)
         if self.runs_here:
             self.endings.add(run, listing)
+        if (thread := listing.launch.asked.get("thread")) is not None:
+            thread = thread_of(listing.launch.asked.get("user"), thread)
+            if following := await self.in_thread(ThreadTable(self.store).next_in, thread):
+                self.dispatcher.want(following, listing.tags.get("user"))
         if "callback" in listing.launch.asked:
             self._outbox.want(listing.id)
 
@@ -250,6 +256,7 @@ class Runs(StoredRuns):
 
     async def submit(self, asked: Submission, key: str | None) -> tuple[str, bool]:
         """The run's id, and whether it is new."""
+        key = key and thread_of(asked.user, key)  # Or one user could learn of another's.
         id = hashlib.sha256(key.encode()).hexdigest()[:24] if key else new_id()
         refusal = self._lack_of_room()
         self._arriving += refusal is None
@@ -259,7 +266,7 @@ class Runs(StoredRuns):
             self._arriving -= refusal is None
         if is_new:
             self._metrics.accepted.inc()
-            self.dispatcher.want(id)
+            self.dispatcher.want(id, asked.all_tags.get("user"))
         return id, is_new
 
     def _lack_of_room(self) -> Refused | None:
@@ -268,6 +275,16 @@ class Runs(StoredRuns):
             return Refused(503, "the service is stopping; try again")
         if len(self.dispatcher) + self._arriving >= most:
             return Refused(429, f"{most:,} runs are active or queued; try again later")
+        return None
+
+    def _more_than_a_share(self, asked: Submission) -> Refused | None:
+        """No one user or thread takes over half of the room."""
+        most = max((self.setup.max_active + self.setup.max_queued) // 2, 1)
+        if (thread := asked.stored_thread) and ThreadTable(self.store).waiting_in(thread) >= most:
+            return Refused(429, f"{most:,} turns wait in this thread; try again later")
+        waiting = Filter(["pending", "running"], {"user": asked.user or ""})
+        if asked.user is not None and len(self.store.runs(most, waiting)) >= most:
+            return Refused(429, f"you have {most:,} runs active or queued; try again later")
         return None
 
     def _record(self, id: str, asked: Submission, refusal: Refused | None) -> bool:
@@ -279,10 +296,16 @@ class Runs(StoredRuns):
             self.threads()
             check_name(asked.thread)
         setup.menu.admit(asked)
-        make_deps(setup.menu.deps, id, asked.tags)
+        make_deps(setup.menu.deps, id, asked.all_tags)
+        refusal = refusal or self._more_than_a_share(asked)
         launch = Launch("submission", data, setup.menu.owner_of(asked))
         if refusal is None and store.create(
-            id, asked.listed_as, launch, asked.tags, calls_back=calls_back
+            id,
+            asked.listed_as,
+            launch,
+            asked.all_tags,
+            calls_back=calls_back,
+            thread=asked.stored_thread,
         ):
             return True
         if (earlier := store.find(id)) is None:

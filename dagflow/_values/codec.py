@@ -19,10 +19,11 @@ from typing import TYPE_CHECKING, Any
 
 from dagflow._errors import GraphError, JournalError, MissingExtra
 from dagflow._values import tables
+from dagflow._values.adapter import adapter
 from dagflow._values.plain import SCALARS, dumps, fields_of, holds_tables, is_plain, loads, showable
 
 if TYPE_CHECKING:
-    from pydantic import TypeAdapter
+    pass
 
 __all__ = [
     "SCALARS",
@@ -65,28 +66,6 @@ def resolved(hint: Any, fn: Callable[..., Any]) -> Any:
         return typing.get_type_hints(holder, names, local, include_extras=True)["return"]
     except (NameError, ValueError):
         return Any
-
-
-def adapter(hint: Any) -> TypeAdapter[Any]:
-    """An adapter for `tuple[hint]`: pydantic takes a config only for a type with none itself."""
-    try:
-        # Unions that differ in order are equal, but decode differently.
-        return _adapter(hint, repr(hint))
-    except TypeError:  # An unhashable annotation.
-        return _adapter.__wrapped__(hint, "")
-
-
-@functools.lru_cache(maxsize=512)
-def _adapter(hint: Any, _: str) -> TypeAdapter[Any]:
-    from pydantic import ConfigDict, TypeAdapter
-
-    config = ConfigDict(
-        arbitrary_types_allowed=True,
-        ser_json_bytes="base64",
-        val_json_bytes="base64",
-        ser_json_inf_nan="constants",
-    )
-    return TypeAdapter(tuple[hint], config=config)
 
 
 def encode(value: Any, hint: Callable[[], Any], owner: str) -> tuple[bytes, Any]:

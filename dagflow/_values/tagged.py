@@ -20,7 +20,7 @@ from pydantic import BaseModel
 
 from dagflow._errors import GraphError
 from dagflow._values import tables
-from dagflow._values.codec import adapter
+from dagflow._values.adapter import adapter
 from dagflow._values.exact import STANDARD, patch_for, patched, state_of
 from dagflow._values.plain import SCALARS, dumps, showable
 from dagflow._values.type_names import find_type, type_name

@@ -95,6 +95,7 @@ def _box(box: Box, picture: Picture, snapshot: Snapshot, ends: dict[Point, float
         "id": box.id,
         "lines": box.lines,
         "status": box.status,
+        "isUndone": any(r.reason == "undone" for group in box.groups for r in group),
         "shape": box.shape,
         "cluster": box.cluster,
         "critical": box.critical,

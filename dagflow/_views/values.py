@@ -8,6 +8,7 @@ import json
 import re
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
+from urllib.parse import quote
 
 from dagflow._history.records import NodeRecord, Snapshot
 from dagflow._values.codec import showable
@@ -21,6 +22,12 @@ if TYPE_CHECKING:
 Tree = list[Any]  # Each item is text, or a list of a tag, its attributes and a tree.
 
 _LINK = re.compile("https?://|mailto:", re.I)
+_LITERAL = re.compile(r"(?<=[0-9A-Za-z)])\*{1,2}(?=[0-9A-Za-z(])|(?<![_*])__[a-z][a-z_]*__")
+_WIDE = "\u3001-\u303f\uff01-\uff65\u201c\u201d"
+_BESIDE_WIDE = re.compile(rf"(?<=[{_WIDE}])(?=\*\*\w)|(?<=\w\*\*)(?=[{_WIDE}])")
+_GAP = "\ufdd2"  # These three are no characters, so no text has them.
+_MASKS = str.maketrans("*_", "\ufdd0\ufdd1")
+_UNMASKS = {0xFDD0: "*", 0xFDD1: "_", ord(_GAP): None}
 _SCROLLS = {"tabindex": 0}  # So that a keyboard can scroll it.
 
 
@@ -30,9 +37,15 @@ def tree_of(text: str) -> Tree:
 
     parser = MarkdownIt("commonmark", {"html": False}).enable(["table", "strikethrough"])
     try:
-        return _children(SyntaxTreeNode(parser.parse(text)))
+        return _children(SyntaxTreeNode(parser.parse(_masked(text))))
     except RecursionError:
         return as_code(text)
+
+
+def _masked(text: str) -> str:
+    """Hides the marks that are not emphasis, and lets emphasis touch Chinese punctuation."""
+    text = _LITERAL.sub(lambda found: found[0].translate(_MASKS), text)
+    return _BESIDE_WIDE.sub(_GAP, text)
 
 
 def as_code(text: str) -> Tree:
@@ -44,6 +57,8 @@ def _children(node: SyntaxTreeNode) -> Tree:
 
 
 def _items(node: SyntaxTreeNode) -> Tree:
+    if node.token is not None:
+        node.token.content = node.token.content.translate(_UNMASKS)
     match node.type:
         case "text":
             return [node.content]
@@ -55,6 +70,8 @@ def _items(node: SyntaxTreeNode) -> Tree:
             return [["br", {}, []]]
         case "link" | "image":  # A picture would be loaded from outside, so it is only a link.
             address = str(node.attrs.get("href") or node.attrs.get("src"))
+            for mask, mark in _UNMASKS.items():
+                address = address.replace(quote(chr(mask)), mark or "")
             link = {"href": address, "rel": "noopener noreferrer", "target": "_blank"}
             words = _children(node) or [address]
             return [["a", link, words]] if _LINK.match(address) else words
@@ -147,6 +164,7 @@ def outcome_of(snapshot: Snapshot) -> dict[str, Any] | None:
     if (more := len(whole) - _LONGEST_ANSWER) > 0:
         answer.append(["p", {}, [f"… and {more:,} more characters"]])
     partial, missing = gaps_in(value)
+    outcome["text"] = text
     return outcome | {"answer": answer, "partial": partial, "missing": [*map(one_line, missing)]}
 
 

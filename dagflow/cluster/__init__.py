@@ -2,6 +2,7 @@
 
 from dagflow._service import app, serve
 from dagflow._service.remote import remote
+from dagflow._service.user import User
 from dagflow._temporal import Temporal
 
-__all__ = ["Temporal", "app", "remote", "serve"]
+__all__ = ["Temporal", "User", "app", "remote", "serve"]

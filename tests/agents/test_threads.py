@@ -2,12 +2,14 @@
 
 import asyncio
 import itertools
+import os
 import threading
 
 import pytest
 
 from dagflow import (
     Agent,
+    File,
     GraphError,
     Message,
     Paused,
@@ -114,19 +116,55 @@ def test_a_turn_waits_for_one_that_is_running(journal):
 
 
 @pytest.mark.parametrize("approved", [True, False])
-def test_a_paused_turn_blocks_its_thread_with_a_clear_error(approved, journal):
+def test_a_paused_turn_holds_up_nothing_and_keeps_its_place(approved, journal):
     first = Run(chat()("book:Mon", thread="t"), journal=journal, id="first")
     with pytest.raises(Paused):
         first.result()
-    with pytest.raises(RunError, match=r"run 'first' has an unfinished turn .* is paused"):
-        run(chat()("next", thread="t"), journal=journal, id="next")
+    assert str(run(chat()("next", thread="t"), journal=journal)) == "book:Mon+next"
+    assert "It waits" in Threads(journal).read("t")[3].content
     if approved:
         first.approve(first.waiting[0].id)
         first.result()
     else:
         Run.load(journal, "first").cancel()
-    answer = run(chat()("next", thread="t"), journal=journal, id="next", retry_failed=True)
-    assert str(answer) == "book:Mon+" * approved + "next"
+    thread = Threads(journal).read("t")
+    assert " ".join(message.role[0] for message in thread) == "u a t a u a"
+    assert ("stopped" in thread[3].content, "It waits" in thread[3].content) == (
+        not approved,
+        False,
+    )
+
+
+def test_a_turn_that_fails_after_a_tool_has_acted_joins_with_its_calls(journal):
+    model = FakeModel([ToolCall(name="pay"), ValueError("down"), ValueError("down")])
+    agent = Agent("a", model=model, tools=[task(lambda: "paid", name="pay")], retry=0)
+    for prompt in ("Pay.", "Hello?"):
+        with pytest.raises(RunError):
+            run(agent(prompt, thread="t"), journal=journal)
+    asked, _, result, note = Threads(journal).read("t")
+    assert (asked.content, result.content, "stopped" in note.content) == ("Pay.", "paid", True)
+
+
+def test_a_fork_reads_the_history_that_its_original_had_and_writes_to_no_thread(journal):
+    for prompt in "abc":
+        run(chat()(prompt, thread="t"), journal=journal, id=prompt)
+    before = Threads(journal).read("t")
+    assert str(run(chat()("z", thread="t"), journal=journal, reuse="b")) == "a+z"
+    assert Threads(journal).read("t") == before
+
+
+def test_each_user_has_threads_of_their_own(journal):
+    turns = [("a/b", "c"), ("a", "b/c"), ("a/b", "c")]
+    answers = [run(chat()(user, thread=name), journal=journal, user=user) for user, name in turns]
+    assert [*map(str, answers)] == ["a/b", "a", "a/b+a/b"]
+
+
+def test_a_file_is_stored_once_however_many_turns_read_it(tmp_path):
+    journal, file = tmp_path / "runs.db", File(b"%PDF-1.4\n" + os.urandom(1_500_000), name="a.pdf")
+    agent = Agent("a", model=FakeModel(lambda _: "ok"))
+    for context in [{"file": file}, *[None] * 5]:
+        run(agent("Read.", context, thread="t"), journal=journal)
+    assert journal.stat().st_size < 2_500_000
 
 
 @pytest.mark.parametrize("context", [None, 1000])

@@ -24,7 +24,7 @@ def test_two_customers_chat_over_many_processes_and_never_meet(tmp_path):
         return done.stderr if expect else done.stdout.strip()
 
     def say(user, text, *flags, expect=0):
-        return command("run", text, *FLAGS, "--tag", f"user={user}", *flags, expect=expect)
+        return command("run", text, *FLAGS, "--user", user, *flags, expect=expect)
 
     say("ada", "Remember that I like email.")
     assert "Paused" in say("ada", "Refund 1001.", "--id", "refund", expect=3)
@@ -57,7 +57,7 @@ chat = runpy.run_path(sys.argv[1])
 def turns(journal):
     for id, text in enumerate(["Remember 潮汐.", "Refund 1001.", "Thanks."]):
         deps = chat["deps"](id, {"user": "ada"})
-        turn = Run(chat["graph"](text), journal=journal, id=str(id), deps=deps)
+        turn = Run(chat["graph"](text), journal=journal, id=str(id), deps=deps, user="ada")
         try:
             turn.result()
         except Paused:
@@ -102,7 +102,7 @@ def test_killed_at_any_commit_it_loses_and_doubles_no_turn(tmp_path):
 
 def test_the_chat_runs_through_the_service_and_over_its_restart(tmp_path):
     def turn(user, text, **more):
-        return {"graph": "support_chat", "goal": text, "tags": {"user": user}} | more
+        return {"graph": "support_chat", "goal": text, "user": user} | more
 
     with serving(tmp_path, *FLAGS) as service:
         refund = service.submit(**turn("ada", "Refund 1001.", thread="潮/1"))
@@ -161,3 +161,7 @@ def test_a_job_and_a_submission_of_version_2_go_on(tmp_path):
 )
 def test_bad_deps_and_tags_are_explained(flags, problem, tmp_path):
     assert problem in dagflow("run", "--graph", CHAT, *flags, cwd=tmp_path, expect=2).stderr
+
+
+def test_with_no_deps_it_says_what_is_missing(tmp_path):
+    assert "give --deps" in dagflow("run", "--graph", CHAT, cwd=tmp_path, expect=1).stderr

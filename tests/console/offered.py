@@ -92,6 +92,7 @@ GRAPHS = {
     "dictating": Agent("author", model=slow_model),
     "clerk": Agent("clerk", model=FakeModel(_refunding), tools=[refund]),
     "twice": lambda: approval(approval("x", "First?", name="one"), "Second?", name="two"),
+    "posting": lambda: approval(counted.options(undo=mirror)("posted")),
     "fragile": lambda goal: if_mended(counted(goal)),
     "ordering": lambda: mirror(signal("paid", int, timeout=86_400)),
     "support_desk": runpy.run_path(str(ROOT / "graphs/support_desk.py"))["graph"],

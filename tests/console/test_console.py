@@ -44,7 +44,7 @@ def test_a_goal_with_files_starts_a_team_whose_plan_is_edited_and_approved(page,
     page.get_by_label("Goal").fill("Explain tides")
     too_large = {"name": "big.txt", "mimeType": "text/plain", "buffer": b"x" * 80_000}
     page.get_by_label("Files").set_input_files(too_large)
-    expect(page.get_by_text("These are over 75 kB")).to_be_visible()
+    expect(page.get_by_text("These are over 67 kB")).to_be_visible()
     page.get_by_label("Files").set_input_files({**too_large, "buffer": b"high at noon"})
     page.get_by_label("Let me approve the plan first").check()
     press(page, "Start run")

@@ -93,7 +93,7 @@ def test_the_invariants_hold_after_every_fact_in_any_order(seed, limit, monkeypa
             if live.kind == "approval":
                 execution.waits.decide(live.id, Decision(True))
             elif live.kind == "signal":
-                execution.waits.send(new_signal("go", programs.GO, None, 0, waiting.id))
+                execution.waits.send(new_signal("go", programs.GO, None, 0, live.id))
             else:
                 execution.fire(alarms[0])
             execution.resume()

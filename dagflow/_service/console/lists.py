@@ -12,11 +12,15 @@ from itertools import islice
 from typing import Any
 
 from dagflow._engine.answers import schema_of_signal
+from dagflow._engine.record import Record
+from dagflow._engine.undoing import still_done
 from dagflow._errors import DagflowError
 from dagflow._history.records import NO_USAGE, Usage
 from dagflow._journal.store import Filter, Listing, Store
 from dagflow._launch.report import takes_any_text, takes_only_text
 from dagflow._runs.run import Run
+from dagflow._runs.session import CANCEL
+from dagflow._service.access import Asker
 from dagflow._service.runs import StoredRuns
 from dagflow._views.text import one_line, spent
 from dagflow._views.values import ask_of
@@ -81,8 +85,15 @@ def waits_of(run: Run[Any]) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]
     session = run._session
     with run._folded() as fold:
         waiting = [fold.record(id) for id in fold.waiting]
-    answered = session.answered()
-    asks = (ask_of(r) for r in waiting if r.kind == "approval" and r.id not in answered)
+        refusals = fold.refusals.copy()
+    if CANCEL in (answered := session.answered()):
+        return [], []
+    asking = [r for r in waiting if r.kind == "approval" and r.id not in answered]
+    done = len(still_done(Record(session.log.entries))) if asking else 0
+    asks = (
+        ask_of(r) | {"undoes": done, "refused": one_line(refusals.get(r.id, ""), 1000)}
+        for r in asking
+    )
     sent = {key.rpartition("\n")[0] for key in answered}
     listeners = [r for r in waiting if r.kind == "signal" and f"#{r.name}" not in sent]
     namesakes = Counter(record.name for record in listeners)
@@ -120,6 +131,7 @@ def page_of_runs(known: Summaries, words: str, wanted: Filter) -> dict[str, Any]
             "title": title_of(run),
             "status": run.status,
             "created": run.created,
+            "tags": [one_line(f"{name}={value}", 40) for name, value in sorted(run.tags.items())],
             "spent": summary and spent(summary.usage),
         }
         for run, summary in zip(found, summaries, strict=True)
@@ -142,15 +154,20 @@ def _search(store: Store, words: str, wanted: Filter) -> tuple[list[Listing], st
 
 
 def _has_all(run: Listing, terms: list[str]) -> bool:
-    tags = (f"{name}={value}" for name, value in run.tags.items())
+    tags = [f"{name}={value}".casefold() for name, value in run.tags.items()]
+    names = {tag.partition("=")[0] + "=" for tag in tags}
     text = " ".join([run.id, run.title, *tags]).casefold()
-    return all(term in text for term in terms)
+    is_tag = (term[: term.find("=") + 1] in names and term not in names for term in terms)
+    words = {word for tag in tags for word in (tag, *tag.split()[:1])}
+    return all(
+        term in (words if exact else text) for term, exact in zip(terms, is_tag, strict=True)
+    )
 
 
-def inbox_of(known: Summaries, most: int) -> dict[str, Any]:
+def inbox_of(known: Summaries, most: int, who: Asker) -> dict[str, Any]:
     """The first `most` of each kind: by deadline, and then those that have waited longest."""
     with known.runs.store.held():
-        unfinished = known.runs.store.runs(None, Filter(["paused", "running", "pending"]))
+        unfinished = known.runs.store.runs(None, who.own(Filter(["paused", "running", "pending"])))
         summaries = known.of(unfinished)
     asks, signals = [], []
     for run, summary in zip(unfinished, summaries, strict=True):

@@ -5,6 +5,7 @@ A run's id travels in the query, since one that a program chose may hold a slash
 
 from __future__ import annotations
 
+import re
 import shlex
 from functools import cache
 from importlib.resources import files
@@ -15,10 +16,10 @@ from fastapi.responses import HTMLResponse
 
 from dagflow._runs.run import filter_of
 from dagflow._service import answers
-from dagflow._service.answers import Depth, Json, Stored
+from dagflow._service.answers import Depth, Json, Stored, Who
 from dagflow._service.console.forms import forms_of
 from dagflow._service.console.lists import Summaries, inbox_of, page_of_runs
-from dagflow._service.console.run_state import latest_turn, run_state
+from dagflow._service.console.run_state import earlier_failures, latest_turn, run_state
 from dagflow._service.runs import Runs
 from dagflow._views import page as view
 from dagflow._views.details import details as details_of
@@ -27,6 +28,7 @@ from dagflow._views.values import tree_of
 
 router = APIRouter(include_in_schema=False)
 _MODULES = ("api", "parts", "signals", "form", "list", "run", "inbox", "threads", "main")
+_INPUT = re.compile(r'^<input from="?(.*?)"?>$', re.M)
 _MOST_THREADS, _MOST_MESSAGES, _LONGEST_MESSAGE = 200, 100, 20_000
 
 
@@ -50,14 +52,14 @@ def _page() -> tuple[str, str]:
 
     code = view.script(*(read(f"{name}.js") for name in _MODULES))
     style = view.asset("view.css") + read("console.css")
-    html = read("page.html").replace("/*style*/", style).replace("/*code*/", code)
-    return html, f"{view.policy(code)}; connect-src 'self'; frame-ancestors 'none'"
+    page = read("page.html").replace("/*style*/", style).replace("/*code*/", code)
+    return page, f"{view.policy(code)}; connect-src 'self'; frame-ancestors 'none'"
 
 
 @router.get("/")
 def index() -> HTMLResponse:
-    html, policy = _page()
-    return HTMLResponse(html, headers={"Content-Security-Policy": policy})
+    page, policy = _page()
+    return HTMLResponse(page, headers={"Content-Security-Policy": policy})
 
 
 @router.get("/view/offer")
@@ -72,23 +74,26 @@ def offer(runs: Stored) -> Json:
 @router.get("/view/runs")
 def list_runs(
     known: Known,
+    who: Who,
     words: Annotated[str, Query(max_length=1000)] = "",
     status: str | None = None,
     before: str | None = None,
 ) -> Json:
-    return Json(page_of_runs(known, words, filter_of(status, before=before)))
+    return Json(page_of_runs(known, words, who.own(filter_of(status, before=before))))
 
 
 @router.get("/view/inbox")
-def inbox(known: Known, most: Annotated[int, Query(ge=0)] = 0) -> Json:
-    return Json(inbox_of(known, most))
+def inbox(known: Known, who: Who, most: Annotated[int, Query(ge=0)] = 0) -> Json:
+    return Json(inbox_of(known, most, who))
 
 
 @router.get("/view/state")
-def state(request: Request, runs: Stored, id: str, depth: Depth = None, known: str = "") -> Json:
+def state(
+    request: Request, runs: Stored, who: Who, id: str, depth: Depth = None, known: str = ""
+) -> Json:
     """Null if its `version` is still `known`."""
     command_line = getattr(request.app.state, "command_line", _plain_command_line)
-    return Json(run_state(runs, id, depth, known, command_line))
+    return Json(run_state(runs, who, id, depth, known, command_line))
 
 
 def _plain_command_line(*words: str) -> str:
@@ -98,33 +103,42 @@ def _plain_command_line(*words: str) -> str:
 
 @router.get("/view/details")
 def details(runs: Stored, id: str, node: str) -> Json:
-    return Json(details_of(runs.get(id)._snapshot(), node))
+    found = details_of((run := runs.get(id))._snapshot(), node)
+    found["attempts"] = earlier_failures(run._session.log, node) + found["attempts"]
+    return Json(found)
 
 
 @router.get("/view/threads")
-def list_threads(runs: Stored, words: str = "") -> Json:
-    names = [name for name in runs.threads().names() if words.casefold() in name.casefold()]
+def list_threads(runs: Stored, who: Who, words: str = "") -> Json:
+    names = [
+        name for name in who.threads(runs.threads().names()) if words.casefold() in name.casefold()
+    ]
     return Json({"names": names[:_MOST_THREADS], "count": len(names)})
 
 
 @router.get("/view/thread")
-def read_thread(runs: Stored, name: str) -> Json:
+def read_thread(runs: Stored, who: Who, name: str) -> Json:
     """What was said, with no tool turns."""
-    every = runs.threads().read(name)
+    every = runs.threads().read(who.thread(name))
     said = [m for m in every if m.role in ("user", "assistant") and (m.content or m.files)]
     shown = []
     for message in said[-_MOST_MESSAGES:]:
-        text = printable(message.content[:_LONGEST_MESSAGE])
-        text += "…" * (len(message.content) > _LONGEST_MESSAGE)
-        text = "\n".join([text, *(printable(str(file)) for file in message.files)])
+        given, _, whole = (
+            message.content.rpartition("</input>\n\n")
+            if message.role == "user"
+            else ("", "", message.content)
+        )
+        text = whole[:_LONGEST_MESSAGE] + "…" * (len(whole) > _LONGEST_MESSAGE)
+        names = [f"[{name}]" for name in _INPUT.findall(given)]
+        text = printable("\n".join([text, *(names or map(str, message.files))]))
         body = tree_of(text) if message.role == "assistant" else [text]
         shown.append({"role": message.role, "name": printable(message.name or ""), "body": body})
     return Json({"messages": shown, "count": len(said)})
 
 
 @router.get("/view/turn")
-def turn(runs: Stored, name: str) -> Json:
-    return Json(latest_turn(runs, name))
+def turn(runs: Stored, who: Who, name: str) -> Json:
+    return Json(latest_turn(runs, who, name))
 
 
 for answer in (answers.approve, answers.reject, answers.send, answers.cancel):

@@ -12,7 +12,11 @@ from typing import Any
 from dagflow._history.lifecycle import Stage
 from dagflow._history.log import Log
 from dagflow._history.records import ENDED, Snapshot
-from dagflow._journal.store import Listing
+from dagflow._journal.store import Filter, Listing
+from dagflow._journal.threads import thread_of
+from dagflow._runs.outcome import effects_of
+from dagflow._runs.session import CANCEL, Session
+from dagflow._service.access import Asker
 from dagflow._service.console.lists import title_of, waits_of
 from dagflow._service.errors import Refused
 from dagflow._service.runs import RETRIABLE, Runs, StoredRuns
@@ -26,18 +30,21 @@ _MOST_LOOKED_AT = 500
 
 
 def run_state(
-    runs: StoredRuns, id: str, depth: int | None, known: str, command_line: CommandLine
+    runs: StoredRuns, who: Asker, id: str, depth: int | None, known: str, command_line: CommandLine
 ) -> dict[str, Any] | None:
     if runs.is_elsewhere(listing := runs.find(id)):
         raise Refused(409, "this run is on a cluster; open it in the console of its service")
     run = runs.get(id)
     status, session = run.status, run._session
-    is_served = isinstance(runs, Runs) and listing.launch.kind == "submission"
+    is_served = isinstance(runs, Runs) and runs.setup.menu.owns(listing.launch)
     if isinstance(runs, Runs) and is_served:
         is_stuck = status not in ENDED and id in runs.dispatcher.troubles
         hint = _trouble(runs.status(listing)["error"]) if is_stuck else ""
     else:
         hint = _how_to_go_on(runs, listing, command_line)
+    if status not in ENDED and CANCEL in session.answered():
+        hint = f"It has been asked to cancel, and first has work to undo. {hint}"
+    hint = " ".join(filter(None, [_effects(session), hint]))
     version = f"{session.log.visible} {status} {len(session.answered())} {len(hint)} {depth}"
     if version == known and status != "running":
         return None
@@ -58,8 +65,13 @@ def run_state(
         "created": listing.created,
         "tags": [one_line(f"{name}={value}", 200) for name, value in sorted(listing.tags.items())],
         "canRetry": is_served,
-        "turn": _turn(listing, is_served),
+        "turn": _turn(listing, who, is_served),
     }
+
+
+def _effects(session: Session) -> str:
+    lines = effects_of(session).partition("\nTo try")[0].strip().splitlines()
+    return " ".join(f"{line[0].upper()}{line[1:]}." for line in lines)
 
 
 def _trouble(error: dict[str, Any] | None) -> str:
@@ -100,18 +112,42 @@ def _writing(snapshot: Snapshot, log: Log) -> list[dict[str, str]]:
     ]
 
 
-def latest_turn(runs: StoredRuns, thread: str) -> dict[str, Any] | None:
-    """The journal does not say which runs took a thread's turns, so this looks among the newest."""
+def earlier_failures(log: Log, node: str) -> list[str]:
+    """A retry makes them void, so the node's record no longer has them."""
+    entries = log.entries[: log.visible]
+    void = {seq for e in entries if e.kind == "run_resumed" for seq in e.data.get("void", ())}
+    errors = (
+        e.data["error"]
+        for e in entries
+        if e.seq in void and e.node == node and e.kind in ("retrying", "failed")
+    )
+    return [
+        one_line(f"before a retry: {error['type']}: {error['message']}", 200) for error in errors
+    ]
+
+
+def latest_turn(runs: StoredRuns, who: Asker, thread: str) -> dict[str, Any] | None:
     with runs.store.held():
-        turns = (
-            _turn(run, run.launch.kind == "submission") for run in runs.store.runs(_MOST_LOOKED_AT)
-        )
-        return next((turn for turn in turns if turn and turn["thread"] == thread), None)
+        for run in runs.store.runs(_MOST_LOOKED_AT, who.own(Filter())):
+            turn = _turn(run, who, run.launch.kind == "submission")
+            if turn and turn["name"] == thread:
+                goal = one_line(run.launch.asked.get("goal") or "", 200)
+                return turn | {"run": run.id, "status": run.status, "goal": goal}
+    return None
 
 
-def _turn(run: Listing, is_served: bool) -> dict[str, Any] | None:
-    """If it is a thread's turn: the thread, and what the next turn must repeat, as JSON texts."""
+def _turn(run: Listing, who: Asker, is_served: bool) -> dict[str, Any] | None:
+    """If it is a thread's turn: the thread, and what the next turn must repeat, as JSON texts.
+
+    `name` is the thread as the asker knows it.
+    """
     if (thread := (asked := run.launch.asked).get("thread")) is None:
         return None
-    same = {key: json.dumps(asked[key]) for key in ("input", "tags") if key in asked}
-    return {"thread": thread, "graph": asked.get("graph"), "same": same if is_served else None}
+    same = {key: json.dumps(asked[key]) for key in ("input", "tags", "user") if key in asked}
+    name = thread_of(asked.get("user"), thread).removeprefix(who.thread(""))
+    return {
+        "thread": thread,
+        "name": name,
+        "graph": asked.get("graph"),
+        "same": same if is_served else None,
+    }

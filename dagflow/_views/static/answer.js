@@ -11,6 +11,15 @@ export function drawMarkdown(tree) {
   });
 }
 
+function drawRaw(text) {
+  const raw = html("pre", { tabindex: 0 }, text);
+  const copy = button("Copy", async () => {
+    getSelection().selectAllChildren(raw); // For a page that may not write to the clipboard.
+    await navigator.clipboard?.writeText(text).catch(() => {});
+  });
+  return html("details", { class: "df-raw" }, html("summary", {}, "As plain text"), copy, raw);
+}
+
 export function drawOutcome(outcome, choose) {
   if (!outcome) return [];
   const { answer, error, partial, missing } = outcome;
@@ -20,6 +29,7 @@ export function drawOutcome(outcome, choose) {
       html("h2", {}, partial ? "Partial answer" : "Answer"),
       partial && html("p", { "data-status": "waiting", class: "df-notice" }, lacks),
       html("div", { class: "df-markdown", tabindex: 0 }, drawMarkdown(answer)),
+      drawRaw(outcome.text),
     ],
     error && [
       html("h2", {}, "The run failed"),

@@ -1,6 +1,6 @@
 // The approvals that wait for a person, each with its value to edit.
 
-import { button, dateOf, html } from "./dom.js";
+import { button, dateOf, forgetDraft, hasDraft, html, keepDraft } from "./dom.js";
 
 const REST = 1500; // Milliseconds after an answer, so that a second click approves nothing unread.
 
@@ -26,14 +26,19 @@ function drawAsk(ask, actions, answer) {
     spellcheck: String(ask.format !== "json"),
   });
   editor.value = ask.text;
+  keepDraft(editor, `${ask.node} ${ask.since}`);
+  if (ask.refused) problem.textContent = `An answer was refused: ${ask.refused}`;
   const reason = html("input", { placeholder: "Reason (optional)", "aria-label": "Reason" });
   const send = (action) => async () => {
     problem.textContent = "";
     try {
+      element.isAnswering = true;
       await answer(action);
+      forgetDraft(editor);
       element.dataset.answered = "";
       element.disabled = true;
     } catch (error) {
+      element.isAnswering = false;
       problem.textContent = error.message;
     }
   };
@@ -53,7 +58,30 @@ function drawAsk(ask, actions, answer) {
     "Reject",
     send(() => actions.reject(ask, reason.value)),
   );
-  const second = html("div", { hidden: true }, reason, reject, button("Back", asking(false)));
+  const warning =
+    ask.undoes > 0 &&
+    html(
+      "p",
+      { class: "df-notice" },
+      `If this fails the run, its finished steps are undone (${ask.undoes}).`,
+    );
+  const second = html(
+    "div",
+    { hidden: true },
+    warning,
+    reason,
+    reject,
+    button("Back", asking(false)),
+  );
+  for (const [field, send] of [
+    [editor, approve],
+    [reason, () => reject.click()],
+  ]) {
+    field.addEventListener("keydown", (event) => {
+      const isSending = event.key === "Enter" && (event.ctrlKey || event.metaKey);
+      if (isSending && actions.approve && !element.isGone) send();
+    });
+  }
   const due = ask.deadline && html("b", {}, `Answer by ${dateOf(ask.deadline)}`);
   const about = actions.about?.(ask);
   const element = html(
@@ -66,6 +94,14 @@ function drawAsk(ask, actions, answer) {
     first,
     second,
   );
+  /** What was typed stays until its writer dismisses it. */
+  element.leave = () => {
+    if (element.isAnswering || !(hasDraft(editor) || reason.value)) return element.remove();
+    element.isGone = editor.readOnly = true;
+    problem.textContent = "This no longer waits here. Someone else may have answered it.";
+    first.replaceChildren(button("Dismiss", () => element.remove()));
+    [first.hidden, second.hidden] = [false, true];
+  };
   return element;
 }
 
@@ -93,10 +129,10 @@ export function makeAsks(actions) {
     const before = drawn;
     drawn = new Map();
     for (const ask of asks) {
-      const key = JSON.stringify(ask);
+      const key = JSON.stringify({ ...ask, undoes: ask.undoes > 0 });
       drawn.set(key, before.get(key) ?? element.appendChild(drawAsk(ask, actions, answer)));
     }
-    for (const [key, old] of before) if (!drawn.has(key)) old.remove();
+    for (const [key, old] of before) if (!drawn.has(key)) old.leave();
   }
 
   return { element, paint };

@@ -32,3 +32,15 @@ export function measure(text, font) {
   ruler.font = `${font} ${FONT}`;
   return ruler.measureText(text).width;
 }
+
+const drafts = new Map();
+
+/** What is typed in `field` comes back when another is made with this key, as after Back. */
+export function keepDraft(field, key) {
+  field.draftKey = key;
+  field.value = drafts.get(key) ?? field.value;
+  field.addEventListener("input", () => drafts.set(key, field.value));
+}
+
+export const hasDraft = (field) => drafts.has(field.draftKey);
+export const forgetDraft = (field) => drafts.delete(field.draftKey);

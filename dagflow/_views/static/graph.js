@@ -40,6 +40,7 @@ function drawBox(box, { x, y, width, height }, state, view) {
   const status = past
     ? (box.history.findLast(([time]) => time <= view.time)?.[1] ?? "pending")
     : box.status;
+  const isUndone = box.isUndone && status === "succeeded" && !past;
   const known = ([style]) =>
     !past || ENDED.includes(status) || style === "title" || (style === "note" && !box.fan);
   const lines = box.lines.filter(known);
@@ -52,16 +53,20 @@ function drawBox(box, { x, y, width, height }, state, view) {
       transform: `translate(${x - width / 2} ${y - height / 2})`,
       role: "button",
       tabindex: box.id === view.tabStop ? 0 : -1,
-      "aria-description": status,
+      "aria-description": isUndone ? "undone" : status,
       "aria-pressed": String(holds(box, view.selected)),
       "data-node": box.id,
-      "data-status": status,
+      "data-status": isUndone ? "skipped" : status,
       "data-critical": box.critical,
       "data-found": view.found.has(box.id),
     },
     outline(box.shape, width, height),
     status &&
-      svg("text", { class: "df-mark", "aria-hidden": "true", x: PAD, y: top }, state.marks[status]),
+      svg(
+        "text",
+        { class: "df-mark", "aria-hidden": "true", x: PAD, y: top },
+        isUndone ? "↩" : state.marks[status],
+      ),
     lines.map(([style, line], row) => {
       const place = { x: left, y: top + row * LINE, style: `font: ${FONTS[style]} ${FONT}` };
       return svg("text", { class: `df-${style}`, ...place }, line);

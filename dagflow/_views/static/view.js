@@ -146,7 +146,13 @@ export function mount(element, source) {
       attempt(() => told(source.cancel()));
     }),
   );
-  const retry = button("Retry", () => attempt(() => told(source.retry())), { class: "df-primary" });
+  const retrying = async () => {
+    if (retry.ariaBusy) return;
+    retry.ariaBusy = true;
+    await attempt(() => told(source.retry()));
+    retry.ariaBusy = null;
+  };
+  const retry = button("Retry", retrying, { class: "df-primary" });
   const body = html(
     "div",
     { hidden: true },
@@ -234,6 +240,7 @@ export function mount(element, source) {
   }
 
   function show(next) {
+    if (next.status !== state?.status) problem.textContent = "";
     state = next;
     paint();
     // A successful node's details do not change, and may be large.

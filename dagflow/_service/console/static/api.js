@@ -35,8 +35,8 @@ export const get = (path, query = {}) =>
   request(path, query, { signal: AbortSignal.timeout(PATIENCE) });
 
 /** `body` is JSON text, and never passes through a number of JavaScript's, which would round it. */
-export function post(path, query, body = "{}") {
-  const headers = { "Content-Type": "application/json", "X-Dagflow-Page": "1" };
+export function post(path, query, body = "{}", more = {}) {
+  const headers = { "Content-Type": "application/json", "X-Dagflow-Page": "1", ...more };
   return request(path, query, { method: "POST", headers, body });
 }
 

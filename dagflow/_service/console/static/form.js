@@ -1,6 +1,6 @@
 // The forms that start a run: a new one, or the next turn of a thread.
 
-import { button, fill, html } from "../../../../_views/static/dom.js";
+import { button, fill, forgetDraft, html, keepDraft } from "../../../_views/static/dom.js";
 import { jsonOf, post } from "./api.js";
 import { blank, jsonTyped, makeForm, problemLine, runAddress } from "./parts.js";
 
@@ -71,8 +71,9 @@ function parameterField({ name, kind, type, choices, required, default: usual })
   });
 }
 
-function goalField(label, goal, rows) {
+function goalField(label, goal, rows, place = "") {
   const control = html("textarea", { rows, placeholder: goal.default });
+  keepDraft(control, `${location.hash} ${label} ${place}`);
   return labelled(label, control, "", () => {
     if (control.value.trim()) return JSON.stringify(control.value);
     if (goal.required) throw new Error("Say what you want done.");
@@ -103,7 +104,8 @@ function base64Of(file) {
 
 function filesField(maxBody) {
   const control = html("input", { type: "file", multiple: true });
-  const room = Math.floor(maxBody * 0.75); // Base64 makes three bytes into four.
+  // Base64 makes three bytes into four, and the rest of the form needs some room too.
+  const room = Math.floor((maxBody - Math.min(20_000, maxBody / 10)) * 0.00075) * 1000;
   const most = `${Math.floor(room / 1000).toLocaleString()} kB`;
   const clear = button(
     "Remove the files",
@@ -136,13 +138,20 @@ function filesField(maxBody) {
 /** `read` gives the body's values as JSON texts. Nothing is sent while a field has an error. */
 function startingForm(label, read, files, ...children) {
   const problem = problemLine();
+  let sent;
 
   async function send() {
     const texts = read();
     files?.check();
     const wrong = form.querySelector('[aria-invalid="true"]');
     if (wrong) return wrong.focus();
-    const { id } = await post("runs", {}, jsonOf({ ...texts, files: await files?.encoded() }));
+    const body = jsonOf({ ...texts, files: await files?.encoded() });
+    // The same body again, after a reply that was lost, must not start a second run.
+    if (body !== sent?.body)
+      sent = { body, key: crypto.getRandomValues(new Uint32Array(4)).join() };
+    const { id } = await post("runs", {}, body, { "Idempotency-Key": sent.key });
+    sent = undefined;
+    for (const field of form.querySelectorAll("textarea")) forgetDraft(field);
     location.hash = runAddress(id);
   }
 
@@ -162,7 +171,8 @@ function startingForm(label, read, files, ...children) {
 const quoted = (text) => (text ? JSON.stringify(text) : undefined);
 
 function formFor(offered, maxBody, thread) {
-  const goal = offered.goal && goalField(thread ? "Message" : "Goal", offered.goal, 4);
+  const goal =
+    offered.goal && goalField(thread ? "Message" : "Goal", offered.goal, 4, offered.graph);
   const fields = offered.fields.map((field) => [field.name, parameterField(field)]);
   const files = offered.files ? filesField(maxBody) : undefined;
   const name = html("input", { value: thread, maxlength: 200, autocomplete: "off" });

@@ -1,7 +1,7 @@
 // All that waits for a person, in any run. The nearest deadline comes first.
 
-import { makeAsks } from "../../../../_views/static/asks.js";
-import { button, fill, html } from "../../../../_views/static/dom.js";
+import { makeAsks } from "../../../_views/static/asks.js";
+import { button, fill, html } from "../../../_views/static/dom.js";
 import { get, keepLooking, postApproval, postRejection } from "./api.js";
 import { blank, keepInStep, problemLine, runAddress, setText } from "./parts.js";
 import { drawSignal } from "./signals.js";

@@ -1,6 +1,6 @@
 // The list of runs, with its search, its filter and its pages.
 
-import { button, dateOf, fill, html } from "../../../../_views/static/dom.js";
+import { button, dateOf, fill, html } from "../../../_views/static/dom.js";
 import { get, keepLooking } from "./api.js";
 import { ago, keepInStep, problemLine, runAddress, setText } from "./parts.js";
 
@@ -20,6 +20,7 @@ function drawRow(run) {
       html("time", { title: dateOf(run.created) }, run.when),
       html("span", { class: "cost" }, run.spent?.join(" · ")),
     ),
+    run.tags.length > 0 && html("small", {}, run.tags.join(" · ")),
   );
 }
 

@@ -2,7 +2,7 @@
 //
 //   #ID   #/runs   #/inbox   #/threads   #/threads/NAME   #/new
 
-import { FONT, fill, html } from "../../../../_views/static/dom.js";
+import { FONT, fill, html } from "../../../_views/static/dom.js";
 import { get, keepLooking } from "./api.js";
 import { showNew } from "./form.js";
 import { showInbox } from "./inbox.js";

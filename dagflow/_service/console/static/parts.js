@@ -1,6 +1,6 @@
 // Small pieces that several screens share.
 
-import { dateOf, html } from "../../../../_views/static/dom.js";
+import { dateOf, html } from "../../../_views/static/dom.js";
 
 export const runAddress = (id) => `#${encodeURIComponent(id)}`;
 export const threadAddress = (name) => `#/threads/${encodeURIComponent(name)}`;

@@ -1,14 +1,14 @@
 // One run: the shared view, with the text that is being written, signals, and a box for a reply.
 
-import { dateOf, ENDED, fill, html } from "../../../../_views/static/dom.js";
-import { mount } from "../../../../_views/static/view.js";
+import { dateOf, ENDED, fill, html } from "../../../_views/static/dom.js";
+import { mount } from "../../../_views/static/view.js";
 import { get, keepLooking, post, postApproval, postRejection } from "./api.js";
 import { drawReply } from "./form.js";
 import { blank, keepInStep, setText, threadAddress } from "./parts.js";
 import { drawSignal } from "./signals.js";
 
 function drawAbout(id, state) {
-  const thread = state.turn?.thread;
+  const thread = state.turn?.name;
   return [
     html("code", {}, id),
     html("span", {}, dateOf(state.created)),
@@ -58,7 +58,7 @@ export function showRun(screen, offer, id, changed) {
       document.title = `${next.title} · dagflow`;
     }
     state = next;
-    reply.hidden = !ENDED.includes(state.status);
+    reply.hidden = ![...ENDED, "paused"].includes(state.status);
     setText(hint, state.hint);
     paintWriting(writing, state.writing);
     keepInStep(signals, state.signals, (signal) => drawSignal(id, signal, acted));

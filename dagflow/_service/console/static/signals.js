@@ -1,6 +1,6 @@
 // A signal that a run waits for, with a box for its value.
 
-import { dateOf, html } from "../../../../_views/static/dom.js";
+import { dateOf, html } from "../../../_views/static/dom.js";
 import { post } from "./api.js";
 import { jsonTyped, makeForm, problemLine, runAddress } from "./parts.js";
 

@@ -1,10 +1,10 @@
 // The conversations that the journal keeps.
 
-import { drawMarkdown } from "../../../../_views/static/answer.js";
-import { fill, html } from "../../../../_views/static/dom.js";
+import { drawMarkdown } from "../../../_views/static/answer.js";
+import { fill, html } from "../../../_views/static/dom.js";
 import { get, keepLooking } from "./api.js";
 import { drawReply, drawStarter } from "./form.js";
-import { keepInStep, problemLine, setText, threadAddress } from "./parts.js";
+import { keepInStep, problemLine, runAddress, setText, threadAddress } from "./parts.js";
 
 const SLOWLY = 3000;
 
@@ -52,10 +52,15 @@ export function showThread(screen, offer, name) {
   const note = html("p", { class: "df-facts" });
   const problem = problemLine();
   const next = html("div", {});
-  fill(screen, html("h1", {}, name), problem, note, messages, next);
+  const latest = html("p", { class: "df-facts" });
+  fill(screen, html("h1", {}, name), problem, note, messages, latest, next);
 
   function offerNextTurn(turn) {
     const reply = turn && drawReply(offer, turn);
+    if (turn && turn.status !== "succeeded") {
+      const link = html("a", { href: runAddress(turn.run) }, turn.goal || turn.run);
+      fill(latest, `The latest turn is ${turn.status}: `, link);
+    }
     fill(next, reply ? html("div", { class: "card starter" }, reply) : drawStarter(offer, name));
   }
 
