@@ -52,6 +52,14 @@ def commands(size: int) -> None:
             ours, base = cpu(folder, "-m", "dagflow", *words.split()), cpu(folder, "-c", python)
             load = f"`dagflow {words.split()[0]}`, {size:,} nodes ÷ Python"
             print(f"| {load} | {ours:.2f} s | {base:.2f} s | {ours / base:.2f} |", flush=True)
+        console(f"{folder}/python.db", size)
+
+
+def console(journal: str, size: int) -> None:
+    with TestClient(app(graphs={"add": add}, journal=journal, token="t")) as client:
+        began = time.process_time()
+        client.get("/view/state?id=r", headers={"Authorization": "Bearer t"}).raise_for_status()
+        print(f"| The console opens {size:,} nodes | {time.process_time() - began:.2f} s | | |")
 
 
 @task

@@ -1,8 +1,14 @@
 """The console says what happened, and loses nothing that was typed."""
 
+import json
+import re
+from typing import Annotated
+
 import pytest
+from pydantic import AfterValidator
 
 from dagflow import Paused, Run, approval, run, task
+from tests.console import offered
 from tests.console.test_console import answer, ask_in_inbox, begin, expect, press, visit
 from tests.service.served_users import hosted
 from tests.support.service import mounted
@@ -94,4 +100,60 @@ def test_a_pending_cancel_is_told_and_leaves_nothing_to_approve(page, tmp_path):
         visit(page, service, "cancelled")
         expect(page.get_by_text("It has been asked to cancel")).to_be_visible()
         expect(page.locator("[data-ask]")).to_have_count(0)
+        page.goto("about:blank")
+
+
+def test_a_double_click_retries_once_and_the_node_shows_its_earlier_attempt(page, service):
+    offered.mended.clear()
+    visit(page, service, service.submit(graph="fragile", goal="twice"))
+    press(page, "Show where")
+    offered.mended.set()
+    page.get_by_role("button", name="Retry", exact=True).dblclick()
+    expect(answer(page)).to_have_text("twice")
+    expect(page.locator(".df-panel")).to_contain_text("before a retry: ConnectionError")
+    expect(page.locator(".df-problem", has_text=re.compile(r"\S"))).to_have_count(0)
+
+
+def test_a_file_just_under_the_limit_is_accepted(page, service):
+    begin(page, service, "parrot")
+    page.get_by_label("Goal").fill("Read it.")
+    file = {"name": "a.txt", "mimeType": "text/plain", "buffer": b"x" * 66_999}
+    page.get_by_label("Files").set_input_files(file)
+    press(page, "Start run")
+    expect(answer(page)).to_contain_text("xxxx")
+
+
+def test_a_plan_that_is_edited_to_name_an_unknown_input_stays_open(page, service):
+    visit(page, service, service.submit(goal="Tides", approve_plan=True))
+    editor = page.get_by_label("Value to approve")
+    steps = [{"id": "a", "prompt": "Read it.", "inputs": ["nowhere"]}]
+    editor.fill(json.dumps(json.loads(editor.input_value()) | {"steps": steps}))
+    press(page, "Approve")
+    expect(page.locator("[data-ask] .df-problem")).to_contain_text("nowhere")
+    expect(page.get_by_role("button", name="Approve", exact=True)).to_be_enabled()
+
+
+def test_an_edit_that_the_run_refused_comes_back_with_the_reason(page, tmp_path):
+    def in_stock(count):
+        if count > 5:
+            raise ValueError("only 5 are in stock")
+        return count
+
+    @task
+    def draft() -> Annotated[int, AfterValidator(in_stock)]:
+        return 1
+
+    def graph():
+        return approval(draft(), name="ask")
+
+    options = {"journal": tmp_path / "runs.db", "id": "edited"}
+    with pytest.raises(Paused):
+        run(graph(), **options)
+    Run.load(*options.values()).approve("ask", value=9)
+    with pytest.raises(Paused):
+        run(graph(), **options)
+    page.context.add_cookies([{"name": "user", "value": "boss", "url": "http://127.0.0.1/"}])
+    with mounted(hosted(tmp_path / "runs.db"), "/f") as service:
+        visit(page, service, "edited")
+        expect(page.locator("[data-ask]")).to_contain_text("only 5 are in stock")
         page.goto("about:blank")
