@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 from dagflow._errors import GraphError, NeedsJournal
 
 if TYPE_CHECKING:
+    from dagflow._history.events import Asked
+    from dagflow._history.requests import Exchange
     from dagflow._journal.store import Claim, Store
 
 
@@ -73,6 +75,9 @@ class Attempt:
 
     def report(self, kind: str, data: dict[str, Any]) -> None:
         """Add an event with JSON data. `token` events are not journaled."""
+
+    def asked(self, data: Asked, exchange: Exchange) -> None:
+        """Record a call to a model, once it has ended."""
 
     @property
     def budgeted(self) -> bool:

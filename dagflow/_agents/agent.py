@@ -10,9 +10,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from operator import attrgetter
-from typing import Any, Literal, TypedDict, TypeVar, Unpack, overload
+from typing import Annotated, Any, Literal, TypedDict, TypeVar, Unpack, overload
 
-from pydantic import BaseModel
+from pydantic import BaseModel, BeforeValidator
 
 from dagflow._agents.calls import HIDDEN, Caller, Models, Overflow, Prepare, call_hook
 from dagflow._agents.conversation import Conversation, Finished, Setup, ToolResult, typed_output
@@ -191,6 +191,10 @@ class Agent(Flow[T_co]):
             "tools": {tool.name: tool.written for tool in sorted(self._tools, key=_name)},
             "output": self._output_type and shape_of(self._output_type),
         }
+
+    def _value_type(self) -> Any:
+        as_message = BeforeValidator(lambda v: Message(content=v) if isinstance(v, str) else v)
+        return self._output_type or Annotated[Message, as_message]
 
     def _flow(self, fn: Callable[..., Any], name: str) -> Flow[Any]:
         return Flow(fn, name=name, key=f"{self.name}.{name}")

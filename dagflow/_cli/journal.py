@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import operator
 import os
 import re
 import shlex
 import time
 from contextlib import nullcontext, suppress
 from datetime import UTC, datetime, timedelta
+from itertools import takewhile
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -169,6 +171,9 @@ def show(
     node: Annotated[
         str | None, Argument(metavar="[NODE]", help="Show this node's value or error instead.")
     ] = None,
+    against: Annotated[
+        str | None, Option(metavar="OTHER", help="Show what has changed since that run.")
+    ] = None,
     journal: flag.Journal = flag.DEFAULT_JOURNAL,
     cluster: flag.Cluster = None,
     json: flag.Json = False,
@@ -176,13 +181,18 @@ def show(
     """Show a run: its nodes, what set its length, and where tokens and cost went."""
     from dagflow._views import summary
 
-    run = Run.load(flag.place_of(journal, cluster), id)
+    run = Run.load(place := flag.place_of(journal, cluster), id)
+    if against is not None:
+        if node is not None:
+            raise GraphError("--against compares whole runs; leave out the node")
+        changes = run.compare(Run.load(place, against))
+        return print_json(showable(changes)) if json else print_text(repr(changes))
     if node is not None:
         record = _find(run, node)
         if json:
-            return print_json(
-                next(data for data in report.node_data(run) if data["id"] == record.id)
-            )
+            data = next(data for data in report.node_data(run) if data["id"] == record.id)
+            return print_json(data | {"requests": showable(run.calls(record.id))})
+        _say_requests(run, record.id)
         error = record.error and (record.error.traceback or str(record.error))
         if not error and record.status not in ("succeeded", "waiting"):
             return say(f"{record.id} has no value: it is {record.status}.")
@@ -193,6 +203,20 @@ def show(
     stdout.print(summary(run._snapshot()))
     if (answer := report.result_of(run)["answer"]) is not None:
         print_text(f"\n{answer}")
+
+
+def _say_requests(run: Run[Any], node: str) -> None:
+    """On stderr, so that stdout is the value alone. Of a conversation, each message comes once."""
+    from dagflow._views.requests import sections_of
+
+    snapshot, before = run._snapshot(), list[tuple[str, str]]()
+    for id in dict.fromkeys(call.node for call in run.calls(node)):
+        parts = [*sections_of(snapshot, id)]
+        same = sum(takewhile(bool, map(operator.eq, parts, before)))
+        say(f"{id}, after the same {count(same, 'message')}" if same else id, "bold")
+        for title, text in parts[same:]:
+            say(f"[{title}]\n{text}")
+        before = parts
 
 
 def approve(

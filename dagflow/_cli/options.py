@@ -231,6 +231,21 @@ def tags_of(pairs: list[str] | None) -> dict[str, str]:
     return tags
 
 
+def values_of(pairs: list[str] | None) -> dict[str, Any]:
+    values: dict[str, Any] = {}
+    for pair in pairs or ():
+        node, equals, text = pair.partition("=")
+        if not (node and equals) or node in values:
+            raise GraphError(f"--set takes NODE=VALUE, with one value for each node, not {pair!r}")
+        try:
+            values[node] = read_json(text)
+        except ValueError as error:
+            if text.lstrip().startswith(("[", "{")):
+                raise GraphError(f"--set {node} is not valid JSON: {error}; quote text") from None
+            values[node] = text
+    return values
+
+
 def crew_of(
     models: list[str] | None = None,
     base_url: str | None = None,

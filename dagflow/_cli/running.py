@@ -60,6 +60,10 @@ def run(
     reuse: Annotated[
         str | None, Option(metavar="RUN", help="Start from that run's results.")
     ] = None,
+    values: Annotated[
+        list[str] | None,
+        Option("--set", metavar="NODE=VALUE", help="Put this JSON or text in place of a node."),
+    ] = None,
     on_change: flag.OnChange = "refuse",
     redo: flag.Redo = None,
     may_repeat: flag.MayRepeat = None,
@@ -88,6 +92,7 @@ def run(
         thread=thread,
         tags=flag.tags_of(tag),
         user=user,
+        values=flag.values_of(values),
         deps=deps and absolute(deps, "deps"),
         inputs=flag.inputs_of(input, crew),
         crew=crew,

@@ -139,6 +139,7 @@ class Execution:
         self.scheduler: Scheduler[LiveNode] = Scheduler(settings.limit, releases=values.frees)
         self.slots = self.scheduler.slots  # A driver vacates a task's slots when an attempt ends.
         self.expander = Expander(settings.max_nodes, durations, recorded=values.recorded)
+        self.expander.by_hand = settings.values
         self.arguments = self.expander.arguments
         self.ledger = Ledger(settings.budget)
         self.status: RunStatus = "running"

@@ -7,11 +7,13 @@ since it is on the path of every node.
 from __future__ import annotations
 
 import contextvars
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, Protocol
 
 from dagflow._engine.answers import schema_for
+from dagflow._engine.by_hand import stand_in
 from dagflow._engine.identity import Identity
+from dagflow._engine.labels import labels_of
 from dagflow._engine.live_node import LiveNode, Scope, value_of
 from dagflow._errors import GraphError
 from dagflow._graph.internal import (
@@ -69,6 +71,7 @@ class Expander:
         self._pools: dict[Definition, Pool] = {}
         self._locks: dict[str, Worker] = {}
         self._context = contextvars.copy_context()
+        self.by_hand: Mapping[str, Any] = {}
         self.turns: list[OpenTurn] = []
         self._context.run(open_turns.set, self.turns)
         self.max_nodes: float = max_nodes
@@ -77,6 +80,9 @@ class Expander:
 
     def live_of(self, node: Node[Any]) -> LiveNode:
         return self._known[node._serial]
+
+    def id_of(self, node: Node[Any]) -> str | None:
+        return live.id if (live := self._known.get(node._serial)) else None
 
     def arguments(self, live: LiveNode) -> tuple[list[Any], dict[str, Any]]:
         """A ready node's arguments, with values in place of nodes."""
@@ -140,8 +146,11 @@ class Expander:
         priority, timeout = (builder.priority, builder.timeout) if builder else (0, None)
         ids = ids_for([node._spec.name for node in nodes], scope.prefix, scope.round)
         for node, id in zip(nodes, ids, strict=True):
+            serial = node._serial
+            if self.by_hand and id in self.by_hand:
+                node = self._context.copy().run(stand_in, node._spec, id, self.by_hand[id])
             needs, spec = [known[need._serial] for need in node._needs], node._spec
-            live = known[node._serial] = LiveNode(id, node, spec, needs)
+            live = known[serial] = LiveNode(id, node, spec, needs)
             live.builder = builder
             live.priority = priority if spec.priority is None else spec.priority
             if live.timeout is None:
@@ -159,10 +168,15 @@ class Expander:
         return Batch(batch, known[sink._serial], [known[other._serial] for other in sink._starts])
 
     def rows(self, batch: list[LiveNode]) -> Iterable[Row]:
-        return [*map(self._recorded_row, batch)] if self._recorded else _Rows(batch)
+        if not self._recorded:
+            return _Rows(batch)
+        labels = labels_of(batch) if len(batch) > 1 else {}
+        return [self._recorded_row(live, labels.get(live)) for live in batch]
 
-    def _recorded_row(self, live: LiveNode) -> Row:
+    def _recorded_row(self, live: LiveNode, argument: str | None) -> Row:
         spec, options = live.spec, options_of(live.spec)
+        if argument:
+            options["argument"] = argument
         if spec.after and (after := len(live.needs) - len(self.passed_to(live))):
             options["after"] = after
         if spec.definition and spec.definition.profile:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -10,8 +11,10 @@ from dagflow._graph.node import Node, arguments_of
 from dagflow._graph.spec import Definition, Spec
 from dagflow._history.events import ABSENT, Box, ErrorData
 from dagflow._journal.store import Stored
+from dagflow._same_call.parts import Arguments
 from dagflow._scheduler import Vertex
 from dagflow._values import codec
+from dagflow._values.files import parts_of
 
 
 class Scope(NamedTuple):
@@ -93,6 +96,46 @@ class Values:
     def copied(self, live: LiveNode, held: Any) -> Any:
         """Another node's recorded value, to record again: its own run may be deleted."""
         return held
+
+
+class Watched(Box):
+    """An object that is passed untouched, with its digest as it was made."""
+
+    __slots__ = ("_digest",)
+
+    def __init__(self, value: Any) -> None:
+        super().__init__(value)
+        self._digest = Arguments().digest(value)[0]
+
+    def read(self) -> str:
+        return self._digest
+
+    @property
+    def has_changed(self) -> bool:
+        kinds = {*map(type, parts_of(self.value))}
+        return (
+            any(map(_is_defined_again, kinds)) or Arguments().digest(self.value)[0] != self._digest
+        )
+
+
+def _is_defined_again(kind: type) -> bool:
+    """Then an old object would fail `isinstance`."""
+    return (
+        vars(sys.modules["__main__"]).get(kind.__qualname__, kind) is not kind
+        and kind.__module__ == "__main__"
+    )
+
+
+class WatchedValues(Values):
+    """With no journal, for a run whose results another may take."""
+
+    recorded = True
+
+    def exact(self, live: LiveNode, value: Any, hint: Any = ABSENT) -> Watched:
+        return Watched(value)
+
+    def shown(self, live: LiveNode, value: Any) -> Box:
+        return Box(value)
 
 
 class RecordedValues(Values):

@@ -12,6 +12,7 @@ from typing import Any, Literal, get_args
 from dagflow._engine.budget import Budget
 from dagflow._errors import GraphError
 from dagflow._graph.spec import check_count, check_seconds
+from dagflow._history.events import Entry
 
 _LONGEST_ID = 200
 _MOST_TAGS = 50
@@ -31,9 +32,12 @@ class Settings:
     retry_failed: bool = False
     on_change: OnChange = "refuse"
     reuse: str | None = None
+    reused_events: list[Entry] | None = field(default=None, repr=False)  # If it has no journal.
     redo: tuple[str, ...] = ()
     may_repeat: tuple[str, ...] = ()
+    values: Mapping[str, Any] = field(default_factory=dict, repr=False)
     keep_values: bool = True
+    record_requests: bool = True
     max_nodes: int = 1_000_000
     tags: Mapping[str, str] = field(default_factory=dict)
     user: str | None = None
@@ -50,7 +54,7 @@ class Settings:
             check_seconds("timeout", self.timeout)
         if not isinstance(self.budget, Budget | None):
             raise GraphError("budget= takes a Budget, such as Budget(tokens=100_000)")
-        if self.reuse is not None and self.journal is None:
+        if self.reuse is not None and self.journal is None and self.reused_events is None:
             raise GraphError("reuse= needs the journal that holds that run: pass journal= too")
         if self.reuse == id:
             raise GraphError("reuse= makes a new run, so give it another id, or none")
@@ -63,6 +67,8 @@ class Settings:
             raise GraphError(
                 "redo= goes with reuse=; to let a change run a finished task again, use may_repeat="
             )
+        if self.values and self.on_change == "continue":
+            raise GraphError("values= makes a new run; in place of on_change=, pass reuse=")
         if self.may_repeat and self.on_change != "continue":
             raise GraphError('may_repeat= goes with on_change="continue"; pass that too')
 

@@ -13,7 +13,7 @@ from itertools import groupby
 from operator import attrgetter
 from typing import Any
 
-from dagflow._evaluation.report import Axis, Report, mark_of
+from dagflow._evaluation.report import LONGEST_NAME, Axis, Report, mark_of
 from dagflow._evaluation.rows import Row
 from dagflow._prompting.text import clip, to_data, to_text
 from dagflow._views.boxes import CLUSTER_LINE, FONT, INK, LOOKS, MUTED
@@ -114,14 +114,16 @@ def as_svg(report: Report) -> str:
     for index, axis in enumerate(report.axes):
         parts += _panel(report, axis, _LEFT + index * _PANEL)
     right = _PANEL * len(report.axes)
+    widest = float(right)
     x, y = float(_LEFT), _TOP + _HIGH + 56
     for position, summary in enumerate(report.summaries):
-        name = one_line(summary.variant, 40)
+        name = one_line(summary.variant, LONGEST_NAME)
         if x > _LEFT and x + 7 * width(name) + 20 > right:
             x, y = _LEFT, y + 26
         parts += [_point(x, y, position), svg_text(x + 15, y + 4, name, 12, INK)]
         x += 7 * width(name) + 46
-    return svg_document(right, y + 24, parts)
+        widest = max(widest, x)
+    return svg_document(widest, y + 24, parts)
 
 
 def _panel(report: Report, axis: Axis, left: float) -> Iterator[str]:
@@ -177,6 +179,7 @@ div {{ overflow-x: auto }}
 table {{ border-collapse: collapse }}
 th, td {{ padding: 5px 12px; border-bottom: 1px solid {CLUSTER_LINE}; text-align: right;
   white-space: nowrap }}
+tbody th {{ white-space: normal; min-width: 12em }}
 th:first-child, .cases th, .cases td {{ text-align: left }}
 .cases th, .cases td {{ vertical-align: top; white-space: pre-wrap; min-width: 11em }}
 .cases {{ width: 100% }}
@@ -227,6 +230,8 @@ def _cases(report: Report, title: str, cases: list[list[Row]]) -> str:
     for rows in cases:
         first, best = rows[0], max(row.score or 0 for row in rows)
         asked = f"<small>case {_safe(first.case)}</small>{_folded(first.input)}"
+        if first.context is not None:
+            asked += f"<small>context</small>{_folded(first.context)}"
         answers = "".join(_answer(report, row, best) for row in rows)
         lines.append(f"<tr><td>{asked}</td><td>{_folded(first.expected)}</td>{answers}</tr>")
     table = "\n".join(lines)
@@ -249,7 +254,8 @@ def _folded(value: Any) -> str:
     # An answer's point is often in its last words.
     start, end = (one_line(each, _UNFOLDED // 2) for each in (text, text[::-1]))
     ends = f"{start} {end.rstrip('…')[::-1]}"
-    whole = _safe(clip(text, _LONGEST_TEXT))
+    half = _LONGEST_TEXT // 2
+    whole = _safe(text if len(text) <= _LONGEST_TEXT else f"{text[:half]}\n…\n{text[-half:]}")
     return f"<details><summary><span>{_safe(ends)}</span></summary>{whole}</details>"
 
 

@@ -11,8 +11,9 @@ from dagflow._evaluation.rows import Row
 from dagflow._evaluation.summary import Difference, Summary
 from dagflow._views.text import count, dollars, duration, one_line
 
-_HEADER = ["variant", "score", "95% interval", "failed", "calls", "tokens", "cost", "p50", "p95"]
+_HEADER = ["variant", "score", "95% interval", "errors", "calls", "tokens", "cost", "p50", "p95"]
 _MOST_ERRORS = 3
+LONGEST_NAME = 200
 
 
 class Axis(NamedTuple):
@@ -50,7 +51,7 @@ class Report:
 
     def _cells(self, each: Summary) -> list[str]:
         return [
-            one_line(each.variant, 40),
+            one_line(each.variant, LONGEST_NAME),
             self.score(each.score),
             f"{self.score(each.low)} to {self.score(each.high)}",
             f"{each.failed:,}",
@@ -66,7 +67,7 @@ class Report:
         return [*map(self._finding, self._differences), *self._errors()]
 
     def _finding(self, found: Difference) -> str:
-        best, other = one_line(found.best, 40), one_line(found.other, 40)
+        best, other = one_line(found.best, LONGEST_NAME), one_line(found.other, LONGEST_NAME)
         if not found.wins and not found.losses:
             return f"{best} and {other} score the same on every case."
         verdict = "within chance" if found.within_chance else "more than chance"
@@ -79,7 +80,8 @@ class Report:
     def _errors(self) -> Iterator[str]:
         errors = Counter((row.variant, row.error) for row in self.rows if row.error)
         for (variant, error), times in errors.most_common(_MOST_ERRORS):
-            yield f"{one_line(variant, 40)} failed {count(times, 'case')}: {one_line(error, 300)}"
+            name = one_line(variant, LONGEST_NAME)
+            yield f"{name} failed {count(times, 'case')}: {one_line(error, 300)}"
         if rest := sum(times for _, times in errors.most_common()[_MOST_ERRORS:]):
             yield f"Other errors are in {count(rest, 'more row')}."
 

@@ -34,6 +34,7 @@ class Row:
     cost: float | None
     seconds: float
     node: str | None
+    context: Any = None
 
 
 def has_failed(step: NodeRecord) -> bool:
@@ -93,6 +94,7 @@ def _row(
         cost=used.cost,
         seconds=_covered(span for task in tasks for span in _working(task)),
         node=answers[-1].id if answers else None,
+        context=case.context,
     )
 
 

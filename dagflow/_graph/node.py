@@ -85,6 +85,13 @@ class Node(Drawable, Generic[T_co]):
         node = as_node(fallback)
         return Node(_OTHERWISE, (self, fallback if node is None else node))
 
+    def __getitem__(self, key: Any) -> Node[Any]:
+        """A part of this node's value, as a node."""
+        from dagflow._graph.primitives import item
+
+        shown = repr(key) if type(key) in (str, int) else "…"
+        return item.options(name=f"{self._spec.name}[{shown}]")(self, key)
+
     def _snapshot(self) -> Snapshot:
         return _describe(self)
 

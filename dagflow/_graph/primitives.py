@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
 from dagflow._errors import GraphError, Severity
 from dagflow._graph.node import Node
 from dagflow._graph.spec import Options, Spec, check_count, check_seconds
-from dagflow._graph.tasks import Task, with_options
+from dagflow._graph.tasks import Flow, Task, with_options
 from dagflow._history.records import Failure, NodeStatus
 
 if TYPE_CHECKING:
@@ -201,3 +201,8 @@ def _seconds(option: str, seconds: Any, *, zero: bool = False) -> float:
     if seconds > _LONGEST_WAIT:
         raise GraphError(f"a wait lasts at most 100 years; make {option}= sooner")
     return seconds  # type: ignore[no-any-return]
+
+
+@Flow
+def item(value: Any, key: Any) -> Any:
+    return value[key]

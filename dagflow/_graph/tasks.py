@@ -128,6 +128,9 @@ class Task(Generic[T_co]):
             fallback = fallback.options(after=spec.after)
         return node.otherwise(fallback(*args, **kwargs))
 
+    def _value_type(self) -> Any:
+        """The type of its nodes' values, where its function's annotation does not tell."""
+
     def __get__(self, instance: object, owner: type | None = None) -> Self:
         if self._bound:
             return self

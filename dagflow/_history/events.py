@@ -67,6 +67,7 @@ class NodeOptions(TypedDict, total=False):
     profile: dict[str, str]  # Digests of what the user wrote for an agent, team or pattern.
     undo: bool  # A task that has an undo.
     schema: dict[Any, Any]  # What a signal's value must fit.
+    argument: str  # The one that tells it from its namesakes.
     agent: bool  # Usage inside this node counts under its name.
 
 
@@ -105,6 +106,7 @@ class RunStarted(TypedDict, total=False):
     reuse: str  # The run whose results this one may take, but for those in `redo`.
     redo: list[str]
     retry: bool  # It tries all that failed in that run again.
+    set: list[str]  # The nodes whose values were set by hand.
     format: int  # Of its digests, from 3 on.
 
 
@@ -234,6 +236,14 @@ class Spent(TypedDict):
     calls: NotRequired[int]
 
 
+class Asked(TypedDict):
+    """Its value is the request and the reply. See `requests.py`."""
+
+    model: str
+    input_tokens: int
+    output_tokens: int
+
+
 DATA: dict[str, type] = {
     "run_started": RunStarted,
     "run_resumed": RunResumed,
@@ -251,6 +261,7 @@ DATA: dict[str, type] = {
     "taken": Taken,
     "unserved": Unserved,
     "usage": Spent,
+    "asked": Asked,
 }
 OfRun = RunStarted | RunResumed | RunPaused | RunEnded | Expanded | Received
 OfNode = Begun | Ended | Retrying | Assigned | Published | Decided | Refused | Taken | Unserved

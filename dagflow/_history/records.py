@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from dagflow._errors import ErrorCode
 from dagflow._history.events import Entry, Row, public_data, unbox
+from dagflow._history.requests import Requests
 
 NodeStatus = Literal["pending", "running", "waiting", "succeeded", "failed", "skipped", "cancelled"]
 RunStatus = Literal["pending", "running", "paused", "succeeded", "failed", "cancelled"]
@@ -166,6 +167,7 @@ class NodeRecord:
     _undoes: str | None = field(default=None, repr=False)  # The task that an undo takes back.
     _label: tuple[tuple[str, str], ...] = field(default=(), repr=False)  # If read from a picture.
     _fields: Mapping[str, str] | None = field(default=None, repr=False)  # Of a plan's step in DOT.
+    _argument: str = field(default="", repr=False)  # What tells it from its namesakes.
 
     @property
     def value(self) -> Any:
@@ -188,6 +190,7 @@ def record_of(row: Row) -> NodeRecord:
     if options := row.options:
         record.metadata = options.get("metadata", {})
         record.estimate = options.get("estimate")
+        record._argument = options.get("argument", "")
         record._priority = options.get("priority", 0)
         if "limit" in options:
             record._limit = (options["task"], options["limit"])
@@ -206,6 +209,7 @@ class Snapshot:
     time: float | None = None  # Of the last event.
     usage: RunUsage = field(default_factory=RunUsage)
     error: Failure | None = None
+    requests: Requests | None = field(default=None, repr=False, compare=False)
 
     @classmethod
     def of(cls, records: Iterable[NodeRecord], title: str = "") -> Snapshot:

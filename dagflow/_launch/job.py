@@ -47,6 +47,7 @@ class Job(BaseModel):
     deps: str | None = None  # FILE.py[:NAME]
     inputs: dict[str, str | File] = {}  # The material itself, since a file may change or go.
     crew: Crew = Crew()
+    values: dict[str, Any] = {}  # Set by hand, by node.
     plan_only: bool = False
     approve_plan: bool = False
     limit: int | None = None
@@ -131,6 +132,8 @@ class Job(BaseModel):
         own |= (
             {"journal": place, "user": self.user} if isinstance(place, str) else {"cluster": place}
         )
+        if self.values:
+            own["values"] = self.values
         if self.deps is not None and "cluster" in own:
             raise GraphError("on a cluster the workers make the deps; give --deps to each of them")
         if (

@@ -62,6 +62,8 @@ class Submission(BaseModel):
     thread: str | None = Field(None, description="A conversation that the service keeps.")
     tags: dict[str, str] = Field({}, description="To find the run by, and make its deps from.")
     user: str | None = Field(None, description="Whom it is for. A user's login sets this.")
+    reuse: str | None = Field(None, description="A run to take results from. For staff.")
+    values: dict[str, Any] = Field({}, description="To put in place of its nodes, by id.")
     approve_plan: bool = Field(False, description="Pause until the plan is approved.")
     callback: str | None = Field(None, description="A URL to tell when the run ends.")
     callback_on_pause: bool = Field(
@@ -88,7 +90,8 @@ class Submission(BaseModel):
 
     @property
     def stored_thread(self) -> str | None:
-        return None if self.thread is None else thread_of(self.user, self.thread)
+        """A fork takes no turn in it."""
+        return None if self.thread is None or self.reuse else thread_of(self.user, self.thread)
 
     def stored(self) -> dict[str, Any]:
         return self.model_dump(mode="json", exclude_defaults=True)

@@ -148,6 +148,10 @@ class Opening:
             data["user"] = settings.user
         if settings.deps is not None:
             data["deps"] = True
+        if settings.values:
+            data["set"] = sorted(settings.values)
+            if settings.reuse is None and (inner := [id for id in data["set"] if "/" in id]):
+                raise GraphError(f"{inner[0]!r} is in a flow; pass reuse= with a run that has it")
         if settings.reuse is not None:
             data |= {"reuse": settings.reuse, "redo": [*settings.redo]}
             data["retry"] = settings.retry_failed
@@ -170,6 +174,9 @@ class Opening:
                     f"run {started['reuse']!r} had deps and other tags, so its results may be "
                     "another user's; give the same tags, or leave out reuse="
                 )
+        for id in started.get("set", ()):
+            if "/" in id and id not in old.rows:
+                raise GraphError(f"values= names {id!r}, which is no id in that run's nodes")
         redo, offered = old.named(started["redo"]), old.rows.keys() - old.retired.keys()
         retry = started.get("retry", False)
         return lambda execution: execution.pasts.append(
@@ -227,7 +234,7 @@ class Opening:
         with suppress(JournalError, KeyError, TypeError, AttributeError, IndexError):
             resumed = Resumption(record, self.graph, self._new_execution, may_change=False)
             self._restore_values(resumed, record)
-            execution.expander.transcripts = resumed.execution.expander.transcripts
+            execution.expander = resumed.execution.expander
         execution.status, execution.waits.inbox = self.log.status(), Inbox(self.log.entries)
         return execution
 

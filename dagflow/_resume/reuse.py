@@ -15,7 +15,7 @@ from itertools import islice
 from dagflow._engine.execution import Execution
 from dagflow._engine.expansion import Batch
 from dagflow._engine.identity import idempotency_key, is_exact
-from dagflow._engine.live_node import LiveNode, value_of
+from dagflow._engine.live_node import LiveNode, Watched, value_of
 from dagflow._engine.record import WORK, Record
 from dagflow._history.events import Ended, Entry
 from dagflow._resume.matching import Comparison
@@ -150,7 +150,11 @@ class Reuse(Comparison):
             self.execution.keys[live.id] = key
 
     def _explain(self, live: LiveNode, why: str) -> None:
-        if live.kind == "task" and not self._is_own:
+        if (
+            live.kind == "task"
+            and not self._is_own
+            and live.id not in self.execution.settings.values
+        ):
             self.execution.why[live] = why
 
     def _follows_new_work(self, live: LiveNode) -> bool:
@@ -174,6 +178,9 @@ class Reuse(Comparison):
             live = heapq.heappop(self._due)[-1]
             id = self._sources[live]
             if live.state not in (State.QUEUED, State.READY) or not (fact := self._fact(live, id)):
+                continue
+            if isinstance(fact.value, Watched) and fact.value.has_changed:
+                self._explain(live, "its result was changed in place, or cannot be compared")
                 continue
             if live.kind == "step":
                 execution.assign(live, fact.data["worker"])

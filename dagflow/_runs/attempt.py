@@ -15,10 +15,14 @@ from dagflow._context import Attempt, JournalPlace, running
 from dagflow._engine.live_node import LiveNode
 from dagflow._history.fold import usage_of
 from dagflow._history.records import NO_USAGE
-from dagflow._values.codec import showable
+from dagflow._journal.store import Stored
+from dagflow._values.codec import dumps, showable
 
 if TYPE_CHECKING:
+    from dagflow._engine.execution import Execution
     from dagflow._graph.node import Node
+    from dagflow._history.events import Asked
+    from dagflow._history.requests import Exchange
     from dagflow._journal.cache import CachedCall
     from dagflow._runs.driver import Driver
 
@@ -153,12 +157,25 @@ class LocalAttempt(Attempt):
         return source.id if source else None
 
     def emit(self, data: Any) -> None:
-        recorded = self._driver.execution.values.recorded
-        self.report("emitted", {"data": showable(data) if recorded else data})
+        self.report("emitted", {"data": showable(data) if self._driver.recorder else data})
 
     def report(self, kind: str, data: dict[str, Any]) -> None:
         if not self.cancelled or kind == "usage":
             self._driver.tell(lambda execution: execution.emit(kind, self.live, cast(Any, data)))
+
+    def asked(self, data: Asked, exchange: Exchange) -> None:
+        driver, live = self._driver, self.live
+
+        def record(execution: Execution) -> None:
+            value: Any = exchange
+            if driver.recorder is not None:
+                written = driver.requests.written(live.id, execution.log.seq + 1, exchange)
+                value = Stored(live.id, b"j" + dumps(written))
+            execution.emit("asked", live, cast(Any, data), value)
+
+        settings = driver.execution.settings
+        if settings.record_requests and (driver.recorder or settings.keep_values):
+            driver.tell(record)
 
     @property
     def budgeted(self) -> bool:

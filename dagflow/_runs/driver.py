@@ -23,6 +23,7 @@ from dagflow._engine.execution import ClearTimer, Execution, SetTimer, Start, St
 from dagflow._engine.live_node import LiveNode
 from dagflow._errors import GraphError, JournalError
 from dagflow._history.events import ABSENT
+from dagflow._history.requests import RequestWriter
 from dagflow._journal import cache
 from dagflow._journal.recorder import Recorder
 from dagflow._journal.store import Stored
@@ -83,6 +84,7 @@ class Driver:
         self._owner, self.fork_of = owner, owner.fork_of
         self._lock = owner.lock
         self.recorder = owner.recorder
+        self.requests = RequestWriter()
         self._interrupted_by: KeyboardInterrupt | None = None
         self._threads = Threads()
         self._hedging: Hedging[LocalAttempt] = Hedging(self._arm_hedge)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import random
+import sys
 import time
 import uuid
 from collections.abc import Callable
@@ -13,7 +14,7 @@ from dagflow._concurrency.loops import Loop
 from dagflow._context import acting_user
 from dagflow._engine.answers import Decision
 from dagflow._engine.execution import Execution
-from dagflow._engine.live_node import RecordedValues, Values, value_of
+from dagflow._engine.live_node import RecordedValues, Values, WatchedValues, value_of
 from dagflow._engine.settings import Settings
 from dagflow._errors import DagflowError, GraphError
 from dagflow._graph.node import Node
@@ -33,6 +34,11 @@ from dagflow._scheduler import State
 _jitter = random.Random().random  # Its own generator leaves a user's seeded one alone.
 
 
+def _is_interactive() -> bool:
+    shell = getattr(sys.modules.get("IPython"), "get_ipython", None)
+    return hasattr(sys, "ps1") or bool(shell and shell())
+
+
 class LocalSession(StoredSession):
     can_drive = True
     is_winding_down = False
@@ -45,6 +51,8 @@ class LocalSession(StoredSession):
         self.recorder: Recorder | None = None
         self._graph, self.fork_of = graph, settings.reuse
         self._settings, self.tags = settings, settings.tags
+        # Digests slow a run down, so with no journal only a notebook's runs pay for them.
+        self.can_be_reused = bool(settings.reuse) or (settings.keep_values and _is_interactive())
         self._durations = LearnedDurations(self.store)
         self._execution: Execution | None = None
         # The log's seq when this process last gave up the run. If the log is still there, nobody
@@ -82,6 +90,13 @@ class LocalSession(StoredSession):
                 "another id"
             )
 
+    def _check_values(self, began: RunStarted) -> None:
+        if sorted(self._settings.values) != (theirs := began.get("set", [])):
+            raise GraphError(
+                f"run {self.id!r} was started with values= for {theirs or 'no node'}; give the "
+                "same ones, or another id"
+            )
+
     def _check_deps(self, began: RunStarted) -> None:
         if began.get("deps") and self._settings.deps is None:
             raise GraphError(
@@ -97,6 +112,7 @@ class LocalSession(StoredSession):
             began = next((e.data for e in self.log.entries if e.kind == "run_started"), None)
             if began is not None:
                 self._check_tags(began)
+                self._check_values(began)
                 self._settings = replace(self._settings, user=began.get("user"))
                 self.fork_of = began.get("reuse")
             if self._execution is None or self._left_at != self.log.seq:
@@ -143,7 +159,7 @@ class LocalSession(StoredSession):
             self._graph,
             settings,
             log or self.log,
-            RecordedValues() if self.store else Values(keep=settings.keep_values),
+            self._values(),
             self.now,
             _jitter,
             uuid.uuid4().hex,
@@ -153,7 +169,14 @@ class LocalSession(StoredSession):
             is_evaluation=self.launch is not None and self.launch.kind == "evaluation",
         )
 
+    def _values(self) -> Values:
+        if self.store is not None:
+            return RecordedValues()
+        return WatchedValues() if self.can_be_reused else Values(keep=self._settings.keep_values)
+
     def _events_of(self, id: str) -> list[Entry]:
+        if self._settings.reused_events is not None:
+            return self._settings.reused_events
         assert self.store is not None
         return self.store.events(self.store.get(id).number)
 
@@ -315,6 +338,9 @@ class LocalSession(StoredSession):
             raise GraphError("with keep_values=False, a transcript needs a journal")
         slots = (execution and execution.expander.transcripts) or {}
         return {id: slot[0] for id, slot in slots.items() if slot}
+
+    def id_of(self, node: Node[Any]) -> str | None:
+        return self._execution.expander.id_of(node) if self._execution else None
 
     def value(self) -> Any:
         assert self._execution is not None

@@ -8,21 +8,34 @@ import math
 import os
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from itertools import islice
 from types import TracebackType
-from typing import TYPE_CHECKING, Any, Generic, Self, TypedDict, TypeVar, Unpack, get_args, overload
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    Generic,
+    NoReturn,
+    Self,
+    TypedDict,
+    TypeVar,
+    Unpack,
+    get_args,
+    overload,
+)
 
 from dagflow._context import acting_user
 from dagflow._drawable import Drawable
 from dagflow._engine.answers import Decision, new_signal
 from dagflow._engine.budget import Budget
+from dagflow._engine.by_hand import by_id
 from dagflow._engine.settings import OnChange, Settings, check_tags, new_id
 from dagflow._errors import GraphError
-from dagflow._graph.node import Node
+from dagflow._graph.node import Node, arguments_of
 from dagflow._graph.spec import check_count, check_seconds
 from dagflow._graph.tasks import sink_of
-from dagflow._history.events import ABSENT
+from dagflow._history.events import ABSENT, Box, Entry
 from dagflow._history.fold import Fold
 from dagflow._history.records import (
     Event,
@@ -33,6 +46,7 @@ from dagflow._history.records import (
     Snapshot,
     event_of,
 )
+from dagflow._history.requests import Requests
 from dagflow._journal.store import Filter, Listing, Store
 from dagflow._runs.local_session import LocalSession
 from dagflow._runs.outcome import outcome_of, transcript_of
@@ -41,8 +55,10 @@ from dagflow._runs.session import Cluster, Session, StoredSession
 
 if TYPE_CHECKING:
     from dagflow._history.envelope import Envelope
+    from dagflow._runs.comparison import RunComparison
     from dagflow._views import CriticalPath, Timeline
     from dagflow.models import Message
+    from dagflow.models._calls import ModelCall
 
 
 @dataclass(frozen=True)
@@ -109,10 +125,12 @@ class RunOptions(TypedDict, total=False):
     fail_fast: bool
     retry_failed: bool
     on_change: OnChange
-    reuse: str | None
+    reuse: str | Run[Any] | None
+    values: Mapping[Any, Any]
     redo: Iterable[str]
     may_repeat: Iterable[str]
     keep_values: bool
+    record_requests: bool
     max_nodes: int
     on_event: Callable[[Event], object] | None
     on_done: Callable[[Run[Any]], object] | None
@@ -124,7 +142,7 @@ class Run(Drawable, Generic[T_co]):
 
     - `id`, `journal`: record the run in a SQLite file, or at a `postgresql://` URL. The same id
       resumes it.
-    - `title`: what listings and pictures call it.
+    - `title`: what listings and pictures call it. By default, an agent's or a team's goal.
     - `deps`: connections and identity, for `current().deps`. They are never stored.
     - `tags`: texts to find the run by, from which a service or worker also makes its deps.
     - `user`: whom it is for. It gets the tag `user`, and that user's threads.
@@ -135,9 +153,11 @@ class Run(Drawable, Generic[T_co]):
     - `retry_failed`: reopen a run that failed or was cancelled.
     - `on_change`: "continue" resumes under a changed graph, and keeps all finished work.
     - `may_repeat`: finished tasks that such a change may make run again.
-    - `reuse`: take another run's results for the calls that are the same.
+    - `reuse`: take the results of another run, or of its id, for the calls that are the same.
+    - `values`: values to put in place of nodes, by node or id.
     - `redo`: nodes to run again all the same.
     - `keep_values`: if False, free each value once its consumers have ended.
+    - `record_requests`: if False, keep no record of what models were asked.
     - `max_nodes`: refuse a larger run.
     - `on_event`, `on_done`: plain or async callbacks, given each `Event`, or the ended `Run`.
     - `cluster`: run on a `Temporal` cluster.
@@ -157,6 +177,11 @@ class Run(Drawable, Generic[T_co]):
         rest: dict[str, Any] = {**options}
         for option in rest.keys() & {"redo", "may_repeat"}:
             rest[option] = (names,) if isinstance(names := rest[option], str) else (*names,)
+        if isinstance(earlier := rest.get("reuse"), Run):
+            rest |= _to_reuse(earlier, rest.get("journal"))
+        rest.setdefault("title", _goal_of(sink))
+        if "values" in rest:
+            rest["values"] = by_id(sink, rest["values"])
         settings = Settings(new_id() if id is None else id, **rest)
         session = cluster._session(sink, settings) if cluster else LocalSession(sink, settings)
         done = functools.partial(on_done, self) if on_done else None
@@ -343,6 +368,53 @@ class Run(Drawable, Generic[T_co]):
         async for entry in self._runner.aentries(after):
             yield event_of(entry)
 
+    def __getitem__(self, node: Node[Any] | str) -> Any:
+        """The value of a node that has succeeded, given the node or its id."""
+        record = self.nodes[self._id_of(node)]
+        if record.status != "succeeded":
+            cause = f" ({record.error})" if record.error else ""
+            raise GraphError(f"{record.id!r} has no value: it is {record.status}{cause}")
+        value = held.get() if isinstance(held := record._value, Box) else held
+        if value is ABSENT:
+            raise GraphError(f"the value of {record.id!r} was freed; leave keep_values on")
+        return value
+
+    def __iter__(self) -> NoReturn:
+        raise TypeError("a run cannot be iterated; use its nodes, or its result()")
+
+    def _id_of(self, node: Node[Any] | str) -> str:
+        id = self._session.id_of(node) if isinstance(node, Node) else node
+        if id is None or id not in self.nodes:
+            some = ", ".join(islice(self.nodes, 10)) or "none, as it has not started"
+            raise GraphError(f"run {self.id!r} has no node {node!r}; the ids include: {some}")
+        return id
+
+    def calls(self, node: Node[Any] | str | None = None) -> builtins.list[ModelCall]:
+        """Each call that this run made to a model, or those of one node and all inside it.
+
+        They are in the order in which they ended. A reused or cached reply took no call.
+        """
+        from dagflow.models._calls import calls_in
+
+        snapshot = self._snapshot()
+        requests = snapshot.requests or Requests((), 0)
+        events: Iterable[Entry] = requests.events.values()
+        if node is not None:
+            inside = {self._id_of(node)}
+            for record in snapshot.nodes.values():
+                if record._builder in inside:
+                    inside.add(record.id)
+            events = (event for event in events if event.node in inside)
+        return calls_in(requests, events)
+
+    def compare(self, earlier: Run[Any]) -> RunComparison:
+        """What changed since another run, why each node ran, and the time and cost of both."""
+        from dagflow._runs.comparison import compare
+
+        if not isinstance(earlier, Run):
+            raise GraphError("compare takes a Run; open a stored one with Run.load(journal, id)")
+        return compare(earlier._snapshot(), self._snapshot())
+
     def timeline(self) -> Timeline:
         """A Gantt chart by worker. It shows itself in a notebook, and has `render(path)`."""
         from dagflow._views import timeline
@@ -373,9 +445,9 @@ class Run(Drawable, Generic[T_co]):
 
     def _snapshot(self) -> Snapshot:
         status = self.status
-        with self._session.log.folded() as fold:
+        with (log := self._session.log).folded() as fold:
             if fold.nodes or self._graph is None:
-                return fold.snapshot(status)
+                return replace(fold.snapshot(status), requests=Requests(log.entries, log.visible))
         return self._graph._snapshot()
 
     def _repr_mimebundle_(self, **_: Any) -> Any:
@@ -390,6 +462,28 @@ class Run(Drawable, Generic[T_co]):
 
     def __repr__(self) -> str:
         return f"<Run {self.id!r} {self.status} {self.progress}>"
+
+
+def _to_reuse(earlier: Run[Any], journal: Any) -> dict[str, Any]:
+    session = earlier._session
+    if not isinstance(session, StoredSession):
+        raise GraphError("a run on a cluster cannot be reused; use a journal")
+    if journal is not None and Store.at(journal) is not session.store:
+        raise GraphError(f"run {earlier.id!r} is not in that journal; leave out journal=")
+    if session.store is not None:
+        return {"reuse": earlier.id, "journal": session.store.journal}
+    if not (isinstance(session, LocalSession) and session.can_be_reused):
+        raise GraphError(
+            "only a notebook's runs note what their calls rest on with no journal; to reuse "
+            "this one, give it journal="
+        )
+    return {"reuse": earlier.id, "reused_events": session.log.page(0)}
+
+
+def _goal_of(sink: Node[Any]) -> str:
+    args, _ = arguments_of(sink)
+    is_asked = sink._spec.role in ("agent", "team", "pattern") and args and type(args[0]) is str
+    return str(args[0][:1000]) if is_asked else ""
 
 
 def run_of(session: Session) -> Run[Any]:

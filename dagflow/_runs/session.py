@@ -93,9 +93,13 @@ class Session:
     def conversations(self) -> dict[str, Any]:
         """Each agent's conversation so far, by its node's id."""
         raise GraphError(
-            "prompts are not recorded, so a transcript needs the run's graph, in this process: "
-            "Run(graph, journal=..., id=...).transcript()"
+            "a transcript needs the run's graph, in this process: "
+            "Run(graph, journal=..., id=...).transcript(). Or read the requests, with calls()"
         )
+
+    def id_of(self, node: Node[Any]) -> str | None:
+        """None unless this process has run it, or opened its run."""
+        return None
 
     def answered(self) -> set[str]:
         """The `node` of each request that waits for the run's next owner."""

@@ -59,6 +59,8 @@ class Asker:
     def submission(self, asked: Submission) -> Submission:
         if self.id is None:
             return asked
+        if asked.reuse is not None or asked.values:
+            self.must_be_staff("reuse a run, or set a node's value")
         if {asked.user, asked.tags.get("user")} - {None, self.id}:
             raise GraphError("a run's user comes from the login; leave it out")
         return asked.model_copy(update={"user": self.id})

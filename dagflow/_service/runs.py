@@ -15,7 +15,9 @@ import anyio
 from anyio import to_thread
 
 from dagflow._agents.threads import Threads, check_name
+from dagflow._engine.by_hand import by_id
 from dagflow._engine.settings import make_deps, new_id
+from dagflow._errors import GraphError
 from dagflow._history.events import Entry
 from dagflow._history.lifecycle import AT_REST
 from dagflow._history.records import ENDED
@@ -189,7 +191,8 @@ class Runs(StoredRuns):
             return run
         own: RunOptions = {"id": listing.id, "title": listing.title, "tags": asked.all_tags}
         own |= {"retry_failed": retry, "deps": deps}
-        own |= {} if setup.cluster else {"user": asked.user}
+        own |= {} if setup.cluster else {"user": asked.user, "reuse": asked.reuse}
+        own |= {"values": asked.values} if asked.values else {}
         own |= {"cluster": setup.cluster} if setup.cluster else {"journal": self.store.journal}
         return Run(
             setup.menu.build(asked, is_checked=listing.launch.is_checked), **(setup.options | own)
@@ -287,6 +290,15 @@ class Runs(StoredRuns):
             return Refused(429, f"you have {most:,} runs active or queued; try again later")
         return None
 
+    def _check_fork(self, asked: Submission) -> None:
+        if asked.reuse is None or not self.runs_here:
+            raise GraphError('"values" goes with "reuse", and neither works on a cluster')
+        if (earlier := self.get(asked.reuse)).tags != asked.all_tags:
+            raise GraphError(f"run {asked.reuse!r} has other tags or another user; send the same")
+        if unknown := asked.values.keys() - earlier.nodes.keys():
+            raise GraphError(f"run {asked.reuse!r} has no node {min(unknown)!r}")
+        by_id(self.setup.menu.build(asked), asked.values)
+
     def _record(self, id: str, asked: Submission, refusal: Refused | None) -> bool:
         setup, store, calls_back = self.setup, self.store, asked.callback is not None
         data = asked.stored()
@@ -296,6 +308,8 @@ class Runs(StoredRuns):
             self.threads()
             check_name(asked.thread)
         setup.menu.admit(asked)
+        if asked.reuse is not None or asked.values:
+            self._check_fork(asked)
         make_deps(setup.menu.deps, id, asked.all_tags)
         refusal = refusal or self._more_than_a_share(asked)
         launch = Launch("submission", data, setup.menu.owner_of(asked))

@@ -366,6 +366,8 @@ def _refused_by_another(what: str) -> ClusterError:
 def _packed(graph: Node[Any], settings: Settings) -> bytes:
     if settings.journal is not None:
         raise GraphError("a cluster keeps its own record of a run; leave out journal= and reuse=")
+    if settings.values:
+        raise GraphError("values= does not work on a cluster; put the value in the graph itself")
     if settings.deps is not None:
         raise GraphError(
             "deps never leave their process; pass tags=, and start each worker with "

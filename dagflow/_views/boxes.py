@@ -50,6 +50,7 @@ PHASES = {
     "failed": Phase("failed attempt", "#f8c4c1", "#dd7c78", 0.8),
     "backoff": Phase("backoff", "#ffffff", "#cf2e2e", 0.25),
     "waiting": Phase("waiting", "#fbdf94", "#b7791f", 0.5),
+    "between": Phase("starting, wiring or stopped", "#e3e7ee", "#a9b4c5", 0.5),
 }
 
 
@@ -97,7 +98,7 @@ def describe(
         counts = [f"{statuses[s]:,} {s}" for s in URGENCY if status and statuses[s]]
         note = _join(counts)
     else:
-        note = wrap(_note(head), _COLUMNS, 2 if status else 4)
+        note = wrap(note_of(head), _COLUMNS, 2 if status else 4)
     culprit = next((group[0] for group in groups if group[0].status == "failed"), head)
     facts = _facts(groups, snapshot)
     cause = wrap(cause_of(culprit, snapshot), _COLUMNS + 4, 2)
@@ -137,7 +138,7 @@ def cause_of(record: NodeRecord, snapshot: Snapshot) -> str:
     return str(record.error) if record.status == "failed" and record.error else ""
 
 
-def _note(record: NodeRecord) -> object:
+def note_of(record: NodeRecord) -> object:
     """A step's prompt is its title in a plan. An agent's or model's is too long to help."""
     if said := record.metadata.get("question") or record.metadata.get("handoff"):
         return said
@@ -145,7 +146,7 @@ def _note(record: NodeRecord) -> object:
         return f"until {record.metadata['until']}"
     if record.kind == "signal" or record._undoes:
         return "undo" if record._undoes else "signal"
-    return "" if role_of(record) else record.metadata.get("prompt") or ""
+    return (None if role_of(record) else record.metadata.get("prompt")) or record._argument
 
 
 def _shape(record: NodeRecord) -> str:
@@ -161,7 +162,9 @@ def _facts(groups: Sequence[Sequence[NodeRecord]], snapshot: Snapshot) -> tuple[
     records = [record for group in groups for record in group]
     facts = []
     workers = {group[0].worker for group in groups}
-    in_note = len(groups) == 1 and str(_note(head)).startswith(f"{head.worker}(")  # A tool's call.
+    in_note = len(groups) == 1 and str(note_of(head)).startswith(
+        f"{head.worker}("
+    )  # A tool's call.
     is_named = head.worker == head.name or in_note
     if len(workers) == 1 and head.worker and not is_named and not role_of(head):
         facts.append(one_line(head.worker, _COLUMNS))
@@ -175,6 +178,8 @@ def _facts(groups: Sequence[Sequence[NodeRecord]], snapshot: Snapshot) -> tuple[
         facts.append(duration(seconds))
     if head.reason in ("queued", "backoff", "cached", "reused") and len(groups) == 1:
         facts.append(head.reason)
+    if any(record.metadata.get("set_by_hand") for record in records):
+        facts.append("set by hand")
     if len(groups) == 1 and (why := head.metadata.get("ran_again")):
         facts.append(one_line(str(why).replace("`", ""), _COLUMNS))
     if head.kind == "delay" and head.status == "waiting" and head.estimate:

@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+import json
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache
 from math import inf
 from typing import Any, NamedTuple
 
 from dagflow._errors import DagflowError
 from dagflow._history.records import NO_USAGE, WAITS, NodeRecord, Snapshot, Usage
 from dagflow._values.files import previews
+from dagflow._values.plain import is_plain
 from dagflow._views.boxes import PHASES, cause_of, elapsed
+from dagflow._views.requests import sections_of
 from dagflow._views.text import count, deadline_text, duration, one_line, printable, spent
-from dagflow._views.values import text_of
+from dagflow._views.values import is_message, restored, text_of
 from dagflow._views.wiring import FLOWS, Wiring, role_of
 
 MOST_LINKS = 5000
 _MOST_INSIDE = 1000
+_MOST_INPUTS = 5
 _LONGEST_TEXT = 20_000  # Characters of one prompt, value or traceback.
 
 
@@ -40,7 +45,8 @@ def all_details(snapshot: Snapshot, wiring: Wiring, nodes: Iterable[str]) -> lis
         inner = (totals[child.id] for child in wiring.built.get(record.id, ()))
         usages, starts, ends = zip(_own(record, snapshot), *inner, strict=True)
         totals[record.id] = _Total(sum(usages, NO_USAGE), min(starts), max(ends))
-    return [_details(snapshot.nodes[node], totals[node], snapshot, wiring) for node in nodes]
+    clean = cache(printable)  # Each turn of an agent repeats the earlier ones.
+    return [_details(snapshot.nodes[node], totals[node], snapshot, wiring, clean) for node in nodes]
 
 
 def _own(record: NodeRecord, snapshot: Snapshot) -> _Total:
@@ -50,21 +56,30 @@ def _own(record: NodeRecord, snapshot: Snapshot) -> _Total:
 
 
 def _details(
-    record: NodeRecord, total: _Total, snapshot: Snapshot, wiring: Wiring
+    record: NodeRecord,
+    total: _Total,
+    snapshot: Snapshot,
+    wiring: Wiring,
+    clean: Callable[[str], str],
 ) -> dict[str, Any]:
     usage, seconds = total.usage, None if total.start == inf else total.end - total.start
     facts = [role_of(record) or record.kind, record.reason, record.worker]
     facts += [record.metadata.get("model"), None if seconds is None else duration(seconds)]
     if usage != NO_USAGE:
         facts += [count(usage.calls, "model call"), *spent(usage)]
+    if record.metadata.get("set_by_hand"):
+        facts.append("set by hand")
+    asked = [*sections_of(snapshot, record.id)]
     sections = {
         "Ran again because": record.metadata.get("ran_again"),
+        "Argument": record._argument,
         "Question": record.metadata.get("question"),
-        "Prompt": record.metadata.get("prompt"),
-        "Not shown": _left_out(record),
+        "Prompt": None if asked and role_of(record) else record.metadata.get("prompt"),
+        "Not shown": None if asked else _left_out(record),
         "Waits": deadline_text(record) if record.status == "waiting" else None,
         "To approve" if _asks(record) else "Output": value_text(record),
         "Error": cause_of(record, snapshot),
+        **_inputs(record, snapshot),
         "Cause": record.error if record.status == "skipped" else None,
         "Traceback": record.error.traceback if record.error and record.status == "failed" else "",
     }
@@ -77,11 +92,37 @@ def _details(
         "waiting": _asks(record),
         "facts": " · ".join(one_line(fact) for fact in facts if fact),
         "sections": [[name, _clip(str(text))] for name, text in sections.items() if text],
+        "asked": [[title, clean(text)] for title, text in asked],
         "files": _files(record),
         "attempts": _tries(record, snapshot, wiring) or _attempts(record, snapshot),
         "inside": [link(inner, snapshot) for inner in working[:_MOST_INSIDE]],
         "insideCount": len(working),
     }
+
+
+def _inputs(record: NodeRecord, snapshot: Snapshot) -> dict[str, str]:
+    """What a task of the user's got from other nodes, if it failed."""
+    if (record.kind, record.status, role_of(record)) != ("task", "failed", None):
+        return {}
+    needs = (snapshot.nodes[id] for id in record.needs[:_MOST_INPUTS] if id in snapshot.nodes)
+    return {f"Input from {one_line(need.id)}": value_text(need) for need in needs}
+
+
+def edit_of(record: NodeRecord, snapshot: Snapshot) -> dict[str, str] | None:
+    """Its value as text to edit, if another can be put in its place."""
+    around = snapshot.nodes.get(record.parent or "")
+    while around and role_of(around) != "agent":
+        around = snapshot.nodes.get(around.parent or "")
+    if around or record.kind not in ("task", *FLOWS) or role_of(record) in ("model", "tool"):
+        return None
+    value = restored(record.value) if record.status == "succeeded" else None
+    if is_message(value) or isinstance(value, str):
+        edit = {"format": "text", "text": str(value)}
+    elif is_plain(value):
+        edit = {"format": "json", "text": json.dumps(value, ensure_ascii=False, indent=2)}
+    else:
+        return None
+    return edit if _clip(edit["text"]) == edit["text"] else None
 
 
 def _asks(record: NodeRecord) -> bool:
@@ -96,7 +137,7 @@ def value_text(record: NodeRecord) -> str:
 
 
 def _left_out(record: NodeRecord) -> str:
-    """A run keeps no model call's whole request, which would store a conversation at every turn."""
+    """For a model call whose request is not at hand."""
     if role_of(record) != "model" or "prompt" not in record.metadata:
         return ""
     prompt, earlier = str(record.metadata["prompt"]), record.metadata.get("earlier")
@@ -152,7 +193,8 @@ def _attempts(record: NodeRecord, snapshot: Snapshot) -> list[str]:
 
 
 def link(record: NodeRecord, snapshot: Snapshot) -> list[str | None]:
-    return [record.id, one_line(record.id.rpartition("/")[2]), snapshot.status and record.status]
+    label = f"{record.id.rpartition('/')[2]} {record._argument}"
+    return [record.id, one_line(label), snapshot.status and record.status]
 
 
 def _clip(text: str) -> str:

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from dagflow._dot.syntax import quoted
 from dagflow._history.records import FINISHED, Snapshot
 from dagflow._views.boxes import CLUSTER_FILL, CLUSTER_LINE, EDGE, FONT, INK, LOOKS, MUTED, Box
+from dagflow._views.dot_records import MOST_NODES, written
 from dagflow._views.picture import Cluster, Edge, Picture, draw
 from dagflow._views.text import escape_code, width
 
@@ -20,7 +21,12 @@ _SHAPES = {"fan": "box3d", "approval": "octagon"}
 
 
 def to_dot(snapshot: Snapshot, *, depth: int | None = None) -> str:
-    return dot_of(draw(snapshot, depth), snapshot)
+    text = dot_of(draw(snapshot, depth), snapshot)
+    is_redrawn = any(record._label for record in snapshot.nodes.values())
+    if snapshot.started is None or is_redrawn or len(snapshot.nodes) > MOST_NODES:
+        return text
+    # On a line of its own, and last, so that a reader meets the graph first.
+    return f"{text[:-2]}  run={quoted(written(snapshot))}\n}}\n"
 
 
 def dot_of(picture: Picture, snapshot: Snapshot) -> str:

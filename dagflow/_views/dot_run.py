@@ -1,7 +1,7 @@
 """Reads a run's picture back from its DOT file, with no journal.
 
-It holds what was drawn and no more: each box's words and status and, unless an earlier release
-wrote it, when it began and ended.
+A very large run's file, or an earlier release's, holds only what was drawn: each box's words and
+status, and perhaps when it began and ended.
 """
 
 from __future__ import annotations
@@ -15,9 +15,11 @@ from typing import Any, get_args
 import networkx as nx
 
 from dagflow._dot.reader import Attributes, Dot
+from dagflow._dot.syntax import unescaped
 from dagflow._drawable import Drawable
 from dagflow._history.records import NodeRecord, RunStatus, Snapshot, Span
 from dagflow._views.boxes import LOOKS, URGENCY
+from dagflow._views.dot_records import read
 
 _CELL = re.compile(r'<font point-size="([\d.]+)" color="[^"]*">(?:<b>)?([^<]*)')
 _STYLES = {"13": "title", "10.5": "note", "10": "facts"}
@@ -30,6 +32,8 @@ class DrawnRun(Drawable):
 
     def _snapshot(self) -> Snapshot:
         dot, graph = self._dot, self._dot.graph
+        if "run" in dot.attributes:
+            return read(unescaped(dot.attributes["run"]))
         # A folded box can both precede and follow another. Its later edge is then left out.
         order = [*(nx.topological_sort(graph) if nx.is_directed_acyclic_graph(graph) else graph)]
         boxes: dict[str, NodeRecord] = {}

@@ -138,7 +138,7 @@ def _bar(bar: Bar, left: float, scale: float, y: float, pitch: float) -> Iterato
 
 
 def _legend(x: float, y: float) -> Iterator[_Rect | _Text]:
-    keys = [(name, phase.meaning, False) for name, phase in PHASES.items()]
+    keys = [(name, phase.meaning, False) for name, phase in PHASES.items() if name != "between"]
     for name, meaning, critical in [*keys, ("running", "critical path", True)]:
         yield from _bar(Bar("", "", name, 0, 20, critical), x, 1, y, 18)
         yield _Text(x + 26, y + 9, meaning)

@@ -76,7 +76,22 @@ def lanes(snapshot: Snapshot, wiring: Wiring, folding: Folding) -> list[Lane]:
         name = worker or (snapshot.nodes[node].name if len(names) <= _MOST_LANES else "tasks")
         by_lane[name] += _pack(found)
     packed = [Lane(one_line(name, 22), _pack(found)) for name, found in by_lane.items()]
-    return sorted(packed, key=lambda lane: lane.rows[0][0].start)
+    return [
+        *sorted(packed, key=lambda lane: lane.rows[0][0].start),
+        *_between(packed, now - origin),
+    ]
+
+
+def _between(packed: list[Lane], length: float) -> list[Lane]:
+    """A lane for the time with no bar, if that is much. In a first run it goes to imports."""
+    bars = sorted((bar.start, bar.end, bar.node) for n in packed for row in n.rows for bar in row)
+    gaps, reached = [], 0.0
+    for start, end, node in [*bars, *((length, length, node) for *_, node in bars[-1:])]:
+        if start - reached > length / 200:
+            gaps.append(Bar(node, "between tasks", "between", reached, start, False))
+        reached = max(reached, end)
+    is_much = sum(gap.end - gap.start for gap in gaps) > length / 4
+    return [Lane("between tasks", [gaps])] if is_much else []
 
 
 def _takes_time(record: NodeRecord, phase: str) -> bool:

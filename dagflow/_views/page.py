@@ -19,11 +19,12 @@ from itertools import chain, islice
 from typing import Any
 
 from dagflow._history.records import FINISHED, NodeRecord, Snapshot
-from dagflow._views.boxes import LOOKS, PHASES, URGENCY, Box, status_of
+from dagflow._views.boxes import LOOKS, PHASES, URGENCY, Box, note_of, status_of
 from dagflow._views.critical import end_times
 from dagflow._views.details import MOST_LINKS, all_details, link
 from dagflow._views.lanes import lanes, length_of, ticks
 from dagflow._views.picture import Picture, draw, failures_in
+from dagflow._views.text import one_line
 from dagflow._views.values import ask_of, outcome_of
 from dagflow._views.wiring import Point, Wiring
 
@@ -101,10 +102,20 @@ def _box(box: Box, picture: Picture, snapshot: Snapshot, ends: dict[Point, float
         "critical": box.critical,
         "rank": picture.ranks[box.id],
         "history": _history(box, snapshot, ends),
-        "fan": [link(r, snapshot) for r in heads[:MOST_LINKS]] if len(heads) > 1 else None,
+        "words": _words(box.groups[0][0]) if len(heads) == 1 else one_line(heads[0].name, 300),
+        "fan": [[*link(r, snapshot), _words(r)] for r in heads[:MOST_LINKS]]
+        if len(heads) > 1
+        else None,
         "fanCount": len(heads),
         "failures": failed[:MOST_LINKS],
     }
+
+
+def _words(record: NodeRecord) -> str:
+    """To search in, with no line breaks."""
+    return " ".join(
+        one_line(part, 300) for part in (record.name, note_of(record), record.error) if part
+    )
 
 
 def _need_of_a_look(group: Sequence[NodeRecord]) -> int:
@@ -153,7 +164,10 @@ def report(snapshot: Snapshot, depth: int | None = None) -> str:
     drawn = (box["id"] for box in states[0]["boxes"])
     failed = (record.id for record in snapshot.nodes.values() if record.status == "failed")
     kept = islice(dict.fromkeys(chain(drawn, failed, snapshot.nodes)), _MOST_DETAILS)
-    data = {"states": states, "details": all_details(snapshot, wiring, kept)}
+    details, parts = all_details(snapshot, wiring, kept), dict[tuple[str, ...], int]()
+    for node in details:  # Requests share most of their messages, so each is in the file once.
+        node["asked"] = [parts.setdefault(tuple(part), len(parts)) for part in node["asked"]]
+    data = {"states": states, "details": details, "asked": [*parts]}
     code = script(asset("report.js"))
     return asset("report.html").format(
         policy=policy(code),

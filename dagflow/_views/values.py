@@ -7,10 +7,12 @@ import importlib
 import json
 import re
 from contextlib import suppress
+from itertools import islice
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
 from dagflow._history.records import NodeRecord, Snapshot
+from dagflow._values import tables
 from dagflow._values.codec import showable
 from dagflow._values.files import captioned
 from dagflow._views.text import one_line, printable
@@ -83,6 +85,7 @@ def _items(node: SyntaxTreeNode) -> Tree:
     return [[node.tag, start, _children(node)]]
 
 
+_MOST_TABLES = 20
 _LONGEST_ANSWER = 200_000  # Characters.
 # A loaded run has the library's results as plain data. They are known by the fields that every
 # release gave them, and loaded by name, since they are built on this package.
@@ -126,11 +129,30 @@ def prose_of(value: Any) -> str | None:
 def text_of(value: Any) -> str:
     if (prose := prose_of(value)) is not None:
         return prose or _calls_in(restored(value)) or '""'
+    if _is_table(value):
+        brief = tables.in_brief(value)
+        shape = " × ".join(f"{size:,}" for size in brief["shape"])
+        return f"{brief['type']}, {shape or 'one value'}\n{brief['head']}"
+    items = value.values() if type(value) is dict else value if type(value) in (list, tuple) else ()
+    if any(map(_is_table, islice(items, _MOST_TABLES))):
+        pairs = value.items() if type(value) is dict else enumerate(value)
+        shown = [f"[{key}] {text_of(item)}" for key, item in islice(pairs, _MOST_TABLES)]
+        return "\n\n".join([*shown, *[f"… of {len(value):,} in all"] * (len(value) > len(shown))])
     data = captioned(showable(value))
     if isinstance(data, str):  # One that JSON cannot hold may still say what it is.
         own: Any = type(value).__str__
         return data if own is object.__str__ else str(value)
     return _json(data)
+
+
+def _is_table(value: Any) -> bool:
+    return bool(tables.kind_of(type(value))) and isinstance(tables.in_brief(value), dict)
+
+
+def is_message(value: Any) -> bool:
+    return type(value).__module__.startswith("dagflow.") and isinstance(
+        value, _result_type("models.Message")
+    )
 
 
 def _calls_in(message: Any) -> str:
@@ -149,6 +171,12 @@ def gaps_in(value: Any) -> tuple[bool, list[str]]:
     return getattr(value, "partial", None) is True, listed
 
 
+def stand_in_answer(missing: list[str]) -> Any:
+    """For a partial answer of which only the gaps are known."""
+    text = "A DOT file does not hold the answer's text."
+    return _result_type("models.Message")(content=text, partial=True, missing=missing)
+
+
 def outcome_of(snapshot: Snapshot) -> dict[str, Any] | None:
     """The answer or the error of a run that has ended with one."""
     sink = snapshot.nodes.get(snapshot.sink or "")
@@ -160,7 +188,10 @@ def outcome_of(snapshot: Snapshot) -> dict[str, Any] | None:
         return None
     whole = text_of(value)
     text = printable(whole[:_LONGEST_ANSWER])
-    answer = as_code(text) if prose_of(value) is None else tree_of(text)
+    if isinstance(value, str):  # Only models write Markdown.
+        answer: Tree = [["p", {"class": "df-plain"}, [text]]]
+    else:
+        answer = as_code(text) if prose_of(value) is None else tree_of(text)
     if (more := len(whole) - _LONGEST_ANSWER) > 0:
         answer.append(["p", {}, [f"… and {more:,} more characters"]])
     partial, missing = gaps_in(value)
@@ -180,7 +211,7 @@ def ask_of(record: NodeRecord) -> dict[str, Any]:
     }
     if isinstance(value, str):
         ask |= {"format": "text", "text": value}
-    elif isinstance(value, _result_type("models.Message")):
+    elif is_message(value):
         ask |= {"format": "message", "text": value.content, "message": data}
     else:
         ask |= {"format": "json", "text": _to_edit(data)}

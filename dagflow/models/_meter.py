@@ -9,11 +9,13 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from dagflow._context import active
 from dagflow._errors import OverBudget
+from dagflow._history.events import Asked
 from dagflow._history.fold import usage_data
+from dagflow._history.requests import Exchange
 from dagflow.models import _tokens
 from dagflow.models._messages import Message, Request, Usage
 
@@ -61,6 +63,8 @@ class Meter:
         self.request = request
         self.usage: Usage | None = None
         self.streamed = False
+        self.reply: Message | None = None
+        self.error: str | None = None
         self.counts = True  # False if the provider turned it away, or other models did the work.
         self._name = name
         self._price = price
@@ -117,6 +121,7 @@ class Meter:
             reply = reply.model_copy(update={"usage": None})
         elif self.counts:
             self.usage = guess_usage(self.request, reply)
+        self.reply = reply
         if not (reply.partial and self.counts and self.usage):
             return reply
         if self._squeezed:
@@ -139,6 +144,11 @@ class Meter:
         data |= used.model_dump(include=_CACHE_COUNTS, exclude_defaults=True)
         if used.model and used.model != self._name:
             data["response_model"] = used.model
+        if self.counts:
+            tokens = {"input_tokens": used.input_tokens, "output_tokens": used.output_tokens}
+            error = None if self.reply else self.error or "it was cancelled"
+            asked = cast(Asked, {"model": self._name, **tokens})
+            self._attempt.asked(asked, Exchange(self.request, self.reply, error))
         self._attempt.spend(ticket, data)
         if listener := meter_listener.get():
             listener(self)

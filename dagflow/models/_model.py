@@ -134,8 +134,12 @@ class Model:
                 raise refusal
 
     async def _call_once(self, meter: Meter) -> Message:
-        with listening(open_meter, meter):
-            reply = await self.complete(meter.request)
+        try:
+            with listening(open_meter, meter):
+                reply = await self.complete(meter.request)
+        except Exception as error:
+            meter.error = f"{type(error).__name__}: {error}"
+            raise
         if not isinstance(reply, Message):
             raise ModelError(
                 f"{type(self).__name__}.complete must return a Message, as in "

@@ -157,3 +157,18 @@ def test_an_edit_that_the_run_refused_comes_back_with_the_reason(page, tmp_path)
         visit(page, service, "edited")
         expect(page.locator("[data-ask]")).to_contain_text("only 5 are in stock")
         page.goto("about:blank")
+
+
+def test_staff_read_a_request_and_run_again_from_an_edited_value(page, service):
+    offered.mended.set()
+    visit(page, service, service.submit(graph="parrot", goal="Say this."))
+    page.click('.df-box[data-node="parrot/model"]')
+    expect(page.locator(".df-panel details", has_text="Request: user")).to_contain_text("Say this.")
+    visit(page, service, service.submit(graph="fragile", goal="real"))
+    expect(answer(page)).to_have_text("real")
+    page.click('.df-box[data-node="counted"]')
+    page.get_by_text("Run again with another value").click()
+    page.get_by_label("Value in its place").fill("mine")
+    press(page, "Run again")
+    expect(answer(page)).to_have_text("mine")
+    expect(page.locator('.df-box[data-node="counted"]')).to_contain_text("set by hand")

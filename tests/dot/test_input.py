@@ -217,3 +217,15 @@ def test_the_dot_file_of_a_run_opens_with_its_statuses_and_times(tmp_path):
     dagflow("draw", ROOT / "tests/samples/run-v1.dot", "-o", "old.html", cwd=tmp_path)
     report = (tmp_path / "old.html").read_text(encoding="utf-8")
     assert all(f'"status":"{status}"' in report for status in ("failed", "succeeded"))
+
+
+@pytest.mark.parametrize("damage", [('\\"nodes', '\\"nods'), ('needs\\":[\\"', 'needs\\":[\\"x')])
+def test_a_damaged_record_in_a_runs_dot_file_is_refused_with_the_way_out(tmp_path, damage):
+    (tmp_path / "r.dot").write_text(finished().to_dot().replace(*damage), encoding="utf-8")
+    assert "delete it" in dagflow("draw", "r.dot", cwd=tmp_path, expect=2).stderr
+
+
+def test_the_frozen_dot_file_with_records_opens():
+    graph = read(str(ROOT / "tests/samples/run-v3.dot")).to_networkx()
+    assert (graph.graph["status"], len(graph) > 20) == ("succeeded", True)
+    assert any(error for _, error in graph.nodes(data="error"))

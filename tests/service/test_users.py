@@ -1,5 +1,6 @@
 """Many users on one service."""
 
+import json
 import random
 import subprocess
 import sys
@@ -129,3 +130,20 @@ def test_fifty_users_chat_on_two_replicas_under_kills(postgres):
         assert [m["content"] for m in thread[::2]] == said
         assert thread[-1]["content"] == "+".join(said)
     assert len(Threads(journal).names()) == 50
+
+
+def test_only_staff_read_requests_or_fork_a_run(as_):
+    ada, boss = as_("ada"), as_("boss")
+    body = {"graph": "chat", "goal": "Hi.", "thread": "t"}
+    ada.stopped(id := ada.submit(**body))
+    (node,) = [
+        event["node"]
+        for line in ada.get(f"/runs/{id}/events").text.splitlines()
+        if line.startswith("data:") and (event := json.loads(line[5:]))["kind"] == "asked"
+    ]
+    seen = [who.get("/view/details", params={"id": id, "node": node}) for who in (ada, boss)]
+    assert [bool(each.json()["asked"]) for each in seen] == [False, True]
+    fork = body | {"reuse": id, "values": {"chat": "Mine."}}
+    assert [who.post("/runs", json=fork).status_code for who in (ada, boss)] == [403, 422]
+    assert boss.result(boss.submit(**fork, user="ada"))["answer"] == "Mine."
+    assert len(ada.get("/threads/t").json()) == 2

@@ -62,3 +62,24 @@ def test_without_the_notebook_extra_a_run_shows_its_still_picture(monkeypatch, n
     bundle = finish(task(name="only")(lambda: 1)())._repr_mimebundle_()
     assert set(bundle) == {"image/svg+xml", "text/plain"}
     assert "✓ only" in texts(bundle["image/svg+xml"])
+
+
+def test_a_kernel_reuses_a_run_with_no_journal_but_never_an_object_that_has_changed(tmp_path):
+    point = "@dataclass\nclass Point:\n    x: int\n"
+    cells = [
+        "from dataclasses import dataclass\nfrom dagflow import Run, task\n"
+        f"{point}"
+        "@task\ndef load(): return [10, 20]\n"
+        "@task\ndef place(): return Point(1)\n"
+        "@task\ndef rate(): return 2\n"
+        "@task\ndef taxed(prices, by, at):\n"
+        "    prices[0] *= by\n    return sum(prices), isinstance(at, Point)\n"
+        "first = Run(taxed(load(), rate(), place()))\nfirst.result()",
+        f"{point}second = Run(taxed(load(), rate(), place()), reuse=first)\nsecond.result()",
+        "[id for id, node in second.nodes.items() if node.reason == 'reused']",
+        "Run(taxed(load(), rate(), place()), reuse=second, values={'rate': 3}).result()",
+    ]
+    notebook = execute(new_notebook(cells=[*map(new_code_cell, cells)]), tmp_path)
+    shown = [cell.outputs[-1].data["text/plain"] for cell in notebook.cells]
+    assert (shown[:2], shown[3]) == (["(40, True)"] * 2, "(50, True)")
+    assert "'rate'" in shown[2] and "'load'" not in shown[2]

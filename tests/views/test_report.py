@@ -2,11 +2,15 @@
 
 import re
 import runpy
+import time
 from contextlib import suppress
 
+import pandas as pd
 import pytest
+from playwright.sync_api import expect
 
-from dagflow import Agent, File, Run, RunError, run, settle, task
+from dagflow import Agent, File, Run, RunError, flow, run, settle, task
+from dagflow._cli.files import read
 from dagflow._history.records import Snapshot
 from dagflow._views import render
 from dagflow.models import FakeModel, ToolCall
@@ -217,14 +221,84 @@ def test_a_stored_step_shows_its_text_and_each_worker_that_tried_it(page, show, 
     assert shown == f"{text}\n"
 
 
-def test_a_model_call_shows_its_whole_instruction_and_says_what_it_leaves_out(page, show):
+def test_a_model_call_shows_its_whole_request(page, show):
     asked = "Weigh the report with care. " * 30 + "Then answer."
-    show(ended(Agent("a", "Be brief.", model=FakeModel(["ok"]))(asked, "x" * 5000))._snapshot())
+    show(ended(Agent("a", "Be brief.", model=FakeModel(["ok"]))(asked, "x" * 50_000))._snapshot())
     page.click('.df-box[data-node="a/model"]')
-    prompt, left_out, _ = page.locator(".df-panel pre").all_inner_texts()
-    assert prompt.endswith(asked)
-    assert "4,784 characters are left out" in prompt
-    assert left_out.startswith("1 earlier message")
+    _, instructions, prompt, reply = page.locator(".df-panel pre").all_inner_texts()
+    assert (instructions, reply) == ("Be brief.", "ok")
+    assert prompt.endswith(asked) and "x" * 50_000 in prompt
+
+
+def test_no_edge_of_a_large_graph_passes_behind_a_box_and_chains_keep_their_rows(page, show):
+    async def work(*_):
+        return 1
+
+    def chain(row):
+        node = first = task(work, name=f"c{row} s0")()
+        for stage in range(1, 20):
+            node = task(work, name=f"c{row} s{stage}")(node, *[first] * (stage == 9))
+        return node
+
+    show(ended([*map(chain, range(50))])._snapshot())
+    rows, hidden = page.evaluate("""() => {
+      const boxes = [...document.querySelectorAll(".df-box")].map((box) => {
+        const { e, f } = box.transform.baseVal[0].matrix;
+        const { width, height } = box.firstChild.getBBox();
+        return { chain: box.dataset.node.split(" ")[0], x: e, y: f, width, height };
+      });
+      const isBehind = ({ x, y }) =>
+        boxes.some((b) => x > b.x + 1 && x < b.x + b.width - 1 && y > b.y && y < b.y + b.height);
+      const points = [...document.querySelectorAll(".df-edge path")].flatMap((path) =>
+        [0.1, 0.3, 0.5, 0.7, 0.9].map((at) => path.getPointAtLength(at * path.getTotalLength())));
+      const rows = new Set(boxes.map((b) => `${b.chain} ${b.y + b.height / 2}`));
+      return [rows.size, points.filter(isBehind).length];
+    }""")
+    assert (rows, hidden) == (50, 0)
+
+
+def test_a_search_finds_a_stacks_member_by_its_error_id_or_argument_and_a_wrapped_label(
+    page, show, tmp_path
+):
+    @task
+    async def fetch(city):
+        if city == "town 700":
+            raise ConnectionError("the line is down")
+
+    label = "汇总华东地区所有门店第三季度的销售额并比较"
+    total = task(lambda _: 1, name=label)(settle([fetch(f"town {n}") for n in range(1000)]))
+    (done := Run(total, journal=tmp_path / "runs.db")).result()
+    show(done._snapshot())
+    wanted = {"line is down": "fetch#701", "fetch#7": "fetch#7", "town 999": "fetch#1000"}
+    for words, id in (wanted | {label[8:16]: label}).items():
+        page.get_by_label("Find a node").fill(words)
+        page.keyboard.press("Enter")
+        expect(page.locator(".df-panel code")).to_have_text(id)
+
+
+def test_tables_look_like_tables_and_plain_text_is_not_markdown(page, show):
+    table = task(lambda: {"train": pd.DataFrame({"城市": ["北京"] * 1200})}, name="load")()
+    show(ended(task(lambda _: "# 1 *a*\n- b", name="say")(table))._snapshot())
+    assert page.inner_text(".df-markdown").strip() == "# 1 *a*\n- b"
+    page.click('.df-box[data-node="load"]')
+    expect(page.locator(".df-panel pre")).to_contain_text("[train] pandas.DataFrame, 1,200 × 1")
+
+
+def test_the_report_of_a_dot_file_has_the_runs_own_bars_errors_and_gaps(page, show, tmp_path):
+    for snapshot in (team_run(), troubled_run()):
+        seen = []
+        for each in (snapshot, read(str(render(snapshot, tmp_path / "r.dot")))._snapshot()):
+            show(each)
+            seen.append(
+                [page.inner_html(f".df-{part}") for part in ("heading", "graph", "timeline")]
+            )
+        assert seen[0] == seen[1]
+
+
+def test_the_timeline_accounts_for_the_time_between_tasks(page, show):
+    wiring = flow(lambda: time.sleep(0.2) or task(lambda: 1)(), name="slow")
+    show(ended(wiring())._snapshot())
+    assert page.locator('.df-bar[data-phase="between"] rect').first.bounding_box()["width"] > 400
 
 
 def test_a_red_fan_opens_the_member_that_failed_and_lists_them_all(page, show):

@@ -42,6 +42,7 @@ try:
 except Paused:
     pass
 paused""",
+    "import pathlib, time\nwhile not pathlib.Path('free').exists():\n    time.sleep(0.05)",
 ]
 expect.set_options(timeout=60_000)
 
@@ -125,10 +126,18 @@ def test_a_run_is_followed_inspected_and_steered_from_its_cell(program, lab, tmp
         page.locator(".jp-InputPrompt").nth(2).click()
         command(page, "notebook:run-cell")  # A run that nothing is driving goes on too.
         asks.get_by_label("Text to approve").fill("Mine.")
+        page.locator(".jp-InputPrompt").nth(3).click()
+        page.evaluate("void jupyterapp.commands.execute('notebook:run-cell')")
+        expect(page.get_by_text("| Busy")).to_be_visible()
         asks.get_by_role("button", name="Approve").click()
+        expect(page.get_by_text("Waiting for the kernel.")).to_be_visible()
+        (tmp_path / "free").touch()
         expect(page.locator(".df-markdown")).to_have_text("Mine.")
 
         command(page, "docmanager:save")
+        page.evaluate("jupyterapp.shell.currentWidget.sessionContext.restartKernel()")
+        box("draft").click()
+        expect(page.get_by_text("cell again").first).to_be_visible()
         assert not [fault for fault in page.faults if fault.startswith("dialog")]
         assert page.refused == []
 

@@ -7,22 +7,29 @@ from __future__ import annotations
 
 import re
 import shlex
+from dataclasses import replace
 from functools import cache
 from importlib.resources import files
-from typing import Annotated
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Query, Request
 from fastapi.responses import HTMLResponse
+from pydantic import BaseModel
 
+from dagflow._history.records import ENDED
+from dagflow._journal.store import Listing
+from dagflow._launch.submission import Submission
 from dagflow._runs.run import filter_of
 from dagflow._service import answers
 from dagflow._service.answers import Depth, Json, Stored, Who
 from dagflow._service.console.forms import forms_of
 from dagflow._service.console.lists import Summaries, inbox_of, page_of_runs
 from dagflow._service.console.run_state import earlier_failures, latest_turn, run_state
-from dagflow._service.runs import Runs
+from dagflow._service.errors import Refused
+from dagflow._service.runs import Runs, StoredRuns
 from dagflow._views import page as view
 from dagflow._views.details import details as details_of
+from dagflow._views.details import edit_of
 from dagflow._views.text import printable
 from dagflow._views.values import tree_of
 
@@ -102,10 +109,35 @@ def _plain_command_line(*words: str) -> str:
 
 
 @router.get("/view/details")
-def details(runs: Stored, id: str, node: str) -> Json:
-    found = details_of((run := runs.get(id))._snapshot(), node)
+def details(runs: Stored, who: Who, id: str, node: str) -> Json:
+    snapshot = (run := runs.get(id))._snapshot()
+    # A request holds the operator's instructions, so only staff see it.
+    found = details_of(snapshot if who.id is None else replace(snapshot, requests=None), node)
     found["attempts"] = earlier_failures(run._session.log, node) + found["attempts"]
+    if who.id is None and _is_served(runs, runs.find(id)) and snapshot.status in ENDED:
+        found["edit"] = edit_of(snapshot.nodes[node], snapshot)
     return Json(found)
+
+
+def _is_served(runs: StoredRuns, run: Listing) -> bool:
+    return isinstance(runs, Runs) and runs.runs_here and runs.setup.menu.owns(run.launch)
+
+
+class _Edit(BaseModel):
+    node: str
+    value: Any
+
+
+@router.post("/view/again")
+async def again(runs: Stored, who: Who, id: str, edit: _Edit) -> Json:
+    """A new run, which reuses this one but for the edited value and what follows it."""
+    run = await runs.in_thread(runs.find, id)
+    if not (isinstance(runs, Runs) and _is_served(runs, run)):
+        raise Refused(409, "only the service that ran it can run it again")
+    first = Submission.model_validate(run.launch.asked)
+    changes = {"reuse": id, "values": first.values | {edit.node: edit.value}}
+    asked = first.model_copy(update=changes | {"callback": None, "callback_on_pause": False})
+    return Json({"id": (await runs.submit(who.submission(asked), None))[0]})
 
 
 @router.get("/view/threads")

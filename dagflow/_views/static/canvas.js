@@ -55,10 +55,20 @@ export function makeCanvas(view, choose) {
     const wanted = search.value.trim().toLowerCase();
     const has = (text) => text.toLowerCase().includes(wanted);
     if (!wanted) return [];
-    return state.boxes.flatMap((box) => {
-      if (has(box.id) || box.lines.some(([, line]) => has(line))) return [[box.id, box.id]];
-      return (box.fan ?? []).filter(([id]) => has(id)).map(([id]) => [box.id, id]);
+    const found = state.boxes.flatMap((box) => {
+      const members = (box.fan ?? []).filter(([id, , , words]) => has(id) || has(words));
+      if (members.length) return members.map(([id]) => [box.id, id]);
+      const isFound = has(box.id) || has(box.words) || box.lines.some(([, line]) => has(line));
+      return isFound ? [[box.id, box.fan?.[0][0] ?? box.id]] : [];
     });
+    const isExact = ([, id]) => id.toLowerCase() === wanted;
+    return [...found.filter(isExact), ...found.filter((each) => !isExact(each))];
+  }
+
+  function find() {
+    const found = matches();
+    view.found = new Set(found.map(([box]) => box));
+    tally.textContent = search.value.trim() && `${found.length} found`;
   }
 
   const search = html("input", {
@@ -67,7 +77,9 @@ export function makeCanvas(view, choose) {
     "aria-label": "Find a node",
     oninput() {
       match = -1;
-      paint(state);
+      find();
+      for (const box of frame.querySelectorAll(".df-box"))
+        box.toggleAttribute("data-found", view.found.has(box.dataset.node));
       if (view.found.size) reveal([...view.found][0]);
     },
     onkeydown(event) {
@@ -91,9 +103,7 @@ export function makeCanvas(view, choose) {
 
   function paint(next) {
     state = next;
-    const found = matches();
-    view.found = new Set(found.map(([box]) => box));
-    tally.textContent = search.value.trim() && `${found.length} found`;
+    find();
     if (!state.boxes.some((box) => box.id === view.tabStop)) view.tabStop = state.boxes[0]?.id;
     const active = frame.getRootNode().activeElement;
     const focused = frame.contains(active) ? active.dataset.node : undefined;

@@ -22,7 +22,34 @@ function drawLinks(title, items, total, marks, choose) {
   return [html("h4", {}, title), list, html("p", {}, count, more)];
 }
 
-export function drawDetails(node, box, marks, choose) {
+function drawAgain({ id, edit }, again) {
+  const editor = html("textarea", { "aria-label": "Value in its place", rows: 6 });
+  const problem = html("p", { class: "df-problem", role: "alert" });
+  editor.value = edit.text;
+  const start = button("Run again", async () => {
+    start.disabled = true;
+    try {
+      const json = edit.format === "text" ? JSON.stringify(editor.value) : editor.value;
+      JSON.parse(json);
+      await again(id, json);
+    } catch (error) {
+      problem.textContent = error.message;
+      start.disabled = false;
+    }
+  });
+  const note = "This starts a new run. What follows this node runs again, effects included.";
+  return html(
+    "details",
+    { class: "df-again" },
+    html("summary", {}, "Run again with another value"),
+    html("p", { class: "df-facts" }, note),
+    editor,
+    problem,
+    start,
+  );
+}
+
+export function drawDetails(node, box, marks, choose, again) {
   const links = (title, items, total) => drawLinks(title, items, total, marks, choose);
   return [
     html(
@@ -32,14 +59,15 @@ export function drawDetails(node, box, marks, choose) {
       node.status && html("span", { "data-status": node.status }, node.status),
     ),
     html("p", { class: "df-facts" }, html("code", {}, node.id), " · ", node.facts),
-    node.sections.map(([title, text]) =>
+    [...node.sections, ...node.asked].map(([title, text]) =>
       html(
         "details",
-        { open: title !== "Traceback" },
+        { open: !/^Traceback|: (tools|output|grammar)$/.test(title) },
         html("summary", {}, title),
         html("pre", { tabindex: 0 }, text),
       ),
     ),
+    again && node.edit && drawAgain(node, again),
     node.files.map(([caption, thumbnail]) =>
       html(
         "figure",

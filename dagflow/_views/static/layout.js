@@ -5,6 +5,7 @@ import { FONTS, measure } from "./dom.js";
 export const LINE = 16;
 export const PAD = 11;
 export const MARK = 17;
+const GAP = 60; // Between the columns of a grid.
 const MOST_FOR_DAGRE = 1200; // Boxes and edges. Past this a layout would freeze the page.
 
 /** Places boxes, clusters and edges. Boxes only grow, so a live picture stays mostly still. */
@@ -55,31 +56,44 @@ function placeByDagre(boxes, edges, state) {
   };
 }
 
-/** A column for each rank. Long columns and long rows of them wrap, to keep a screen's shape. */
+/**
+ * A column for each rank, in the order of its inputs. Very long columns and rows of them wrap.
+ * Edges keep to the gaps between boxes, so that none seems to touch a box that it only passes.
+ */
 function placeInGrid(boxes, edges) {
-  const widest = boxes.reduce((most, box) => Math.max(most, box.width), 0) + 44;
+  const width = boxes.reduce((most, box) => Math.max(most, box.width), 0);
+  const pitch = width + GAP;
   const tallest = boxes.reduce((most, box) => Math.max(most, box.height), 0) + 14;
-  const across = Math.ceil(Math.sqrt((1.6 * boxes.length * tallest) / widest));
-  const down = Math.ceil(boxes.length / across);
+  const square = Math.ceil(Math.sqrt((1.6 * boxes.length * tallest) / pitch));
+  const [across, down] = [Math.max(square, 30), Math.max(Math.ceil(boxes.length / square), 100)];
+  const firstInput = new Map(edges.map(([tail, head]) => [head, tail]).reverse());
   const ranks = [];
   for (const box of boxes) {
     ranks[box.rank] ??= [];
     ranks[box.rank].push(box);
   }
   const at = new Map();
+  const level = ({ id }) => at.get(firstInput.get(id))?.y ?? Number.MAX_VALUE;
   let [column, top, bottom] = [0, 0, 0];
   for (const rank of ranks.filter(Boolean)) {
+    rank.sort((a, b) => level(a) - level(b));
     for (let start = 0; start < rank.length; start += down) {
-      if (column > across) [column, top] = [0, bottom + 20];
-      for (const [row, { id, width, height }] of rank.slice(start, start + down).entries()) {
-        const y = top + row * tallest;
-        at.set(id, { x: column * widest + width / 2, y: y + height / 2, width, height });
-        bottom = Math.max(bottom, y + tallest);
+      if (column > across) [column, top] = [0, bottom];
+      for (const [row, { id, height }] of rank.slice(start, start + down).entries()) {
+        const y = top + (row + 0.5) * tallest;
+        at.set(id, { x: column * pitch + width / 2 + GAP / 2, y, width, height });
+        bottom = Math.max(bottom, y + tallest / 2);
       }
       column++;
     }
   }
-  const side = (id, sign) => ({ x: at.get(id).x + (sign * at.get(id).width) / 2, y: at.get(id).y });
-  const lines = edges.map(([tail, head]) => [side(tail, 1), side(head, -1)]);
+  const lines = edges.map(([tail, head]) => {
+    const from = { x: at.get(tail).x + width / 2, y: at.get(tail).y };
+    const to = { x: at.get(head).x - width / 2, y: at.get(head).y };
+    if (to.x - from.x === GAP) return [from, to];
+    const y = from.y + tallest / 2;
+    const [leaving, arriving] = [from.x + GAP / 3, to.x - GAP / 2].map((x) => ({ x, y }));
+    return [from, leaving, leaving, arriving, arriving, to]; // A point twice makes a corner sharp.
+  });
   return { boxes: boxes.map(({ id }) => at.get(id)), clusters: [], edges: lines };
 }

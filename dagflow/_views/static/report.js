@@ -16,7 +16,8 @@ mount(document.getElementById("view"), {
     showReported({ ...report.states[0], ...report.states.find((state) => state.depth === depth) });
   },
   async details(node) {
-    if (reported.has(node)) return reported.get(node);
+    const found = reported.get(node);
+    if (found) return { ...found, asked: found.asked.map((at) => report.asked[at]) };
     throw new Error(
       `This report holds the details of ${reported.size} nodes, but not of this one.`,
     );

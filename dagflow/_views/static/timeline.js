@@ -66,9 +66,12 @@ export function drawLegends(state) {
   const statuses = Object.entries(state.marks)
     .filter(([status]) => seen.has(status))
     .map(([status, mark]) => key({ "data-status": status }, `${mark} ${status}`));
-  const phases = Object.entries(state.phases).map(([phase, [meaning, share]]) =>
-    key({ "data-phase": phase }, [html("i", { style: `height: ${share * 14}px` }), meaning]),
-  );
+  const hasGaps = state.lanes.at(-1)?.[1][0][0][2] === "between";
+  const phases = Object.entries(state.phases)
+    .filter(([phase]) => hasGaps || phase !== "between")
+    .map(([phase, [meaning, share]]) =>
+      key({ "data-phase": phase }, [html("i", { style: `height: ${share * 14}px` }), meaning]),
+    );
   const critical = state.boxes.some((box) => box.critical) && key({}, "━━ critical path");
   const fallback = state.edges.some((edge) => edge[2]) && key({}, "- - - fallback");
   const outlined = key({ "data-phase": "running" }, [

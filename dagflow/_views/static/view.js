@@ -12,6 +12,7 @@
 //   approve(node, edit), reject(node, reason), cancel(), retry()
 //                         optional: promises, whose errors are shown to the reader, as is any text
 //                         that they give. `asks.js` says what an edit is
+//   again(node, json)     optional: a promise to start a run with that value in the node's place
 //   extra                 optional: an element to show below what waits
 
 import { drawOutcome } from "./answer.js";
@@ -206,7 +207,7 @@ export function mount(element, source) {
       "aria-label": "Close details",
     });
     const box = state.boxes.find((each) => holds(each, id));
-    fill(panel, node && [close, drawDetails(node, box, state.marks, choose)]);
+    fill(panel, node && [close, drawDetails(node, box, state.marks, choose, source.again)]);
     const focusable = node ? close : canvas.frame.querySelector('[tabindex="0"]');
     if (hadFocus) focusable?.focus({ preventScroll: true });
   }

@@ -3,6 +3,12 @@
 import { html } from "./dom.js";
 import { mount } from "./view.js";
 
+const PATIENCE = 1000; // Milliseconds.
+const GONE = "The kernel of this view is gone. Run its cell again.";
+const NO_ANSWER =
+  "Waiting for the kernel. If another cell is running, this goes on when that one ends. " +
+  "If the kernel was restarted, run this view's cell again.";
+
 export default {
   render({ model, el }) {
     const pending = new Map();
@@ -11,16 +17,28 @@ export default {
       if (!pending.delete(id)) return; // Another view of the same widget asked.
       error ? reject(new Error(error)) : resolve(result);
     };
-    const ask = (request) =>
-      new Promise((resolve, reject) => {
+    let notify;
+    const ask = (request) => {
+      const timer = setTimeout(() => notify(NO_ANSWER), PATIENCE);
+      return new Promise((resolve, reject) => {
         const id = Math.random();
         pending.set(id, { resolve, reject });
-        model.send({ id, ...request });
+        try {
+          model.send({ id, ...request });
+        } catch {
+          pending.delete(id);
+          reject(new Error(GONE));
+        }
+      }).finally(() => {
+        clearTimeout(timer);
+        if (!pending.size) notify("");
       });
+    };
     model.on("msg:custom", hear);
 
     const unmount = mount(el, {
-      watch(show) {
+      watch(show, tell) {
+        notify = tell;
         const update = () => show(model.get("picture"));
         model.on("change:picture", update);
         update();

@@ -13,10 +13,12 @@ from __future__ import annotations
 import difflib
 import json
 import threading
+import uuid
 from collections import Counter
 from itertools import pairwise
 from os import PathLike
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from pydantic import Field, TypeAdapter, ValidationError
 
@@ -29,6 +31,9 @@ from dagflow.models._messages import Data, Message, Request, Usage
 from dagflow.models._meter import Meter, listening, meter_listener, take_over
 from dagflow.models._model import Model
 from dagflow.models._recording.wording import Comparison, Templates, current_templates
+
+if TYPE_CHECKING:
+    from dagflow._runs.run import Run
 
 VERSION = 3
 
@@ -83,7 +88,41 @@ class Recorded(Model):
     def __init__(self, path: str | PathLike[str], model: Model | None = None) -> None:
         if not isinstance(path, str | PathLike) or not isinstance(model, Model | None):
             raise GraphError("Recorded takes a path, then the model to record, if there is one")
-        self._path = Path(path)
+        self._start(Path(path), model)
+        if model and not (self._path.exists() and self._path.stat().st_size):
+            self._append(_Header(dagflow_recording=VERSION, model=model.name))
+        name = self._read()
+        if model and model.name != name:
+            raise ModelError(f"{path} recorded {name!r}; give {model.name!r} a file of its own")
+        super().__init__(name, prices=(0.0, 0.0))
+
+    @classmethod
+    def from_run(cls, run: Run[Any], path: str | PathLike[str] | None = None) -> Recorded:
+        """Replays the replies that a run's models gave. With `path`, also saves them there."""
+        if not (made := [call for call in run.calls() if call.reply is not None]):
+            raise ModelError(
+                f"run {run.id!r} has recorded no model's reply, so none can be replayed"
+            )
+        counts = {"input_tokens", "output_tokens"}
+        calls = [
+            _Call(request=c.request, reply=c.reply, **c.usage.model_dump(include=counts))
+            for c in made
+        ]
+        self = cls.__new__(cls)
+        self._start(Path(path or f"run {run.id}"), None)
+        if path is not None:
+            if self._path.exists():
+                raise ModelError(f"{path} exists; delete it, or give another path")
+            for line in (_Header(dagflow_recording=VERSION, model=made[0].model), *calls):
+                self._append(line)
+            return cls(path)
+        self._calls, self._listings = [(current_templates(), calls)], OldListings(())
+        self._source = uuid.uuid4().hex
+        Model.__init__(self, made[0].model, prices=(0.0, 0.0))
+        return self
+
+    def _start(self, path: Path, model: Model | None) -> None:
+        self._path, self._source = path, str(path.resolve())
         self._model = model
         self._calls: list[tuple[Templates, list[_Call]]] = []
         self._indexed: tuple[Templates, list[_Section]] = ({}, [])
@@ -92,16 +131,10 @@ class Recorded(Model):
         self._played: Counter[str] = Counter()
         self._lock = threading.Lock()
         self._line_is_open = False  # An editor may save the file with no final newline.
-        if model and not (self._path.exists() and self._path.stat().st_size):
-            self._append(_Header(dagflow_recording=VERSION, model=model.name))
-        name = self._read()
-        if model and model.name != name:
-            raise ModelError(f"{path} recorded {name!r}; give {model.name!r} a file of its own")
-        super().__init__(name, prices=(0.0, 0.0))
 
     @property
     def _identity(self) -> str:
-        return f"{super()._identity} {self._path.resolve()}"
+        return f"{super()._identity} {self._source}"
 
     async def __call__(self, request: Request) -> Message:
         request = take_over(request)

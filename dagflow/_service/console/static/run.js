@@ -4,7 +4,7 @@ import { dateOf, ENDED, fill, html } from "../../../_views/static/dom.js";
 import { mount } from "../../../_views/static/view.js";
 import { get, keepLooking, post, postApproval, postRejection } from "./api.js";
 import { drawReply } from "./form.js";
-import { blank, keepInStep, setText, threadAddress } from "./parts.js";
+import { blank, keepInStep, runAddress, setText, threadAddress } from "./parts.js";
 import { drawSignal } from "./signals.js";
 
 function drawAbout(id, state) {
@@ -99,6 +99,11 @@ export function showRun(screen, offer, id, changed) {
     details: (node) => get("view/details", { id, node }),
     approve: (node, edit) => acted(postApproval(id, node, edit)),
     reject: (node, reason) => acted(postRejection(id, node, reason)),
+    async again(node, json) {
+      const body = `{"node":${JSON.stringify(node)},"value":${json}}`;
+      location.hash = runAddress((await post("view/again", { id }, body)).id);
+      changed();
+    },
     cancel: () => acted(post("view/cancel", { id })),
     retry: () => acted(post(`runs/${encodeURIComponent(id)}/retry`, {})),
   });
