@@ -49,13 +49,13 @@ if __name__ == "__main__":
     agent = Agent("a", model=Scripted("scripted"), tools=[look], max_turns=TURNS + 5)
     with tempfile.TemporaryDirectory() as folder:
         ratios = []
-        for turn in range(15):
+        for turn in range(20):
             paths = {on: f"{folder}/{turn} {on}.db" for on in (True, False)}
-            on, off = (
-                seconds(Run(agent("Go."), journal=path, record_requests=on))
-                for on, path in paths.items()
-            )
-            ratios.append(on / off)
+            took = {
+                on: seconds(Run(agent("Go."), journal=paths[on], record_requests=on))
+                for on in sorted(paths, reverse=bool(turn % 2))
+            }
+            ratios.append(took[True] / took[False])
         size = os.path.getsize(paths[True]) / os.path.getsize(paths[False])
         print(f"Requests recorded ÷ not: CPU {statistics.median(ratios):.2f}, bytes {size:.2f}")
         sys.ps1 = ">>> "  # As in a notebook, whose runs can be reused with no journal.

@@ -33,4 +33,5 @@ def test_an_example_runs_and_its_picture_is_current(example, tmp_path):
     drawn, kept = read(str(tmp_path / "run.dot")), Run.load(journal, Run.list(journal)[0].id)
     assert drawn.to_mermaid() == kept.to_mermaid()
     for ours, theirs in zip(rows(drawn._snapshot()), kept.to_rows(), strict=True):
+        assert ours.pop("needs") == theirs.pop("needs")
         assert ours == pytest.approx(theirs, abs=1e-5)

@@ -2,19 +2,27 @@
 
 A conversation grows by a message or two at each turn. So a request names the earlier one that it is
 `like`, and lists only what is new. A message that is not new is a stretch of that one's messages.
+A long text is kept in pieces, since the inputs in it are stored already, and a step's prompt may
+begin as the last step's did. A number before the pieces says how many are the same.
 """
 
 from __future__ import annotations
 
 import json
+import operator
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 from dagflow._history.events import Entry, unbox
 
 _MOST_CONVERSATIONS = 256  # That are followed at once. Any other is written whole again.
+_LONG = 256  # Characters.
+_WORTH_FOLLOWING = 8  # Messages or pieces. To read a request is to read all that it follows.
+_BETWEEN_PIECES = re.compile(r'(<input from="[^\n]*">\n|\n</input>|\n\nuser: )')
 _SETTINGS = ("tools", "output", "grammar")
 
 
@@ -29,15 +37,18 @@ class Exchange(NamedTuple):
 class RequestWriter:
     def __init__(self) -> None:
         self._last: dict[str, tuple[int, Any]] = {}
+        self._latest: tuple[int | None, Any] = None, None
 
     def written(self, node: str, seq: int, exchange: Exchange) -> dict[str, Any]:
         """The JSON of the event `seq`."""
         request, scope = exchange.request, node.rpartition("/")[0]
-        like, base = self._last.pop(scope, (None, None))
-        self._last[scope] = seq, request
+        like, base = (own := self._last.pop(scope, None)) or self._latest
+        self._last[scope] = self._latest = seq, request
         if len(self._last) > _MOST_CONVERSATIONS:
             del self._last[next(iter(self._last))]
         messages = _stretches(request.messages, base.messages if base else ())
+        if base and not own and sum(map(_repeated, messages)) < _WORTH_FOLLOWING:
+            like, base, messages = None, None, _stretches(request.messages, ())
         data = {"like": like, "messages": messages, "max_tokens": request.max_tokens}
         for name in _SETTINGS:
             if base is None or getattr(base, name) != getattr(request, name):
@@ -74,9 +85,34 @@ def _stretches(messages: Sequence[Any], base: Sequence[Any]) -> list[Any]:
                 end = next(n for n in range(at, end) if messages[n] != base[n])
             parts.append([at, at := end])
         else:
-            parts.append(_plain(messages[at]))
+            parts.append(_in_pieces(messages[at], base[at].content if at < end else ""))
             at += 1
     return parts
+
+
+def _repeated(part: Any) -> int:
+    if isinstance(part, list):
+        return int(part[1] - part[0])
+    return int(content[0]) if isinstance(content := part.get("content"), list) else 0
+
+
+def _in_pieces(message: Any, earlier: str) -> dict[str, Any]:
+    data: dict[str, Any] = _plain(message)
+    if len(message.content) > _LONG and "</input>" in message.content:
+        pieces = _BETWEEN_PIECES.split(message.content)
+        same = sum(takewhile(bool, map(operator.eq, pieces, _pieces_of(earlier or []))))
+        data["content"] = [same, *pieces[same:]]
+    return data
+
+
+def _pieces_of(text: str | list[str]) -> list[str]:
+    return _BETWEEN_PIECES.split(text) if isinstance(text, str) else text
+
+
+def content_of(message: dict[str, Any]) -> str:
+    """Of a message that `Requests` has read."""
+    content = message.get("content", "")
+    return content if isinstance(content, str) else "".join(content)
 
 
 class Requests:
@@ -110,8 +146,14 @@ class Requests:
             whole = self._whole[at] = {**base, **data, "messages": []}
             del whole["like"]
             for part in data["messages"]:
-                is_new = isinstance(part, dict)
-                whole["messages"] += [part] if is_new else base["messages"][slice(*part)]
+                if isinstance(part, list):
+                    whole["messages"] += base["messages"][slice(*part)]
+                    continue
+                if isinstance(content := part.get("content"), list):
+                    earlier = base["messages"][len(whole["messages"])] if content[0] else {}
+                    same = _pieces_of(earlier.get("content", ""))[: content[0]]
+                    part = part | {"content": same + content[1:]}
+                whole["messages"].append(part)
             for name in data.keys() & _SETTINGS:
                 text = data[name]
                 whole[name] = [*map(json.loads, text)] if name == "tools" else json.loads(text)

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Iterable, Iterator
-from functools import cache
+from collections.abc import Iterable, Iterator
 from math import inf
 from typing import Any, NamedTuple
 
@@ -21,6 +20,7 @@ from dagflow._views.wiring import FLOWS, Wiring, role_of
 MOST_LINKS = 5000
 _MOST_INSIDE = 1000
 _MOST_INPUTS = 5
+_MOST_ASKED = 10_000_000  # Characters of requests, for all the nodes together.
 _LONGEST_TEXT = 20_000  # Characters of one prompt, value or traceback.
 
 
@@ -45,8 +45,15 @@ def all_details(snapshot: Snapshot, wiring: Wiring, nodes: Iterable[str]) -> lis
         inner = (totals[child.id] for child in wiring.built.get(record.id, ()))
         usages, starts, ends = zip(_own(record, snapshot), *inner, strict=True)
         totals[record.id] = _Total(sum(usages, NO_USAGE), min(starts), max(ends))
-    clean = cache(printable)  # Each turn of an agent repeats the earlier ones.
-    return [_details(snapshot.nodes[node], totals[node], snapshot, wiring, clean) for node in nodes]
+    found, texts, size = [], dict[str, str](), 0  # Each turn of an agent repeats the earlier ones.
+    for node in nodes:
+        asked = []
+        for title, text in sections_of(snapshot, node) if size < _MOST_ASKED else ():
+            if text not in texts:
+                texts[text], size = printable(text), size + len(text)
+            asked.append([title, texts[text]])
+        found.append(_details(snapshot.nodes[node], totals[node], snapshot, wiring, asked))
+    return found
 
 
 def _own(record: NodeRecord, snapshot: Snapshot) -> _Total:
@@ -60,7 +67,7 @@ def _details(
     total: _Total,
     snapshot: Snapshot,
     wiring: Wiring,
-    clean: Callable[[str], str],
+    asked: list[list[str]],
 ) -> dict[str, Any]:
     usage, seconds = total.usage, None if total.start == inf else total.end - total.start
     facts = [role_of(record) or record.kind, record.reason, record.worker]
@@ -69,7 +76,6 @@ def _details(
         facts += [count(usage.calls, "model call"), *spent(usage)]
     if record.metadata.get("set_by_hand"):
         facts.append("set by hand")
-    asked = [*sections_of(snapshot, record.id)]
     sections = {
         "Ran again because": record.metadata.get("ran_again"),
         "Argument": record._argument,
@@ -92,7 +98,7 @@ def _details(
         "waiting": _asks(record),
         "facts": " · ".join(one_line(fact) for fact in facts if fact),
         "sections": [[name, _clip(str(text))] for name, text in sections.items() if text],
-        "asked": [[title, clean(text)] for title, text in asked],
+        "asked": asked,
         "files": _files(record),
         "attempts": _tries(record, snapshot, wiring) or _attempts(record, snapshot),
         "inside": [link(inner, snapshot) for inner in working[:_MOST_INSIDE]],
@@ -145,7 +151,7 @@ def _left_out(record: NodeRecord) -> str:
         cut = " Only its first 300 characters were kept." * prompt.endswith("…")
         return f"The prompt is the last message that was sent.{cut}"
     before = f"{count(earlier, 'earlier message')}, counting any instructions"
-    return f"{before}. run.transcript() has the conversation." if earlier else ""
+    return f"{before}. See run.calls() or run.transcript()." if earlier else ""
 
 
 def _files(record: NodeRecord) -> list[list[str]]:

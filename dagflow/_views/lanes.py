@@ -33,7 +33,7 @@ class Lane:
 
 
 def length_of(snapshot: Snapshot) -> float:
-    return (snapshot.time or 0.0) - (snapshot.started or snapshot.time or 0.0)
+    return 0.0 if snapshot.started is None else (snapshot.time or 0.0) - snapshot.started
 
 
 def ticks(length: float) -> list[tuple[float, str]]:

@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from dagflow._history.records import Snapshot
-from dagflow._values.files import captioned
+from dagflow._history.requests import content_of
+from dagflow._values.files import caption
 
 
 def sections_of(snapshot: Snapshot, node: str) -> Iterator[tuple[str, str]]:
@@ -29,6 +30,9 @@ def sections_of(snapshot: Snapshot, node: str) -> Iterator[tuple[str, str]]:
 
 def _said(message: dict[str, Any]) -> str:
     calls = (f"{c['name']}({c.get('arguments', '{}')})" for c in message.get("tool_calls", ()))
-    files = map(str, captioned(message.get("files", [])))
-    lines = [line for line in (message.get("content"), *calls, *files) if line]
+    files = (
+        caption({"name": "", "base64": "", "media_type": "", **file})
+        for file in message.get("files", ())
+    )
+    lines = [line for line in (content_of(message), *calls, *files) if line]
     return lines[0] if len(lines) == 1 else "\n".join(lines) or '""'

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from dagflow._history.events import Entry
-from dagflow._history.requests import Requests
+from dagflow._history.requests import Requests, content_of
 from dagflow.models._messages import Message, Request, Usage
 
 
@@ -28,7 +28,7 @@ def calls_in(requests: Requests, events: Iterable[Entry]) -> list[ModelCall]:
 
     def message(data: Any) -> Message:
         if id(data) not in made:
-            made[id(data)] = Message.model_validate(data)
+            made[id(data)] = Message.model_validate(data | {"content": content_of(data)})
         return made[id(data)]
 
     calls = []

@@ -227,5 +227,5 @@ def test_a_damaged_record_in_a_runs_dot_file_is_refused_with_the_way_out(tmp_pat
 
 def test_the_frozen_dot_file_with_records_opens():
     graph = read(str(ROOT / "tests/samples/run-v3.dot")).to_networkx()
-    assert (graph.graph["status"], len(graph) > 20) == ("succeeded", True)
+    assert (graph.graph["status"], graph.nodes["read_image"]["status"]) == ("succeeded", "skipped")
     assert any(error for _, error in graph.nodes(data="error"))

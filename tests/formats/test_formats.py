@@ -106,7 +106,7 @@ ROW = (
     [
         (["run", "--graph", ROOT / "graphs/login.py"], STATUS),
         (["show", "team"], f"{STATUS} critical_path nodes"),
-        (["show", "paused", "read#2"], f"{ROW} metadata value"),
+        (["show", "paused", "read#2"], f"{ROW} metadata value requests"),
         (["runs"], "id title status created updated tags"),
         (
             ["check", SAMPLES / "plan-v1.json"],

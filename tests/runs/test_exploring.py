@@ -6,7 +6,20 @@ import os
 import pandas as pd
 import pytest
 
-from dagflow import Agent, File, GraphError, Paused, Run, RunError, Team, approval, flow, run, task
+from dagflow import (
+    Agent,
+    File,
+    GraphError,
+    Paused,
+    Run,
+    RunError,
+    Team,
+    approval,
+    evaluate,
+    flow,
+    run,
+    task,
+)
 from dagflow.models import FakeModel, ModelError, Recorded, ToolCall
 from tests.support.cli import dagflow
 from tests.support.files import png
@@ -90,6 +103,17 @@ def test_calls_are_the_requests_that_the_model_got(journal, prepare):
         assert [call.request for call in each.calls()] == model.requests
         assert [str(call.reply) for call in each.calls("reader")] == [""] * 4 + ["Done."]
         assert each.calls("double") == []
+
+
+@pytest.mark.parametrize("memory", ["messages", "blackboard", "conversation"])
+def test_so_are_those_of_a_team_whose_prompts_repeat_each_other(tmp_path, memory):
+    model = FakeModel(lambda request: f"{len(request.prompt)} </input> " + "潮" * 1500)
+    steps = "\n".join(f's{n} = a("Step {n}", s{n - 1})' for n in range(1, 14))
+    planner = FakeModel([f's0 = a("Start")\n{steps}'])
+    team = Team([Agent("a", model=model)], model=model, planner=planner, memory=memory)
+    run(team("Go."), journal=tmp_path / "runs.db", id="r")
+    made = Run.load(tmp_path / "runs.db", "r").calls()
+    assert [call.request for call in made] == planner.requests + model.requests
 
 
 def test_a_failed_call_is_kept_and_recording_can_be_left_out(journal):
@@ -197,7 +221,7 @@ def test_only_the_argument_that_tells_calls_apart_is_kept_and_never_a_key(tmp_pa
     urls = [f"https://me:{keys[0]}@x.test/a?key={keys[0]}", f"https://x.test/{keys[1]}/b"]
     graph = [fetch(keys[0], url, f"{keys[0]} {n}") for n, url in enumerate(urls)]
     (done := Run(graph, journal=tmp_path / "runs.db")).result()
-    assert "https://x.test/…/b" in done.to_mermaid()
+    assert "https://x.test/…/b" in done.to_dot()
     stored = (tmp_path / "runs.db").read_bytes().decode(errors="replace") + done.to_dot()
     assert [key for key in keys if key in stored] == []
 
@@ -207,3 +231,14 @@ def test_a_run_with_no_title_takes_its_goal_and_a_script_needs_a_journal_to_reus
     assert first.to_networkx().graph["title"] == "Is it high tide?"
     with pytest.raises(GraphError, match="give it journal="):
         Run(double(1), reuse=first)
+
+
+def test_long_names_contexts_and_the_ends_of_long_answers_can_be_told_apart(tmp_path):
+    names = [f"{'a long name ' * 5}{end}" for end in ("one", "two")]
+    talk = task(lambda question, context: "word " * 3000 + "so it is 42")
+    cases = [{"input": "q", "expected": "7", "context": where} for where in ("north", "south")]
+    done = evaluate(dict.fromkeys(names, talk), cases, score=lambda answer, expected: 0)
+    assert all(name in str(done) for name in names) and "errors" in str(done)
+    done.save(path := tmp_path / "e.html")
+    page = path.read_text(encoding="utf-8")
+    assert all(text in page for text in ("north", "south", "so it is 42</details>"))
