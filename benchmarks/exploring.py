@@ -1,5 +1,6 @@
 """What recording requests and running again cost: `python -m benchmarks.exploring`."""
 
+import gc
 import os
 import statistics
 import sys
@@ -13,6 +14,7 @@ TURNS, NODES = 200, 1000
 
 
 def seconds(run: Run) -> float:
+    gc.collect()  # Or a run would pay for the one before it.
     began = time.process_time()
     run.result()
     return time.process_time() - began
