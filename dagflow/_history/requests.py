@@ -9,12 +9,11 @@ begin as the last step's did. A number before the pieces says how many are the s
 from __future__ import annotations
 
 import json
-import operator
 import re
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property
-from itertools import takewhile
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 from dagflow._history.events import Entry, unbox
@@ -38,6 +37,7 @@ class RequestWriter:
     def __init__(self) -> None:
         self._last: dict[str, tuple[int, Any]] = {}
         self._latest: tuple[int | None, Any] = None, None
+        self._split: tuple[str | None, list[int]] = None, []  # A text, and where its pieces end.
 
     def written(self, node: str, seq: int, exchange: Exchange) -> dict[str, Any]:
         """The JSON of the event `seq`."""
@@ -46,9 +46,9 @@ class RequestWriter:
         self._last[scope] = self._latest = seq, request
         if len(self._last) > _MOST_CONVERSATIONS:
             del self._last[next(iter(self._last))]
-        messages = _stretches(request.messages, base.messages if base else ())
+        messages = self._stretches(request.messages, base.messages if base else ())
         if base and not own and sum(map(_repeated, messages)) < _WORTH_FOLLOWING:
-            like, base, messages = None, None, _stretches(request.messages, ())
+            like, base, messages = None, None, self._stretches(request.messages, ())
         data = {"like": like, "messages": messages, "max_tokens": request.max_tokens}
         for name in _SETTINGS:
             if base is None or getattr(base, name) != getattr(request, name):
@@ -57,6 +57,35 @@ class RequestWriter:
                     _texts(request.tools) if name == "tools" else _text(getattr(request, name))
                 )
         return data | {"reply": exchange.reply and _plain(exchange.reply), "error": exchange.error}
+
+    def _stretches(self, messages: Sequence[Any], base: Sequence[Any]) -> list[Any]:
+        parts: list[Any] = []
+        at = 0
+        while at < len(messages):
+            end = min(len(base), len(messages))
+            if at < end and messages[at] == base[at]:
+                if messages[at:end] != base[at:end]:
+                    end = next(n for n in range(at, end) if messages[n] != base[n])
+                parts.append([at, at := end])
+            else:
+                parts.append(self._in_pieces(messages[at], base[at].content if at < end else ""))
+                at += 1
+        return parts
+
+    def _in_pieces(self, message: Any, earlier: str) -> dict[str, Any]:
+        text = message.content
+        if len(text) <= _LONG or "</input>" not in text:
+            return {**_plain(message)}
+        split, ends = self._split
+        if split is not earlier:
+            ends = [0, *accumulate(map(len, _pieces_of(earlier)))]
+        # Only the rest is searched, since a prompt may hold all of a long run's results.
+        same, step = len(ends) - 2, 2
+        while same > 0 and not text.startswith(earlier[: ends[same]]):
+            same, step = max(same - step, 0), step * 2
+        rest = _pieces_of(text[ends[same] :])
+        self._split = text, [*ends[:same], *accumulate(map(len, rest), initial=ends[same])]
+        return {**_plain(message), "content": [same, *rest]}
 
 
 def _plain(data: Any) -> Any:
@@ -75,34 +104,10 @@ def _texts(tools: Sequence[Any]) -> list[str]:
     return [_text(_plain(tool)) for tool in tools]
 
 
-def _stretches(messages: Sequence[Any], base: Sequence[Any]) -> list[Any]:
-    parts: list[Any] = []
-    at = 0
-    while at < len(messages):
-        end = min(len(base), len(messages))
-        if at < end and messages[at] == base[at]:
-            if messages[at:end] != base[at:end]:
-                end = next(n for n in range(at, end) if messages[n] != base[n])
-            parts.append([at, at := end])
-        else:
-            parts.append(_in_pieces(messages[at], base[at].content if at < end else ""))
-            at += 1
-    return parts
-
-
 def _repeated(part: Any) -> int:
     if isinstance(part, list):
         return int(part[1] - part[0])
     return int(content[0]) if isinstance(content := part.get("content"), list) else 0
-
-
-def _in_pieces(message: Any, earlier: str) -> dict[str, Any]:
-    data: dict[str, Any] = _plain(message)
-    if len(message.content) > _LONG and "</input>" in message.content:
-        pieces = _BETWEEN_PIECES.split(message.content)
-        same = sum(takewhile(bool, map(operator.eq, pieces, _pieces_of(earlier or []))))
-        data["content"] = [same, *pieces[same:]]
-    return data
 
 
 def _pieces_of(text: str | list[str]) -> list[str]:
