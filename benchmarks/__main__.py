@@ -194,9 +194,9 @@ def conversations(_: argparse.Namespace) -> None:
 def memory(_: argparse.Namespace) -> None:
     rows = []
     for style in ("messages", "blackboard", "conversation"):
-        (small, _), (large, copies) = (measure("team_journal", style, n) for n in (200, 2000))
+        (small, _), (large, copies) = (measure("team_journal", style, n) for n in (200, 600))
         rows.append([style, f"{small:,.0f}", f"{large:,.0f}", f"{large / small:.2f}", str(copies)])
-    table(["Memory", "Bytes a step at 200", "At 2,000", "Ratio", "Copies of a result"], rows)
+    table(["Memory", "Bytes a step at 200", "At 600", "Ratio", "Copies of a result"], rows)
 
 
 def imports(_: argparse.Namespace) -> None:
