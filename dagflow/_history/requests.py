@@ -22,6 +22,7 @@ _MOST_CONVERSATIONS = 256  # That are followed at once. Any other is written who
 _LONG = 256  # Characters.
 _WORTH_FOLLOWING = 8  # Messages or pieces. To read a request is to read all that it follows.
 _BETWEEN_PIECES = re.compile(r'(<input from="[^\n]*">\n|\n</input>|\n\nuser: )')
+_SIGNATURE = re.compile(r"(?<=://)[^/?#]*@|[?#].*", re.S)  # A URL's user and query may be a key.
 _SETTINGS = ("tools", "output", "grammar")
 
 
@@ -89,7 +90,11 @@ class RequestWriter:
 
 
 def _plain(data: Any) -> Any:
-    return data.model_dump(mode="json", exclude_defaults=True, warnings=False, fallback=_its_type)
+    plain = data.model_dump(mode="json", exclude_defaults=True, warnings=False, fallback=_its_type)
+    for file in plain.get("files", ()):
+        if "url" in file:
+            file["url"] = _SIGNATURE.sub("", file["url"])
+    return plain
 
 
 def _its_type(value: object) -> str:

@@ -116,6 +116,15 @@ def test_so_are_those_of_a_team_whose_prompts_repeat_each_other(tmp_path, memory
     assert [call.request for call in made] == planner.requests + model.requests
 
 
+def test_a_signed_url_is_sent_whole_and_recorded_without_its_signature(tmp_path):
+    model, url = FakeModel(["A map."]), "https://me:hunter2@x.test/map.png?sig=hunter2"
+    run(Agent("a", model=model)("What?", {"f": File(url)}), journal=tmp_path / "runs.db", id="r")
+    (call,) = Run.load(tmp_path / "runs.db", "r").calls()
+    sent, kept = (each.messages[-1].files[0].url for each in (model.requests[0], call.request))
+    assert (sent, kept) == (url, "https://x.test/map.png")
+    assert b"hunter2" not in (tmp_path / "runs.db").read_bytes()
+
+
 def test_a_failed_call_is_kept_and_recording_can_be_left_out(journal):
     def graph():
         return Agent("a", model=[FakeModel([ModelError("down")]), FakeModel(["up"])])("Hi.")
