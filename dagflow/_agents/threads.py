@@ -46,9 +46,6 @@ class ThreadBlocked(DagflowError):
     """An earlier turn has stopped half way, and waiting for it could take days."""
 
 
-_INHERIT = (
-    "INSERT INTO visits SELECT ?, kind, name FROM visits WHERE run = ? ON CONFLICT DO NOTHING"
-)
 _PATIENTLY = Retry(10**9, backoff=0.02, max_delay=2, on=ThreadBusy)
 
 
@@ -224,7 +221,7 @@ def _past_of(place: JournalPlace, run: str) -> _Past | None:
     loads = [end for end in ends if (end.node or "").endswith("/load")]
     for end in sorted(loads, key=lambda end: end.node != current().node):
         if isinstance(past := end.value.get(), dict) and {"summary", "recent"} <= past.keys():
-            place.store.db.write([(_INHERIT, (place.run, listing.number))], place.claim)
+            place.store.db.write([Store.inherit_visits(place.run, listing.number)], place.claim)
             return cast(_Past, past)
     return None
 

@@ -210,7 +210,7 @@ def _say_requests(run: Run[Any], node: str) -> None:
     from dagflow._views.requests import sections_of
 
     snapshot, before = run._snapshot(), list[tuple[str, str]]()
-    for id in dict.fromkeys(call.node for call in run.calls(node)):
+    for id in dict.fromkeys(event.node or "" for event in snapshot.asked_in(node)):
         parts = [*sections_of(snapshot, id)]
         same = sum(takewhile(bool, map(operator.eq, parts, before)))
         say(f"{id}, after the same {count(same, 'message')}" if same else id, "bold")

@@ -6,14 +6,12 @@ rule of their own: it is another call, and what follows it runs again if the val
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping
 from typing import Any, get_args, get_origin
 
 from dagflow._engine.answers import problems_in
 from dagflow._errors import GraphError
-from dagflow._graph.naming import ids_for
-from dagflow._graph.node import Node, reachable
+from dagflow._graph.node import Node, ids_in
 from dagflow._graph.spec import Spec
 from dagflow._graph.tasks import Task
 from dagflow._values import codec
@@ -23,8 +21,7 @@ def by_id(graph: Node[Any], values: object) -> dict[str, Any]:
     """Checks those of the graph's own nodes. The others are checked when a flow builds them."""
     if not isinstance(values, Mapping):
         raise GraphError('values= takes a dict by node or id, such as {"load": sample}')
-    nodes = reachable(graph, (), math.inf)
-    ids = dict(zip(nodes, ids_for(node._spec.name for node in nodes), strict=True))
+    ids = ids_in(graph)
     own = {id: node for node, id in ids.items()}
     found = {}
     for key, value in values.items():

@@ -62,7 +62,7 @@ class Settings:
         check_tags(self.tags)
         if self.user is not None:
             check_user(self.user)
-            object.__setattr__(self, "tags", {**self.tags, "user": self.user})
+            object.__setattr__(self, "tags", with_user(self.tags, self.user))
         if self.redo and self.reuse is None:
             raise GraphError(
                 "redo= goes with reuse=; to let a change run a finished task again, use may_repeat="
@@ -85,6 +85,10 @@ def check_tags(tags: object) -> None:
             f"tags are a dict of at most {_MOST_TAGS} texts by name, each of at most "
             f'{_LONGEST_ID} characters, as in {{"customer": "42"}}'
         )
+
+
+def with_user(tags: Mapping[str, str], user: str | None) -> dict[str, str]:
+    return {**tags} if user is None else {**tags, "user": user}
 
 
 def check_user(user: object) -> None:

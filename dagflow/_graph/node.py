@@ -250,11 +250,15 @@ def reachable(sink: Node[Any], known: Container[int], most: float) -> list[Node[
     return found
 
 
+def ids_in(sink: Node[Any]) -> dict[Node[Any], str]:
+    """The ids that a new run gives the graph's own nodes, in wiring order."""
+    nodes = reachable(sink, (), float("inf"))
+    return dict(zip(nodes, ids_for(node._spec.name for node in nodes), strict=True))
+
+
 def _describe(sink: Node[Any]) -> Snapshot:
     """The graph as far as it is known before it runs: flows are not yet expanded."""
-    nodes = reachable(sink, (), float("inf"))
-    ids = dict(zip(nodes, ids_for(node._spec.name for node in nodes), strict=True))
-    records = {}
+    ids, records = ids_in(sink), {}
     for node, id in ids.items():
         spec, needs = node._spec, [ids[need] for need in node._needs]
         records[id] = record_of(Row(id, spec.name, spec.kind, needs, None, options_of(spec)))

@@ -211,6 +211,15 @@ class Snapshot:
     error: Failure | None = None
     requests: Requests | None = field(default=None, repr=False, compare=False)
 
+    def asked_in(self, node: str) -> list[Entry]:
+        """The `asked` events of a node and of all inside it."""
+        inside = {node}
+        for record in self.nodes.values():
+            if record._builder in inside:
+                inside.add(record.id)
+        events = self.requests.events.values() if self.requests else ()
+        return [event for event in events if event.node in inside]
+
     @classmethod
     def of(cls, records: Iterable[NodeRecord], title: str = "") -> Snapshot:
         """A graph that has not run, closed by the last of `records`."""

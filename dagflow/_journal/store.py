@@ -307,6 +307,12 @@ class Store:
         """Notes that the run holds words from there, so that it is erased with them."""
         return "INSERT INTO visits VALUES (?, ?, ?) ON CONFLICT DO NOTHING", (run, kind, name)
 
+    @staticmethod
+    def inherit_visits(run: int, original: int) -> Statement:
+        """A fork holds the words that its original held."""
+        rows = "SELECT ?, kind, name FROM visits WHERE run = ?"
+        return f"INSERT INTO visits {rows} ON CONFLICT DO NOTHING", (run, original)
+
     def cached(self, key: str) -> bytes | None:
         rows = self.db.query("SELECT value, crc FROM cache WHERE key = ?", key)
         if not rows:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 from pydantic import BaseModel, ValidationError
 
 from dagflow._engine.budget import Budget
-from dagflow._engine.settings import make_deps, new_id
+from dagflow._engine.settings import make_deps, new_id, with_user
 from dagflow._errors import GraphError, JournalError, PlanError
 from dagflow._graph import Node, Task, approval
 from dagflow._graph.tasks import sink_of
@@ -127,7 +127,7 @@ class Job(BaseModel):
         own: RunOptions = {"title": self.title, "limit": self.limit, "timeout": self.timeout}
         own |= {
             "budget": self.budget,
-            "tags": (tags := self.tags | ({"user": self.user} if self.user else {})),
+            "tags": (tags := with_user(self.tags, self.user or None)),
         }
         own |= (
             {"journal": place, "user": self.user} if isinstance(place, str) else {"cluster": place}

@@ -11,7 +11,7 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
-from dagflow._engine.settings import MakeDeps, check_tags, check_user
+from dagflow._engine.settings import MakeDeps, check_tags, check_user, with_user
 from dagflow._errors import DagflowError, GraphError
 from dagflow._graph import Node, Task
 from dagflow._journal.listing import Launch
@@ -86,7 +86,7 @@ class Submission(BaseModel):
 
     @property
     def all_tags(self) -> dict[str, str]:
-        return self.tags if self.user is None else {**self.tags, "user": self.user}
+        return with_user(self.tags, self.user)
 
     @property
     def stored_thread(self) -> str | None:

@@ -35,7 +35,7 @@ from dagflow._errors import GraphError
 from dagflow._graph.node import Node, arguments_of
 from dagflow._graph.spec import check_count, check_seconds
 from dagflow._graph.tasks import sink_of
-from dagflow._history.events import ABSENT, Box, Entry
+from dagflow._history.events import ABSENT, Box
 from dagflow._history.fold import Fold
 from dagflow._history.records import (
     Event,
@@ -398,13 +398,7 @@ class Run(Drawable, Generic[T_co]):
 
         snapshot = self._snapshot()
         requests = snapshot.requests or Requests((), 0)
-        events: Iterable[Entry] = requests.events.values()
-        if node is not None:
-            inside = {self._id_of(node)}
-            for record in snapshot.nodes.values():
-                if record._builder in inside:
-                    inside.add(record.id)
-            events = (event for event in events if event.node in inside)
+        events = requests.events.values() if node is None else snapshot.asked_in(self._id_of(node))
         return calls_in(requests, events)
 
     def compare(self, earlier: Run[Any]) -> RunComparison:
