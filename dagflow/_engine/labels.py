@@ -25,9 +25,9 @@ def labels_of(batch: list[LiveNode]) -> dict[LiveNode, str]:
             namesakes[live.spec.name].append(live)
     labels: dict[LiveNode, str] = {}
     for calls in (calls for calls in namesakes.values() if len(calls) > 1):
-        wired = [live.arguments for live in calls]
-        for column in zip(*((*args, *named.values()) for args, named in wired), strict=False):
-            texts = [*map(_text, column)]
+        wired = [dict(enumerate(args)) | named for args, named in (c.arguments for c in calls)]
+        for place in wired[0]:
+            texts = [_text(arguments.get(place)) for arguments in wired]
             if len({*texts} - {""}) > 1:
                 labels.update(zip(calls, texts, strict=True))
                 break

@@ -251,3 +251,10 @@ def test_long_names_contexts_and_the_ends_of_long_answers_can_be_told_apart(tmp_
     done.save(path := tmp_path / "e.html")
     page = path.read_text(encoding="utf-8")
     assert all(text in page for text in ("north", "south", "so it is 42</details>"))
+
+
+def test_a_shared_argument_is_not_kept_though_keywords_come_in_another_order(tmp_path):
+    fetch = task(lambda city, key: 1, name="fetch")
+    graph = [fetch(city="Oslo", key="hunter2"), fetch(key="hunter2", city="Lima")]
+    (done := Run(graph, journal=tmp_path / "runs.db")).result()
+    assert [word in done.to_dot() for word in ("Oslo", "Lima", "hunter2")] == [True, True, False]
