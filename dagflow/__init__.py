@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from dagflow._context import current
 from dagflow._errors import DagflowError, GraphError, JournalError, Paused, PlanError, RunError
 from dagflow._graph import Node, Outcome, Retry, Task, approval, flow, from_networkx, settle, task
+from dagflow._graph.each import each
 from dagflow._graph.primitives import delay, signal
 from dagflow._history.records import Event
 
@@ -54,6 +55,7 @@ __all__ = [
     "clear_cache",
     "current",
     "delay",
+    "each",
     "erase",
     "evaluate",
     "flow",

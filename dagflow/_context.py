@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 from dagflow._errors import GraphError, NeedsJournal
 
 if TYPE_CHECKING:
+    from dagflow._graph.calling import Member
     from dagflow._history.events import Asked
     from dagflow._history.requests import Exchange
     from dagflow._journal.store import Claim, Store
@@ -121,6 +122,15 @@ class Attempt:
     def source(self) -> str | None:
         """The task whose result led to this one's being built, if that is known here."""
         return None
+
+    @property
+    def shared(self) -> dict[Any, Any]:
+        """What the attempts of one run may keep for each other."""
+        return {}
+
+    async def in_batch(self, member: Member) -> Any:
+        """The result for one item of a task with `batch=`."""
+        return (await member.call_with([member.args[member.place]]))[0]
 
     @contextmanager
     def queueing(self) -> Iterator[None]:

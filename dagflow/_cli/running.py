@@ -151,7 +151,7 @@ def resume(
         bool, Option("--due", help="Resume each run whose deadline, answer or signal has come.")
     ] = False,
     retry_failed: Annotated[
-        bool, Option("--retry-failed", help="Reopen a run that failed or was cancelled.")
+        bool, Option("--retry-failed", help="Reopen a failed or cancelled run, or failed items.")
     ] = False,
     on_change: flag.OnChange = "refuse",
     may_repeat: flag.MayRepeat = None,

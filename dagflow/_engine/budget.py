@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 from dagflow._concurrency.waiting import Line
 from dagflow._errors import GraphError, OverBudget
@@ -60,6 +61,15 @@ class Ledger:
         with self._line.lock:
             return _ticket(tokens, cost) if self._take(tokens, cost) else None
 
+    def reserve_the_rest(self) -> tuple[Usage, dict[str, Any]]:
+        """A ticket for all that is left, and that as the fields of a budget."""
+        with self._line.lock:
+            used, budget = self._spent + self._reserved, vars(self.budget)
+            rest = {k: v and max(v - getattr(used, k), 0) for k, v in budget.items()}
+            ticket = Usage(rest["calls"] or 1, rest["tokens"] or 0, 0, rest["cost"] or 0.0)
+            self._reserved += ticket
+        return ticket, rest
+
     async def reserve(self, tokens: int, cost: float | None) -> Usage:
         await self._line.wait(lambda: 0 if self._take(tokens, cost) else math.inf)
         return _ticket(tokens, cost)
@@ -68,7 +78,7 @@ class Ledger:
         with self._line.changing():
             self._spent += Usage(used.calls, used.input_tokens, used.output_tokens, used.cost or 0)
             if isinstance(ticket, Usage):
-                self._reserved += Usage(-1, -ticket.tokens, 0, -(ticket.cost or 0))
+                self._reserved += Usage(-ticket.calls, -ticket.tokens, 0, -(ticket.cost or 0))
             if not self._reserved.calls:
                 self._reserved = NO_USAGE  # Rounding must not leave a reservation behind.
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 import contextvars
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from dagflow._engine.expansion import Expander
 from dagflow._engine.live_node import LiveNode, value_of
@@ -28,9 +28,10 @@ from dagflow._same_call.parts import (
     reach_of,
     unsettled,
 )
-from dagflow._same_call.walk import Parts, file_parts
+from dagflow._same_call.walk import Parts, file_parts, stamp_of
 from dagflow._values.plain import SCALARS, is_plain
 
+CALLS = ("task", "each")  # The kinds of node whose code is recorded.
 _Found = tuple[str, list[Path]]  # A digest, and the paths that were met.
 _LONG, _MOST_LONG = 200, 4
 _PLAIN: _Found = ("", [])  # A node's own digest already covers plain data.
@@ -45,16 +46,43 @@ class Calls:
         self._results: dict[LiveNode, _Found] = {}
         self._first: dict[Definition | None, tuple[str, Reach]] = {}  # None stands for the deps.
         self._context = contextvars.copy_context()
+        self._run, self._paths, self._of_item = self, list[Path](), dict[str, Any]()
         self.forget()
+
+    def for_item(self, expander: Expander) -> Calls:
+        """Code is read once for all items, and its parts are listed in the run's own log."""
+        item = Calls.__new__(Calls)
+        vars(item).update(vars(self))
+        item._expander, item.read_deps, item._files, item._results = expander, set(), {}, {}
+        item._paths, item._of_item, item._arguments = [], {}, self._arguments.anew()
+        return item
+
+    def of_item(self, own: list[Path], value: Any) -> dict[str, Any]:
+        """What an item has rested on beside its code and its `own` files."""
+        if paths := {*self._paths, *self._value(value)[1]}.difference(own):
+            self._of_item["files"] = {str(path): stamp_of(path) for path in paths}
+        return {**self._of_item}
+
+    def code_of(self, definition: Definition | None) -> str:
+        data: Call = {}
+        digest = self._digest(definition, data)
+        if data:
+            run = self._expander.execution
+            run.emit("learned", run.sink, cast(Any, data))
+        return digest
 
     def forget(self) -> None:
         """A task has run, and may have changed anything."""
+        if self._run is not self:
+            return
         self._now: dict[Definition | None, Reach] = {}
         self._large: Large = {}
         self._long: dict[int, tuple[_Found, Any]] = {}
         self._arguments = Arguments()
 
     def _reach(self, definition: Definition | None) -> Reach:
+        if self._run is not self:
+            return self._run._reach(definition)
         if (reach := self._now.get(definition)) is None:
             if definition is None:
                 reach = Reach(parts_of_deps(self.deps, self._tags, self._large), (), ())
@@ -67,17 +95,22 @@ class Calls:
 
     def begin(self, live: LiveNode, *, has_inputs: bool) -> Call:
         data: Call = {}
-        if live.kind == "task":
-            if self.deps is not None and None not in self._first:  # Before a task can change them.
+        if live.kind in CALLS:
+            if (
+                self.deps is not None and None not in self._run._first
+            ):  # Before a task can change them.
                 self._digest(None, data)
             data["code"] = self._digest(live.spec.definition, data)
         if has_inputs and (found := self._objects(live))[0]:
             data["objects"] = {"arguments": found[0], **(stamps := file_parts(found[1]))}
             if stamps:
                 self._files[live] = found[1], stamps
+                self._paths += found[1] if self._run is not self else ()
         return data
 
     def _digest(self, definition: Definition | None, data: Call) -> str:
+        if self._run is not self:
+            return self._run.code_of(definition)
         if (first := self._first.get(definition)) is None:
             self._now.pop(definition, None)
             reach = self._reach(definition)
@@ -91,12 +124,12 @@ class Calls:
         data: Call = {}
         if live in self.read_deps:
             self.read_deps.discard(live)
-            data["deps"] = self._digest(None, data)
+            data["deps"] = self._of_item["deps"] = self._digest(None, data)
         paths, before = self._files.pop(live, ((), {}))
         if before and (after := file_parts(paths)) != before:
             data["left"] = after
             if names := unsettled(before, after, paths_in(value_of(live))):
-                data["unsettled"] = names[0]
+                data["unsettled"] = self._of_item["unsettled"] = names[0]
         return data
 
     def rest(self) -> dict[str, Moved]:
@@ -142,7 +175,7 @@ class Calls:
 
     def _result(self, source: LiveNode) -> _Found:
         if source not in self._results:
-            self._results[source] = self._value(value_of(source)) if source.over else _PLAIN
+            self._results[source] = self._shared(value_of(source)) if source.over else _PLAIN
         return self._results[source]
 
     def _shared(self, value: Any) -> _Found:
@@ -179,33 +212,49 @@ class Calls:
         code changed while it was unfinished, that may also be `as_it_ended`.
         """
         call = record.call(id)
-        if live.kind == "task" and "code" not in call:
+        if live.kind in CALLS and "code" not in call:
             return None if is_own else "an earlier release recorded it"
-        pairs: list[tuple[Parts, Moved, Parts]] = []
+        leeway = {"is_own": is_own, "only_sure": only_sure}
         for digest, definition in (
             (call.get("code"), live.spec.definition),
             (call.get("deps"), None),
         ):
-            if digest is None or (is_own and definition is None and self.deps is None):
-                continue
-            now = self._reach(definition).parts
-            if not (is_own and as_it_ended and digest_of(now) in record.final):
-                pairs.append((record.parts.get(digest, {}), record.moved.get(digest, {}), now))
-        if "objects" in call:
-            before, (digest, paths) = call["objects"], self._objects(live)
-            moved: Moved = {"left": before | call["left"]} if "left" in call else {}
-            if "unsettled" in call:
-                moved["unsettled"] = call["unsettled"]
-            pairs.append((before, moved, {"arguments": digest, **file_parts(paths)}))
-        for before, moved, now in pairs:
-            why = change(moved.get("left", before), now, only_sure=only_sure)
-            if is_own:
-                why = why and change(before, now, only_sure=only_sure)
-            elif "unsettled" in moved:
-                why = f"`{moved['unsettled'].split(' ')[-1]}` changed while it ran"
-            if why:
+            is_final = (
+                digest and as_it_ended and digest_of(self._reach(definition).parts) in record.final
+            )
+            if (
+                digest
+                and not is_final
+                and (why := self.change_of_code(digest, definition, record, **leeway))
+            ):
                 return why
-        return None
+        if "objects" not in call:
+            return None
+        before, (digest, paths) = call["objects"], self._objects(live)
+        moved: Moved = {"left": before | call["left"]} if "left" in call else {}
+        if "unsettled" in call:
+            moved["unsettled"] = call["unsettled"]
+        return _change(before, moved, {"arguments": digest, **file_parts(paths)}, **leeway)
+
+    def change_of_code(
+        self, digest: str, definition: Definition | None, record: Record, **leeway: bool
+    ) -> str | None:
+        """Of all that a task can reach or, with no `definition`, of the deps."""
+        if leeway["is_own"] and definition is None and self.deps is None:
+            return None
+        before, moved = record.parts.get(digest, {}), record.moved.get(digest, {})
+        return _change(before, moved, self._reach(definition).parts, **leeway)
+
+
+def _change(
+    before: Parts, moved: Moved, now: Parts, *, is_own: bool, only_sure: bool
+) -> str | None:
+    why = change(moved.get("left", before), now, only_sure=only_sure)
+    if is_own:
+        return why and change(before, now, only_sure=only_sure)
+    if "unsettled" in moved:
+        return f"`{moved['unsettled'].split(' ')[-1]}` changed while it ran"
+    return why
 
 
 def _is_long(value: Any) -> bool:

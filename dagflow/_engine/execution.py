@@ -11,12 +11,12 @@ import functools
 import math
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import Any, Protocol, cast
 
 from dagflow._engine import faults, quarantine, undoing
 from dagflow._engine.abandoned import Abandoned
 from dagflow._engine.budget import Ledger
-from dagflow._engine.calls import Calls
+from dagflow._engine.calls import CALLS, Calls
 from dagflow._engine.expansion import Batch, Durations, Expander, TooManyNodes, Wired, scope_for
 from dagflow._engine.faults import describe_error, echo
 from dagflow._engine.identity import idempotency_key
@@ -46,6 +46,7 @@ from dagflow._history.events import (
 )
 from dagflow._history.log import Log
 from dagflow._history.records import ENDED, WAITS, Failure, NodeStatus, RunStatus
+from dagflow._history.requests import RequestWriter
 from dagflow._scheduler import Change, Scheduler, State, Worker
 
 
@@ -65,10 +66,11 @@ class Stop:
 
 @dataclass(slots=True, eq=False)
 class SetTimer:
-    """After `seconds`, pass this to `Execution.fire`."""
+    """After `seconds`, pass this to its owner's `fire`."""
 
     seconds: float
     action: Callable[[], None]
+    owner: Execution
     is_deadline: bool = False  # Then first pass on any answers and signals that have come.
 
 
@@ -117,7 +119,26 @@ class Past:
         return True
 
 
+class Batches(Protocol):
+    """Runs the items of `each` nodes. See `_batches`."""
+
+    @property
+    def is_busy(self) -> bool: ...
+
+    def ready(self, live: LiveNode) -> None: ...
+
+    def cancelled(self, live: LiveNode, cause: RunEnded) -> None: ...
+
+    def advance(self, *, is_first: bool) -> bool: ...
+
+    def rest(self, *, is_interrupted: bool) -> None: ...
+
+    def change(self, live: LiveNode, record: Record) -> str | None: ...
+
+
 class Execution:
+    batches: Batches | None = None  # Made when the first `each` is ready.
+    make_batches: Callable[[], Batches]
     sink: LiveNode
     roots: list[LiveNode]  # The sink, and what was started beside it.
 
@@ -131,32 +152,38 @@ class Execution:
         salt: str,
         chance: Callable[[], float],
         durations: Durations | None = None,
+        within: Execution | None = None,
     ) -> None:
+        """An item of a batch shares the limits of the run that it is `within`."""
+        self.settings = settings
         self.log = log
         self.values = values
         self.clock = clock
         self.durations = durations
-        self.scheduler: Scheduler[LiveNode] = Scheduler(settings.limit, releases=values.frees)
+        self.scheduler: Scheduler[LiveNode] = Scheduler(
+            settings.limit, releases=values.frees, within=within.scheduler if within else None
+        )
         self.slots = self.scheduler.slots  # A driver vacates a task's slots when an attempt ends.
-        self.expander = Expander(settings.max_nodes, durations, recorded=values.recorded)
-        self.expander.by_hand = settings.values
+        self.expander: Expander = Expander(self, within.expander if within else None)
         self.arguments = self.expander.arguments
-        self.ledger = Ledger(settings.budget)
+        self.ledger: Ledger = within.ledger if within else Ledger(settings.budget)
         self.status: RunStatus = "running"
         self.exception: BaseException | None = None  # The root cause, if raised in this process.
-        self.waits = Waits(self)
+        self.waits: Waits = within.waits if within else Waits(self)
         self.ending: tuple[RunEnding, RunEnded] | None = (
             None  # While it undoes: how and why it ends.
         )
         self.deadline: float | None = None
         self.deaths: dict[str, int] = {}  # How often a process has died under each task.
         self.keys: dict[str, str] = {}  # Idempotency keys that were taken over from earlier work.
-        self.at_rest: Callable[[], None] = lambda: None  # Before it pauses or ends.
+        self.at_rest: Callable[[Execution], None] = _nothing  # Before it pauses or ends.
         self.pasts: list[Past] = []
         self.calls: Calls | None = None  # Only in a journal.
         self.why: dict[LiveNode, str] = {}  # Why these take no result from the run that is reused.
-        self.settings = settings
-        self._salt, self._chance = salt, chance
+        # For an `each`: a record with items to lend, their node, and whether it is this run's.
+        self.lenders: dict[LiveNode, tuple[Record, str, bool]] = {}
+        self.salt, self.chance = salt, chance
+        self._cause: RunEnded = NO_DATA
         self._instructions: list[Instruction] = []
         self._timers: dict[SetTimer, None] = {}
         self._run_timer: SetTimer | None = None
@@ -182,7 +209,7 @@ class Execution:
         log.entries.append(_new(Entry, (log.seq, self.clock(), kind, node, attempt, data, value)))
 
     def start(self, graph: Node[Any]) -> None:
-        batch = self._adopt(Wired(graph, graph, []), Scope(), None)
+        batch = self._adopt(Wired(graph, graph, []), self.expander.scope, None)
         self.sink = batch.result
         self.emit(
             "expanded", None, {"nodes": self.expander.rows(batch.nodes), "result": self.sink.id}
@@ -199,10 +226,7 @@ class Execution:
         """
         if launch and self.status == "running":
             self._start_ready()
-            if self.abandoned.in_threads and (self.ending or not self.scheduler.busy):
-                self._wait_for_late_results()
-            elif not self.scheduler.busy:
-                self._conclude()
+            self._rest_if_idle()
         if self.status != "running":
             self._clear_timers()
         elif self.ending is None:
@@ -212,8 +236,26 @@ class Execution:
                 self._run_timer = self._set_timer(max(self.deadline - self.clock(), 0.001), late)
             if self.waits.deadlines or self._alarm:
                 self._set_alarm()
-        instructions, self._instructions = self._instructions, []
+        instructions = self._instructions.copy()
+        self._instructions.clear()  # Its items add to the same list.
         return instructions
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self.scheduler.busy) or (self.batches is not None and self.batches.is_busy)
+
+    def _rest_if_idle(self) -> None:
+        if self.abandoned.in_threads and (self.ending or not self.is_busy):
+            self._wait_for_late_results()
+        elif not self.is_busy:
+            self._conclude()
+
+    def touch(self) -> None:
+        """Something has changed that no event tells of."""
+
+    @functools.cached_property
+    def requests(self) -> RequestWriter:
+        return RequestWriter()
 
     def _wait_for_late_results(self) -> None:
         """A thread cannot be stopped, so one that was given up may still have its effect."""
@@ -226,7 +268,7 @@ class Execution:
         return any(not timer.is_deadline and timer is not self._run_timer for timer in self._timers)
 
     def key_of(self, task: LiveNode) -> str:
-        return self.keys.get(task.id) or idempotency_key(self._salt, task.id)
+        return self.keys.get(task.id) or idempotency_key(self.salt, task.id)
 
     def may_use_cache(self, task: LiveNode) -> bool:
         return all(past.may_use_cache(task) for past in self.pasts)
@@ -287,6 +329,7 @@ class Execution:
         if timer in self._timers:
             del self._timers[timer]
             timer.action()
+            self.touch()
 
     def assign(self, step: LiveNode, name: str) -> None:
         """Give a queued step to the worker of that name, if that one may still take it."""
@@ -332,9 +375,10 @@ class Execution:
         self._clear_timers()
         self.ending, self.expander.max_nodes = (status, cause), math.inf
         record, nodes, roots = Record(self.log.entries), [], []
+        scope = self.expander.scope
         finished = {id: call for id, call in self._undoable.items() if id not in undone}
         if (undos := undoing.wire(record, finished)) is not None:
-            batch = self._adopt(Wired(undos, undos, []), undoing.scope_in(record), None)
+            batch = self._adopt(Wired(undos, undos, []), undoing.scope_in(record, scope), None)
             nodes, roots = batch.nodes, [*batch.beside, batch.result]
         data = Expanded(nodes=self.expander.rows(nodes), result=self.sink.id, ending=status)
         self.log.append(self.clock(), "expanded", None, UNDOS, {**data, **cause})
@@ -343,32 +387,47 @@ class Execution:
     # What follows
 
     def _start_ready(self) -> None:
-        scheduler = self.scheduler
+        scheduler, is_first = self.scheduler, True
         while True:
             for past in self.pasts:
                 past.supply()
             if self.waits.nodes and self.waits.deliver():
                 continue
+            if self.batches is not None and self.batches.advance(is_first=is_first):
+                is_first = False
+                continue
             if (seating := scheduler.next_step()) is None:
                 break
-            self._assign(*seating)
+            seating[0].execution._assign(*seating)
         if self._overflow is not None:
             self.stop("failed", self._overflow)
         elif self.settings.fail_fast and self.sink.state > State.SUCCEEDED and self._may_end:
             self._finish()
         if self._has_undos:
             self.abandoned.advance()
+        while self.batches is not None and self.batches.advance(is_first=False):
+            pass  # What has just ended may have stirred items, or begun an undo of theirs.
         while (task := scheduler.next_task()) is not None:
-            if self._has_undos and self.abandoned.holds(task):
-                continue
-            task.attempt += 1
-            self.emit("started", task, self._identifiers(task) if self.values.recorded else NO_DATA)
-            self._instructions.append(Start(task))
+            owner = task.execution
+            if not (owner._has_undos and owner.abandoned.holds(task)):
+                owner.begin(task)
+                self._instructions.append(Start(task))
         if self._queued:
             for live in self._queued:
                 if live.state == State.QUEUED:
                     self.emit("queued", live)
             self._queued.clear()
+
+    def begin(self, live: LiveNode) -> None:
+        live.attempt += 1
+        self.emit("started", live, self._identifiers(live) if self.values.recorded else NO_DATA)
+
+    def note_undoable(self, live: LiveNode) -> None:
+        """It has done something that its undo would take back."""
+        if live.node is not None:
+            self._undoable[live.id], self._has_undos = live.node, True
+            self.abandoned.is_checked &= not self.abandoned.has_failures
+            live.holders += 1  # Its undo may yet need its value.
 
     @property
     def _may_end(self) -> bool:
@@ -404,8 +463,10 @@ class Execution:
             self._come_to_rest("run_paused", {} if deadline is None else {"deadline": deadline})
 
     def _come_to_rest(self, kind: str, data: Any, value: Any = None) -> None:
+        if self.batches is not None:
+            self.batches.rest(is_interrupted=kind == "run_interrupted")
         if kind != "run_interrupted":
-            self.at_rest()
+            self.at_rest(self)
         if self.calls is not None and (moved := self.calls.rest()):
             data = data | {"moved": moved}
         self.emit(kind, None, data or NO_DATA, value)
@@ -423,13 +484,12 @@ class Execution:
         final = {}
         if self.calls is not None and any(e.kind == "run_resumed" for e in self.log.entries):
             self.calls.forget()
-            tasks = {
-                live.spec.definition for live in self.scheduler.vertices if live.kind == "task"
-            }
+            tasks = {n.spec.definition for n in self.scheduler.vertices if n.kind in CALLS}
             final["final"] = self.calls.digests(tasks)
         self._come_to_rest("run_succeeded", final, shown)
 
     def _end(self, status: RunEnding, cause: RunEnded) -> None:
+        self._cause = cause
         if (self._undoable or self.abandoned.in_threads) and not _is_over_budget(cause):
             return self.unwind(status, cause)
         self._cancel_all()
@@ -466,7 +526,7 @@ class Execution:
             self._alarm, timer.is_deadline = (deadline, timer), True
 
     def _set_timer(self, seconds: float, action: Callable[[], None]) -> SetTimer:
-        timer = SetTimer(seconds, action)
+        timer = SetTimer(seconds, action, self)
         self._timers[timer] = None
         self._instructions.append(timer)
         return timer
@@ -489,7 +549,7 @@ class Execution:
         except Exception:  # A broken predicate must not hide the task's own error.
             return None
         asked = (getattr(cause, "retry_after", None) for cause in faults.causes(error))
-        delay = backoff(retry, retry.times - task.retries, self._chance())
+        delay = backoff(retry, retry.times - task.retries, self.chance())
         return max([delay, *(each for each in asked if isinstance(each, int | float))])
 
     def _assign(self, step: LiveNode, seat: Worker) -> None:
@@ -519,6 +579,11 @@ class Execution:
                 continue
             elif live.kind in WAITS:
                 self._wait(live)
+            elif live.kind == "each":
+                self.batches = self.batches or self.make_batches()
+                self.batches.ready(live)
+                for past in self.pasts:
+                    past.ready(live)
             elif live.spec.definition is not None:
                 live.attempt, live.began = 1, self.clock()
                 self._expand(live, live.spec.definition.fn)
@@ -604,6 +669,8 @@ class Execution:
             live.exception = None
             if live.kind == "task":
                 self._instructions.append(Stop(live))
+            elif live.kind == "each" and self.batches is not None:
+                self.batches.cancelled(live, self._cause if _is_over_budget(self._cause) else {})
             return self.emit("cancelled", live)
         data: Ended = {"error": echo(live.cause.error)}
         if state == State.SKIPPED:
@@ -625,9 +692,7 @@ class Execution:
     def _record_success(self, live: LiveNode, held: Any, data: Ended) -> None:
         live.value = held
         if live.spec.undo and live.node is not None and data.get("source") != "":
-            self._undoable[live.id] = live.node
-            self.abandoned.is_checked &= not self.abandoned.has_failures
-            live.holders += 1  # Its undo may yet need its value.
+            self.note_undoable(live)
         data = self._close(live, data)
         if isinstance(held, Box):
             held.users += 1
@@ -668,6 +733,9 @@ class Execution:
             held.users -= 1
             if not held.users:
                 held.drop()
+
+
+def _nothing(_: object) -> None: ...
 
 
 def _is_over_budget(cause: RunEnded) -> bool:

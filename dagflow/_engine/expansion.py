@@ -8,14 +8,17 @@ from __future__ import annotations
 
 import contextvars
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, NamedTuple, Protocol
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from dagflow._engine.answers import schema_for
 from dagflow._engine.by_hand import stand_in
 from dagflow._engine.identity import Identity
+from dagflow._engine.inline_items import Arrange, as_flow, in_one_graph
 from dagflow._engine.labels import labels_of
 from dagflow._engine.live_node import LiveNode, Scope, value_of
 from dagflow._errors import GraphError
+from dagflow._graph.each import Each
 from dagflow._graph.internal import (
     OpenTurn,
     RecordedCalls,
@@ -24,11 +27,14 @@ from dagflow._graph.internal import (
     transcript_slot,
 )
 from dagflow._graph.naming import ids_for, options_of, scope_of
-from dagflow._graph.node import Node, as_node, built, fill, reachable
+from dagflow._graph.node import Node, as_node, built, fill, next_serial, reachable
 from dagflow._graph.spec import Definition, Spec
 from dagflow._graph.tasks import Task
-from dagflow._history.events import Row
+from dagflow._history.events import NodeOptions, Row
 from dagflow._scheduler import Pool, Worker
+
+if TYPE_CHECKING:
+    from dagflow._engine.execution import Execution
 
 UNKNOWN_SECONDS = 1.0  # With no estimates at all, the path with the most hops left goes first.
 
@@ -61,22 +67,79 @@ class Batch(NamedTuple):
     beside: list[LiveNode]
 
 
+_TOP = Scope()
+
+
 class Expander:
-    def __init__(self, max_nodes: int, durations: Durations | None, *, recorded: bool) -> None:
-        self.workers: dict[Definition, Worker] = {}
+    _item_began = 0
+
+    def __init__(self, execution: Execution, within: Expander | None) -> None:
+        """An item of a batch has the workers of the run that it is `within`."""
+        self.workers: dict[Definition, Worker] = within.workers if within else {}
         # If wanted: a slot for each agent, in which it leaves its conversation as it goes.
         self.transcripts: dict[str, list[Any]] | None = None
-        self.identity = Identity(lambda node: self._known.get(node._serial))
-        self._known: dict[int, LiveNode] = {}  # By serial, so that finished Nodes can be freed.
+        known: dict[int, LiveNode] = {}  # By serial, so that finished Nodes can be freed.
+        self.identity: Identity = Identity(
+            lambda node: known.get(node._serial), within.identity if within else None
+        )
+        self._known, self.execution = known, execution
         self._pools: dict[Definition, Pool] = {}
-        self._locks: dict[str, Worker] = {}
-        self._context = contextvars.copy_context()
-        self.by_hand: Mapping[str, Any] = {}
+        self._locks: dict[str, Worker] = within._locks if within else {}
+        self._context: contextvars.Context = (
+            within._context.copy() if within else contextvars.copy_context()
+        )
+        self.by_hand: Mapping[str, Any] = execution.settings.values
+        self.has_batches = False  # If not, the items of an `each` are ordinary nodes.
+        self.arrange_items: Arrange = in_one_graph
+        self.has_groups = False  # Whether its driver joins the calls of a task with `batch=`.
+        self.scope = _TOP
+        self._each: LiveNode | None = None
+        self._outer: Mapping[int, Any] = {}  # The values of nodes outside its item, by serial.
+        self._since = 0
         self.turns: list[OpenTurn] = []
         self._context.run(open_turns.set, self.turns)
-        self.max_nodes: float = max_nodes
-        self._durations = durations
-        self._recorded = recorded
+        self.max_nodes: float = execution.settings.max_nodes
+        self._durations = execution.durations
+        self._recorded = execution.values.recorded
+
+    # The items of a batch
+
+    def wire_item(self, work: Each, item: Any) -> Node[Any]:
+        """If a plain function has no graph to give, its flow's node will say why."""
+        self._item_began = next_serial()
+        if work.is_function:
+            with suppress(Exception, SystemExit):
+                fn, since = work.fn._definition.fn, self._item_began
+                wired = self._wired(work.fn.name, self._context.copy(), fn, [item], {}, since)
+                if wired.result is not None:
+                    return wired.result
+        return self._context.copy().run(work.fn, item)
+
+    def work_inside(self, run: Expander, each: LiveNode, id: str, outer: Mapping[int, Any]) -> None:
+        """For the item that `run` has just wired."""
+        self._each, self._outer, self._since = each, outer, run._item_began
+        self._pools, self.has_groups, self.scope = run._pools, True, Scope(scope_of(id))
+
+    def share(self, run: Expander) -> dict[Worker, Worker]:
+        """From now on, use the run's workers. Gives the one that stands for each of its own."""
+        if self.workers is run.workers:
+            return {}
+        seats = {own: run._worker(definition) for definition, own in self.workers.items()}
+        seats |= {own: run._locks.setdefault(k, Worker(1)) for k, own in self._locks.items()}
+        self.workers, self._locks = run.workers, run._locks
+        return seats
+
+    def _from_outside(self, node: Node[Any]) -> Node[Any]:
+        """A node of the graph around an item runs once for all, and stands in it as its value."""
+        if node._serial not in self._outer:
+            raise GraphError(
+                f"an item uses {node!r}, which was made outside the function that each() calls; "
+                "name it in that function itself, or bind it with functools.partial"
+            )
+        spec, value = Spec("gather", node._spec.name), self._outer[node._serial]
+        return self._context.copy().run(Node, spec, (value,))
+
+    # Any graph
 
     def live_of(self, node: Node[Any]) -> LiveNode:
         return self._known[node._serial]
@@ -107,22 +170,33 @@ class Expander:
     ) -> Wired:
         """Call a flow, or a step's worker, with the arguments of `live`."""
         args, kwargs = self.arguments(live)
-        nodes: list[Node[Any]] = []
         # The run's own context, not that of whichever task happened to finish last.
         context = self._context.copy()
-        context.run(built.set, nodes)
         if calls is not None:
             context.run(recorded_calls.set, calls)
         if self.transcripts is not None and live.spec.role == "agent":
             context.run(transcript_slot.set, self.transcripts.setdefault(live.id, []))
+        return self._wired(live.spec.name, context, fn, args, kwargs, self._since)
+
+    def _wired(
+        self,
+        name: str,
+        context: contextvars.Context,
+        fn: Callable[..., Any],
+        args: list[Any],
+        kwargs: dict[str, Any],
+        since: int,
+    ) -> Wired:
+        nodes: list[Node[Any]] = []
+        context.run(built.set, nodes)
         value = context.run(fn, *args, **kwargs)
         result = as_node(value)
         if nodes:
-            reached = () if result is None else reachable(result, self._known, self._room)
+            reached = () if result is None else reachable(result, self._known, self._room, since)
             if len(reached) <= self._room and (lost := set(nodes).difference(reached)):
                 first = min(lost, key=lambda node: node._serial)._spec.name
                 raise GraphError(
-                    f"flow {live.spec.name!r} calls {first!r}, but its result does not depend on "
+                    f"flow {name!r} calls {first!r}, but its result does not depend on "
                     "that call, so it would never run; use its value, or wait for it with "
                     "after=[...]"
                 )
@@ -136,22 +210,27 @@ class Expander:
         """Take in the nodes that the result needs and the run does not yet have."""
         known, sink = self._known, wired.result
         assert sink is not None
-        nodes = reachable(sink, known, self._room)
+        nodes = reachable(sink, known, self._room, self._since)
         if len(nodes) > self._room:
             raise TooManyNodes(
                 f"the run would have over {self.max_nodes:,} nodes; "
                 "look for a loop with no end, or raise max_nodes"
             )
         batch = []
-        priority, timeout = (builder.priority, builder.timeout) if builder else (0, None)
+        above = builder or self._each
+        priority, timeout = (above.priority, above.timeout) if above else (0, None)
         ids = ids_for([node._spec.name for node in nodes], scope.prefix, scope.round)
         for node, id in zip(nodes, ids, strict=True):
             serial = node._serial
-            if self.by_hand and id in self.by_hand:
+            if serial < self._since:
+                node = self._from_outside(node)
+            elif self.by_hand and id in self.by_hand:
                 node = self._context.copy().run(stand_in, node._spec, id, self.by_hand[id])
+            elif node._spec.kind == "each" and not self.has_batches:
+                node = self._context.copy().run(as_flow, node, self.arrange_items)
             needs, spec = [known[need._serial] for need in node._needs], node._spec
             live = known[serial] = LiveNode(id, node, spec, needs)
-            live.builder = builder
+            live.builder, live.execution = builder, self.execution
             live.priority = priority if spec.priority is None else spec.priority
             if live.timeout is None:
                 live.timeout = timeout
@@ -174,7 +253,7 @@ class Expander:
         return [self._recorded_row(live, labels.get(live)) for live in batch]
 
     def _recorded_row(self, live: LiveNode, argument: str | None) -> Row:
-        spec, options = live.spec, options_of(live.spec)
+        spec, options = live.spec, _options_of(live)
         if argument:
             options["argument"] = argument
         if spec.after and (after := len(live.needs) - len(self.passed_to(live))):
@@ -203,6 +282,7 @@ class Expander:
             live.estimate = self._expected(definition, spec.name) if estimate is None else estimate
             if spec.kind == "task":
                 live.threaded = not definition.is_async
+                live.slotless = definition.is_batched and self.has_groups
                 if spec.retry is not None:
                     live.retries = spec.retry.times
                 if definition.limit is not None:
@@ -227,13 +307,22 @@ class Expander:
         """Where a step waits for this worker."""
         if step.lock is not None:
             return self._locks.setdefault(step.lock, Worker(1))
-        definition = worker._definition
+        return self._worker(worker._definition, worker.name)
+
+    def _worker(self, definition: Definition, name: str = "") -> Worker:
         if definition not in self.workers:
             measured = self._durations and (
-                definition.latency or self._durations.expected(definition, worker.name)
+                definition.latency or self._durations.expected(definition, name)
             )
             self.workers[definition] = Worker(definition.limit, measured or 0.0)
         return self.workers[definition]
+
+
+def _options_of(live: LiveNode) -> NodeOptions:
+    options = options_of(live.spec)
+    if live.spec.undoes is not None:
+        options["undoes"] = live.execution.expander.live_of(live.spec.undoes).id
+    return options
 
 
 class _Rows:
@@ -245,7 +334,7 @@ class _Rows:
     def __iter__(self) -> Iterator[Row]:
         for live in self._batch:
             needs = [need.id for need in live.needs]
-            yield Row(live.id, live.spec.name, live.kind, needs, None, options_of(live.spec))
+            yield Row(live.id, live.spec.name, live.kind, needs, None, _options_of(live))
 
 
 def scope_for(builder: LiveNode) -> Scope:

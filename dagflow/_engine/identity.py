@@ -11,6 +11,7 @@ has moved, and shows whether a change upstream has reached it.
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import types
 from collections.abc import Callable
@@ -18,7 +19,8 @@ from contextlib import suppress
 from typing import Any
 
 from dagflow._engine.live_node import LiveNode, value_of
-from dagflow._graph.node import Holder, Node
+from dagflow._graph.each import Outcomes
+from dagflow._graph.node import Holder, Node, as_node
 from dagflow._graph.spec import Definition
 from dagflow._values import tables
 from dagflow._values.fingerprint import Fingerprint
@@ -26,6 +28,7 @@ from dagflow._values.plain import given_fields
 
 _LONGEST_TEXT = 64  # A longer part of a value is replaced by its hash.
 _MOST_REMEMBERED = 256
+_LONG, _MOST_KEPT = 200, 4
 _UNKNOWN = "\0"  # In the text of a value that has a part which cannot be compared.
 _INEXACT = "?"  # On its digest.
 _CALL = "@"
@@ -58,6 +61,7 @@ class _Digester(Fingerprint):
         self.reads_tables = True  # Before format 3, a table counted as any other object.
         self.edge: Callable[[Node[Any]], str] = repr
         self.shared: dict[int, tuple[str, Any]] = {}  # By id, while no user's code can run.
+        self.kept: dict[int, tuple[str, int, Any]] | None = None  # Long ones that items share.
         self._long_texts: dict[str, str] = {}
 
     def digest_of(self, *values: Any) -> str:
@@ -80,9 +84,16 @@ class _Digester(Fingerprint):
             return self.text(value.rebuild(value.items))
         if id(value) in self.shared:
             return self.shared[id(value)][0]
+        is_kept = self.kept is not None and kind in (list, dict, tuple) and len(value) >= _LONG
+        if is_kept and (known := self.kept.get(id(value))) and known[1] == len(value):  # type: ignore[union-attr]
+            return known[0]
         if len(text := super().text(value)) > _LONGEST_TEXT:
             text = "#" + _hash(text) + (_UNKNOWN if _UNKNOWN in text else "")
             self.shared[id(value)] = text, value
+        if is_kept and self.kept is not None and as_node(value) is None:
+            self.kept[id(value)] = text, len(value), value
+            if len(self.kept) > _MOST_KEPT:
+                del self.kept[next(iter(self.kept))]
         return text
 
     def _long(self, text: str) -> str:
@@ -96,6 +107,8 @@ class _Digester(Fingerprint):
         return given_fields(value)
 
     def _object(self, value: Any) -> str:
+        if type(value) is Outcomes:
+            return self.text(value._identity)
         with suppress(TypeError):  # It has no bytes to go by.
             if self.reads_tables and (contents := tables.contents(value)) is not None:
                 return self.text(contents)
@@ -109,11 +122,19 @@ class _Digester(Fingerprint):
 class Identity:
     """The digests of one execution. Each result and each profile is digested once."""
 
-    def __init__(self, live_of: Callable[[Node[Any]], LiveNode | None]) -> None:
+    def __init__(
+        self, live_of: Callable[[Node[Any]], LiveNode | None], within: Identity | None = None
+    ) -> None:
         self._live_of = live_of
-        self.digester = _Digester()
+        self.digester: _Digester = within._of_items if within else _Digester()
         self._results: dict[LiveNode, str] = {}
-        self._profiles: dict[Definition, dict[str, str]] = {}
+        self._profiles: dict[Definition, dict[str, str]] = within._profiles if within else {}
+
+    @functools.cached_property
+    def _of_items(self) -> _Digester:
+        digester = _Digester()
+        digester.kept = {}
+        return digester
 
     def label(self, batch: list[LiveNode]) -> None:
         """Give new nodes their digests. An edge counts by its position, not by its id."""

@@ -27,14 +27,14 @@ def labels_of(batch: list[LiveNode]) -> dict[LiveNode, str]:
     for calls in (calls for calls in namesakes.values() if len(calls) > 1):
         wired = [dict(enumerate(args)) | named for args, named in (c.arguments for c in calls)]
         for place in wired[0]:
-            texts = [_text(arguments.get(place)) for arguments in wired]
+            texts = [label_of(arguments.get(place)) for arguments in wired]
             if len({*texts} - {""}) > 1:
                 labels.update(zip(calls, texts, strict=True))
                 break
     return labels
 
 
-def _text(value: Any) -> str:
+def label_of(value: Any) -> str:
     if type(value) in (float, bool, date, datetime) or (type(value) is int and abs(value) < 2**63):
         return str(value)
     if type(value) is not str and not isinstance(value, PurePath):

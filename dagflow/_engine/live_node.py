@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from dagflow._errors import GraphError
 from dagflow._graph.node import Node, arguments_of
@@ -15,6 +15,9 @@ from dagflow._same_call.parts import Arguments
 from dagflow._scheduler import Vertex
 from dagflow._values import codec
 from dagflow._values.files import parts_of
+
+if TYPE_CHECKING:
+    from dagflow._engine.execution import Execution
 
 
 class Scope(NamedTuple):
@@ -36,6 +39,7 @@ class LiveNode(Vertex):
         "digest",
         "error",
         "exception",
+        "execution",
         "items",
         "node",
         "over",
@@ -45,6 +49,7 @@ class LiveNode(Vertex):
         "value",
     )
 
+    execution: Execution  # The run's, or that of the item which it is in.
     builder: LiveNode | None  # The flow or step that built it.
     beside: list[LiveNode]  # On a flow: what it started beside its result, if anything.
     # Set only in a run that is recorded.
@@ -95,7 +100,7 @@ class Values:
 
     def copied(self, live: LiveNode, held: Any) -> Any:
         """Another node's recorded value, to record again: its own run may be deleted."""
-        return held
+        return Box(held.get()) if self.frees and isinstance(held, Box) else held
 
 
 class Watched(Box):

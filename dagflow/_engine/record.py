@@ -11,7 +11,7 @@ from dagflow._errors import GraphError
 from dagflow._history.events import Begun, Call, Ended, Entry, Expanded, Moved, Row, in_effect
 from dagflow._history.records import WAITS
 
-WORK = ("task", *WAITS)  # The kinds whose results are facts. The rest are worked out again.
+WORK = ("task", "each", *WAITS)  # The kinds whose results are facts. The rest are worked out again.
 UNDOS = 1  # The attempt of the run's own `expanded` event that lists its undos.
 Point = tuple[str, bool]  # A node's id, and whether its end is meant, rather than its beginning.
 
@@ -20,10 +20,17 @@ REMOVED = "removed"  # The same work, if it turns up again, takes its result.
 DISCARDED = "discarded"  # Its result is never used again.
 
 
+def undone_by(undo: Row) -> list[str]:
+    """The node that it takes back, if it takes back one's own result."""
+    return [undo.options["undoes"]] if undo.options and "undoes" in undo.options else undo.needs[:1]
+
+
 class Record:
     def __init__(self, entries: list[Entry]) -> None:
-        self.entries = [*in_effect(entries)]
-        self.salt = ""
+        # The waits of a batch's items are told in the run's log, but belong to the items' own.
+        self.entries = [entry for entry in in_effect(entries) if "batch" not in entry.data]
+        self.undoable_batches: dict[str, None] = {}
+        self.salt, self.is_item = "", bool(entries) and "given" in entries[0].data
         self.rows: dict[str, Row] = {}
         self.builders: dict[str, str | None] = {}
         self.children: dict[str | None, list[str]] = defaultdict(list)
@@ -44,9 +51,10 @@ class Record:
             if entry.node is None:
                 self.format = entry.data.get("format", self.format)
                 self.final.update(entry.data.get("final", ()))
-                for digest, moved in entry.data.get("moved", {}).items():
+            if "moved" in entry.data:
+                for digest, moved in entry.data["moved"].items():
                     self.moved[digest] = self.moved.get(digest, {}) | moved
-            elif "parts" in entry.data:
+            if "parts" in entry.data:
                 self.parts |= entry.data["parts"]
         for entry in self.entries:
             self._index(entry)
@@ -71,6 +79,8 @@ class Record:
             self.ends[node] = entry
         elif kind in ("started", "waiting"):
             self.begun[node] = entry
+        elif kind == "progress" and "undo" in entry.data:
+            self.undoable_batches[node] = None
 
     def succeeded(self, id: str) -> bool:
         return id in self.ends and self.ends[id].kind == "succeeded"
@@ -81,13 +91,14 @@ class Record:
         return self.expansions.get((None, UNDOS))
 
     def undo_rows(self) -> list[Row]:
-        return [row for row in self.undos.data["nodes"] if row.kind == "task"] if self.undos else []
+        rows = self.undos.data["nodes"] if self.undos else ()
+        return [row for row in rows if row.kind in ("task", "each")]
 
     @property
     def undone(self) -> dict[str, str]:
         """Each task that has been undone, with its undo."""
         rows = [*(row for _, row in self.early_undos), *self.undo_rows()]
-        return {row.needs[0]: row.id for row in rows if row.needs and self.succeeded(row.id)}
+        return {id: row.id for row in rows if self.succeeded(row.id) for id in undone_by(row)}
 
     @property
     def early_undos(self) -> list[tuple[Entry[Expanded], Row]]:
@@ -133,12 +144,17 @@ class Record:
                 found.setdefault(id, found[builder])
         return found
 
-    def named(self, names: Iterable[str]) -> set[str]:
+    def named(
+        self,
+        names: Iterable[str],
+    ) -> set[str]:
         """The nodes with these ids or names, and all inside them."""
         found: set[str] = set()
         for name in names:
             matches = [r.id for r in self.rows.values() if r.name == name]
             if not matches and name not in self.rows:
+                if self.is_item or any(row.kind == "each" for row in self.rows.values()):
+                    continue  # Only some items may have it.
                 import difflib
 
                 close = difflib.get_close_matches(name, {row.name for row in self.rows.values()}, 1)
@@ -161,13 +177,13 @@ class Record:
             earlier += [(self._results[id], True)] if id in self._results else []
         return earlier
 
-    def built_on(self) -> set[Point]:
+    def built_on(self, but: str = "") -> set[Point]:
         """All that finished work rests on."""
         stack = [
             (id, True)
             for id, row in self.rows.items()
             if row.kind in (*WORK, "step", "otherwise")
-            if self.succeeded(id) and id not in self.retired
+            if self.succeeded(id) and id not in self.retired and id != but
         ]
         seen = set(stack)
         while stack:
@@ -184,12 +200,21 @@ class Record:
         seen = set() if every else self.built_on()
         found = set()
         for id, end in self.ends.items():
-            if end.kind == "failed" and (id, True) not in seen:
+            if end.data.get("failed") and self._is_unused(id):
+                found.add(id)
+            elif end.kind == "failed" and (id, True) not in seen:
                 if self.rows[id].kind in WORK:
                     found.add(id)
                 elif end.data["error"]["node"] == id:
                     found.update(self._replies_read_by(id))
         return found
+
+    @property
+    def batches_with_failures(self) -> list[str]:
+        return [id for id, end in self.ends.items() if end.data.get("failed")]
+
+    def _is_unused(self, batch: str) -> bool:
+        return (batch, True) not in self.built_on(but=batch)
 
     def _replies_read_by(self, flow: str | None) -> list[str]:
         """The model calls that one of the library's flows, or else its builder, was given."""

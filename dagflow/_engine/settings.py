@@ -33,6 +33,7 @@ class Settings:
     on_change: OnChange = "refuse"
     reuse: str | None = None
     reused_events: list[Entry] | None = field(default=None, repr=False)  # If it has no journal.
+    reused_items: Mapping[str, Any] | None = field(default=None, repr=False)  # Its batches'.
     redo: tuple[str, ...] = ()
     may_repeat: tuple[str, ...] = ()
     values: Mapping[str, Any] = field(default_factory=dict, repr=False)

@@ -112,7 +112,7 @@ class _Simulation:
             return vertex
         else:
             unrun = record.kind in ("flow", "step") and record.status == "pending"
-            ran = record.kind == "task" and (record.times or record.status == "pending")
+            ran = record.kind in ("task", "each") and (record.times or record.status == "pending")
             kind = "task" if unrun or ran else "gather"
         vertex = self._vertices[record.id] = Vertex(record.id, kind, needs)
         vertex.priority, pool = record._priority, record._limit

@@ -11,15 +11,15 @@ in a run that has not ended, see `abandoned.py`.
 from __future__ import annotations
 
 import graphlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from typing import Any
 
 from dagflow._engine.identity import idempotency_key
 from dagflow._engine.live_node import Scope
-from dagflow._engine.record import Point, Record
+from dagflow._engine.record import Point, Record, undone_by
 from dagflow._graph.internal import starting, undo_of
 from dagflow._graph.node import Node, as_node
-from dagflow._history.events import Entry, Expanded, RunEnded, RunResumed
+from dagflow._history.events import LASTING, Entry, Expanded, RunEnded, RunResumed
 from dagflow._history.records import FINISHED
 
 _MOST_EDGES = 16  # More undos than this are gathered, so that edges grow with the graph.
@@ -28,7 +28,7 @@ _CUT_OFF = ("timeout", "process_died")
 
 def wire(record: Record, finished: Mapping[str, Node[Any]]) -> Node[Any] | None:
     """The undos of the `finished` calls, as one node that starts them all."""
-    later = _consequences(record)
+    later = _consequences(record, finished)
     first: dict[Point, list[Node[Any]]] = {}  # The undos that come before any earlier than this.
     undos = []
     for point in graphlib.TopologicalSorter(later).static_order():
@@ -43,14 +43,14 @@ def wire(record: Record, finished: Mapping[str, Node[Any]]) -> Node[Any] | None:
     return starting(undos[-1], undos[:-1]) if undos else None
 
 
-def scope_in(record: Record) -> Scope:
-    is_taken = any(id.startswith("undo/") for id in record.rows)
-    return Scope("~undo/" if is_taken else "undo/")
+def scope_in(record: Record, top: Scope) -> Scope:
+    is_taken = any(id.startswith(f"{top.prefix}undo/") for id in record.rows)
+    return Scope(top.prefix + ("~undo/" if is_taken else "undo/"))
 
 
-def _consequences(record: Record) -> dict[Point, list[Point]]:
+def _consequences(record: Record, also: Container[str] = ()) -> dict[Point, list[Point]]:
     """What rests directly on each point, among the nodes that have begun."""
-    begun = [id for id in record.rows if id in record.begun or id in record.ends]
+    begun = [id for id in record.rows if id in record.begun or id in record.ends or id in also]
     later: dict[Point, list[Point]] = {(id, w): [] for id in begun for w in (False, True)}
     for point in later:
         for earlier in record.rests_on(point):
@@ -63,7 +63,8 @@ def still_done(record: Record) -> list[str]:
     """The finished tasks whose undo has not succeeded. Another run's work is left to that run."""
     sources = {id: end.data["source"] for id, end in record.ends.items() if "source" in end.data}
     settled = {*record.undone, *sources.values(), *(id for id in sources if not sources[id])}
-    return [id for id in _undoable(record) if record.succeeded(id) and id not in settled]
+    done = [id for id in _undoable(record) if record.succeeded(id)] + [*record.undoable_batches]
+    return [id for id in done if id not in settled]
 
 
 def leftovers(record: Record) -> RunEnded:
@@ -109,7 +110,7 @@ def rewound(
             following = _following(later, tasks) & built_on if record.succeeded(undo) else set()
             return any(whole and not record.succeeded(id) for id, whole in following)
 
-        record = forget([entry for entry, row in early if not is_settled(row.id, row.needs)])
+        record = forget([entry for entry, row in early if not is_settled(row.id, undone_by(row))])
     return record, {"void": void, "keys": keys} if void else {}
 
 
@@ -144,7 +145,9 @@ def _forget(
     for entry in record.entries:
         node = entry.node or ""
         is_outdated = entry.kind in FINISHED and (node, True) in reached
-        if entry.kind != "usage" and (node in lost or (is_outdated and node not in record.retired)):
+        if entry.kind not in LASTING and (
+            node in lost or (is_outdated and node not in record.retired)
+        ):
             void.append(entry.seq)
     tasks = sorted(id for id in lost if id in record.begun and record.rows[id].kind == "task")
     keys |= {id: idempotency_key(record.salt, f"{id} after {undos[-1].seq}") for id in tasks}

@@ -27,6 +27,8 @@ class Waits:
         self.nodes: dict[str, LiveNode] = {}
         self.deadlines: dict[LiveNode, float] = {}
         self.inbox = Inbox()
+        # The recorded waits of items that their batches have yet to come to, each with its batch.
+        self.expected: dict[str, str] = {}
         self._execution = execution
         self._by_deadline: list[tuple[float, int, LiveNode]] = []  # Some are out of date.
         self._listeners: dict[str, dict[LiveNode, None]] = {}  # By signal, longest waiting first.
@@ -54,10 +56,28 @@ class Waits:
             if values.recorded:
                 data["schema"] = answers.schema_of(live, value)
         self.nodes[live.id] = live
+        self.expected.pop(live.id, None)
         if (deadline := _deadline_of(live, self._execution.clock())) is not None:
             self.set_deadline(live, deadline)
             data["deadline"] = deadline
         return data
+
+    def adopt(self, live: LiveNode, deadline: float | None) -> bool:
+        """Take over the wait of an item that has been resumed. True if it was expected."""
+        self.nodes[live.id] = live
+        self.set_deadline(live, deadline)
+        if live.kind == "signal":
+            self._listeners.setdefault(live.spec.name, {})[live] = None
+            self._unmatched[live.spec.name] = None
+        return self.expected.pop(live.id, None) is not None
+
+    def forget(self, batch: str) -> None:
+        """It has read all its items, or has been cancelled."""
+        for id in [id for id, own in self.expected.items() if own == batch]:
+            del self.expected[id]
+            self._execution.log.append(
+                self._execution.clock(), "cancelled", id, 0, {"batch": batch}
+            )
 
     def end(self, live: LiveNode, *, timed_out: bool) -> None:
         if timed_out and live.kind == "signal":
@@ -86,9 +106,9 @@ class Waits:
         while (deadline := self.next_deadline()) is not None and deadline <= now:
             live = self._by_deadline[0][2]
             if live.kind == "delay":
-                self._execution.succeed(live, live.value, {"from": live.id})
+                live.execution.succeed(live, live.value, {"from": live.id})
             else:
-                self._execution.raised(live, faults.wait_timeout(live))
+                live.execution.raised(live, faults.wait_timeout(live))
             self.deliver()
 
     # Approvals
@@ -98,9 +118,9 @@ class Waits:
 
         With no `sent`, whoever took the answer has found it to be in time.
         """
-        execution, live = self._execution, self.nodes.get(id)
-        if live is None or live.kind != "approval":
+        if (live := self.nodes.get(id)) is None or live.kind != "approval":
             raise GraphError(f"{id!r} is not waiting for approval")
+        execution = live.execution
         if sent is not None and sent >= self.deadlines.get(live, math.inf):
             raise answers.too_late(id)
         edited = decision.approved and decision.value is not ABSENT
@@ -165,24 +185,26 @@ class Waits:
         return None if id is None else self.nodes[id]
 
     def _give(self, signal: Received) -> None:
-        execution, name = self._execution, signal["signal"]
+        name = signal["signal"]
         self.inbox.take(name)
         live = next(iter(self._listeners[name]))
         try:
             live = self._addressee(signal) or live
             held = self._value_for(live, signal)
         except DagflowError as refusal:  # It came before its node did. That node waits on.
-            execution.emit("taken", live, {"signal": name, "key": signal["key"]})
+            live.execution.emit("taken", live, {"signal": name, "key": signal["key"]})
             return self._refuse(signal, refusal, live)
-        execution.emit("taken", live, {"signal": name, "key": signal["key"]})
-        execution.succeed(live, held)
+        live.execution.emit("taken", live, {"signal": name, "key": signal["key"]})
+        live.execution.succeed(live, held)
 
     def _refuse(self, signal: Received, why: Exception, live: LiveNode | None = None) -> None:
         name, key = signal["signal"], signal["key"]
         live = live or next(iter(self._listeners.get(name, ())), self._lapsed.get(name))
         self.inbox.free(name, key)
         data = Refused(problem=str(why), signal=name, key=key)
-        self._execution.emit("refused", live or self._execution.sink, data)
+        live = live if live and not (live.over and live.execution is not self._execution) else None
+        live = live or self._execution.sink
+        live.execution.emit("refused", live, data)
 
     def _value_for(self, live: LiveNode, signal: Received) -> Any:
         hint, text = live.spec.hint, codec.dumps([signal["value"]])

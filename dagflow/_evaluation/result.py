@@ -4,16 +4,14 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from dagflow._errors import DagflowError
-from dagflow._evaluation.graph import Trial
 from dagflow._evaluation.rendering import as_csv, as_html, as_json, as_svg, as_text, overview
 from dagflow._evaluation.report import Report
-from dagflow._evaluation.rows import Row, rows_of
+from dagflow._evaluation.rows import Row
 from dagflow._evaluation.summary import Difference, Summary, differences_of, paired, summary_of
 from dagflow._runs.run import Run
 from dagflow._views.files import write
@@ -22,10 +20,8 @@ from dagflow._views.files import write
 class Evaluation:
     """The scores of some variants on some cases. It shows itself as a table and a plot."""
 
-    def __init__(self, run: Run[Any], trials: Iterable[Trial]) -> None:
-        self._run = run
-        with run._folded() as fold:
-            self._rows = rows_of(trials, fold.nodes)
+    def __init__(self, run: Run[Any], rows: list[Row]) -> None:
+        self._run, self._rows = run, rows
 
     @property
     def run(self) -> Run[Any]:

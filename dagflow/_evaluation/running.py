@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import functools
 import os
 import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -18,22 +17,22 @@ from rich.table import Table
 from rich.text import Text
 
 from dagflow._engine.budget import Budget
-from dagflow._engine.record import Record
-from dagflow._engine.settings import OnChange, new_id
 from dagflow._errors import GraphError, JournalError, RunError
 from dagflow._evaluation.cases import Case, cases_of, read_cases
-from dagflow._evaluation.graph import Scorer, Wiring, ends_a_row
+from dagflow._evaluation.graph import Scorer, Trials
 from dagflow._evaluation.result import Evaluation, report_of
-from dagflow._evaluation.rows import has_failed, steps_by_name
+from dagflow._evaluation.rows import row_of
+from dagflow._formats.evaluations import OlderRows
 from dagflow._graph import Task
+from dagflow._graph.each import each_node
 from dagflow._graph.spec import check_count
-from dagflow._history.records import Event, NodeRecord
+from dagflow._history.records import Event
 from dagflow._journal.store import Launch, Store
-from dagflow._resume.resume import GraphChanged
 from dagflow._runs.run import Run, RunOptions
 from dagflow._views.terminal import Encodable
 from dagflow._views.text import one_line
 
+_BATCH = "rows"
 _SECONDS_LIVE, _SECONDS_IN_A_LOG = 0.1, 5.0  # The least between two updates.
 _REST = 20  # Times the CPU time of an update, which reads every row.
 
@@ -145,40 +144,34 @@ class Evaluator:
     ) -> None:
         _check_variants(variants)
         check_count("at_once", at_once)
-        latest, left_out = _recorded_steps(options.get("journal"), options.get("id"))
-        retried = filter(has_failed, latest.values()) if options.get("retry_failed") else ()
-        self._outdated = {step.name for step in retried}  # The steps that get a new try.
-        self._wire = functools.partial(Wiring, variants, cases, Scorer(score), latest)
-        # A step that is put back takes its earlier results, but would run again if it had failed.
-        self._settled = {
-            name for name, step in latest.items() if step.id in left_out and has_failed(step)
-        }
-        self._at_once = at_once
-        # Past the end of a budget, every step would take its seat only to fail.
-        self._options = options | {
-            "title": f"Evaluation of {', '.join(variants)}",
-            "fail_fast": True,
-        }
-        if options.get("id") is None:
-            self._options["id"] = new_id()
+        self._trials = Trials(variants, cases, Scorer(score), at_once)
+        self._trials.older = _older_rows(options.get("journal"), options.get("id"))
         self._on_row: Callable[[], None] = lambda: None
         self._on_event = options.get("on_event")
-        self._options["on_event"] = self._hear
-        self._prepare("refuse")
-
-    def _prepare(self, on_change: OnChange) -> None:
-        wiring = self._wire(self._outdated)
-        self._trials, graph = wiring.trials, wiring.graph(self._at_once, self._settled)
-        self.run = Run(graph, **(self._options | {"on_change": on_change}))
+        title = f"Evaluation of {', '.join(variants)}"
+        self.run = Run(
+            each_node(self._trials, _BATCH), **(options | {"title": title, "on_event": self._hear})
+        )
         self.run._session.launch = Launch("evaluation")
+        self._rows = [row_of(case, variant, None) for case, variant in self._trials.pairs]
+        self._ended = self._read = 0
 
     def _hear(self, event: Event) -> object:
-        if ends_a_row(event):
+        if event.kind == "progress" and (ended := event.data["succeeded"] + event.data["failed"]):
+            self._ended = ended
             self._on_row()
         return self._on_event and self._on_event(event)
 
     def found(self) -> Evaluation:
-        return Evaluation(self.run, self._trials)
+        ended: Iterable[tuple[int, Any]] = ()
+        if (batch := self.run._session.batch(_BATCH)) is not None:
+            start, self._read = self._read, self._ended
+            ended = zip(batch.ended[start:], batch.outcomes(start, self._read), strict=False)
+        elif self.run.status == "succeeded":
+            ended = enumerate(self.run.result())
+        for position, outcome in ended:
+            self._rows[position] = row_of(*self._trials.pairs[position], outcome)
+        return Evaluation(self.run, [*self._rows])
 
     def finish(self, *, progress: bool) -> str | None:
         """Run to the end. If the budget ends first, this says so."""
@@ -189,41 +182,13 @@ class Evaluator:
 
     def _finish(self) -> str | None:
         try:
-            self._run_what_changed()
+            self.run.result()
         except RunError:
             with self.run._folded() as fold:
                 if fold.error is None or fold.error.code != "over_budget":
                     raise
                 return fold.error.message
         return None
-
-    def _run_what_changed(self) -> None:
-        """Steps may come and go. One with any change inside it is done anew, under a new name."""
-        is_first = True
-        while True:
-            try:
-                self.run.result()
-                return
-            except GraphChanged as changed:
-                steps = self._steps_with(changed) - self._outdated
-                if not (steps or is_first):
-                    raise
-            self._outdated |= steps
-            is_first = False
-            self._prepare("continue")
-
-    def _steps_with(self, changed: GraphChanged) -> set[str]:
-        records, found = self.run.nodes, set()
-        for difference in changed.differences:
-            id = difference.node
-            while id not in records and "/" in id:  # A new node, inside a step that is not.
-                id = id.rpartition("/")[0]
-            record = records.get(id)
-            while record is not None and record.parent is not None:
-                record = records[record.parent]
-            if record is not None and (record.id, "is new") != difference:
-                found.add(record.name)
-        return found & {name for t in self._trials for name in (t.answering, t.scoring)}
 
 
 def _check_variants(variants: object) -> None:
@@ -239,19 +204,12 @@ def _check_variants(variants: object) -> None:
             )
 
 
-def _recorded_steps(
-    journal: str | os.PathLike[str] | None, id: str | None
-) -> tuple[dict[str, NodeRecord], set[str]]:
-    """The latest step of each name, and the ids of the nodes that have left the graph."""
-    run = None
-    if journal is not None and id is not None:
-        with suppress(JournalError):  # It is new, or the run itself will report the trouble.
-            run = Run.load(journal, id)
-    if run is None:
-        return {}, set()
-    assert journal is not None
-    with run._folded() as fold:
-        if fold.nodes and Store.at(journal).get(run.id).launch.kind != "evaluation":
-            raise JournalError(f"run {id!r} is not an evaluation; give this one another id")
-        latest = {name: steps[-1] for name, steps in steps_by_name(fold.nodes).items()}
-    return latest, set(Record(run._session.log.entries).retired)
+def _older_rows(journal: str | os.PathLike[str] | None, id: str | None) -> OlderRows | None:
+    if journal is None or id is None:
+        return None
+    store = Store.at(journal)
+    if (found := store.find(id)) is None or not (first := store.events(found.number, most=1)):
+        return None
+    if found.launch.kind != "evaluation":
+        raise JournalError(f"run {id!r} is not an evaluation; give this one another id")
+    return None if "format" in first[0].data else OlderRows(store.events(found.number))

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from dagflow._engine.expansion import Expander
     from dagflow._engine.live_node import LiveNode
 
+AS_IT_STANDS = "="  # For a row that is known to be the same call as its namesake.
 # The functions behind the library's tasks and flows that a user can call.
 _FUNCTIONS = ("_start", "_plan", "_execute", "merge", "count", "mean", "escalate", "call", "run")
 _FIELDS = {
@@ -58,6 +59,9 @@ def upgraded_rows(
     trusted: bool,
 ) -> Sequence[Row]:
     """Each row that is the same call as one of `nodes` gets that node's digest of today."""
+    if rows and rows[0].digest == AS_IT_STANDS:
+        now = {(live.spec.name, live.kind): live.digest for live in nodes}
+        return [row._replace(digest=now.get((row.name, row.kind))) for row in rows]
     if not rows or not is_outdated(rows[0].digest):
         return rows
     upgraded, left, found = {row.id: row for row in rows}, [*rows], dict[Any, str]()

@@ -129,6 +129,18 @@ INSERT INTO callbacks (run) {OWED_IN_VERSION_1};
 CREATE TABLE contents (digest BLOB PRIMARY KEY, content BLOB NOT NULL);
 CREATE TABLE holders (key TEXT NOT NULL, digest BLOB NOT NULL, UNIQUE (key, digest));
 CREATE INDEX queue_by_thread ON queue (thread, number);
+CREATE TABLE items (
+    run INTEGER, batch INTEGER, name BLOB, item INTEGER NOT NULL, PRIMARY KEY (run, batch, name)
+) WITHOUT ROWID;
+CREATE TABLE item_events (
+    item INTEGER, part INTEGER, crc INTEGER NOT NULL, body BLOB NOT NULL, PRIMARY KEY (item, part)
+) WITHOUT ROWID;
+CREATE TABLE item_ends (
+    item INTEGER PRIMARY KEY, crc INTEGER NOT NULL, head BLOB NOT NULL, body BLOB NOT NULL
+);
+CREATE TABLE batches (
+    run INTEGER, batch INTEGER, crc INTEGER NOT NULL, spent BLOB NOT NULL, PRIMARY KEY (run, batch)
+);
 CREATE TABLE visits (run INTEGER NOT NULL, kind TEXT, name TEXT, UNIQUE (run, kind, name));
 {_SHARED_CONTENTS}
 """,
@@ -255,6 +267,18 @@ $$
 CREATE TABLE contents (digest bytea PRIMARY KEY, content bytea NOT NULL);
 ALTER TABLE contents ALTER content SET STORAGE EXTERNAL;
 CREATE TABLE holders (key text, digest bytea, PRIMARY KEY (key, digest));
+CREATE TABLE items (
+    run bigint, batch bigint, name bytea, item bigint NOT NULL, PRIMARY KEY (run, batch, name)
+);
+CREATE TABLE item_events (
+    item bigint, part bigint, crc bigint NOT NULL, body bytea NOT NULL, PRIMARY KEY (item, part)
+);
+CREATE TABLE item_ends (
+    item bigint PRIMARY KEY, crc bigint NOT NULL, head bytea NOT NULL, body bytea NOT NULL
+);
+CREATE TABLE batches (
+    run bigint, batch bigint, crc bigint NOT NULL, spent bytea NOT NULL, PRIMARY KEY (run, batch)
+);
 CREATE TABLE visits (run bigint, kind text, name text, PRIMARY KEY (run, kind, name));
 {_SHARED_CONTENTS}
 """,

@@ -1,5 +1,6 @@
 """Wiring. Everything here only describes a graph; nothing runs."""
 
+from dagflow._graph.each import each
 from dagflow._graph.node import Node
 from dagflow._graph.primitives import Outcome, approval, delay, from_networkx, settle, signal
 from dagflow._graph.spec import Retry
@@ -13,6 +14,7 @@ __all__ = [
     "Task",
     "approval",
     "delay",
+    "each",
     "flow",
     "from_networkx",
     "settle",

@@ -18,8 +18,6 @@ T = TypeVar("T")
 def step(
     candidates: Sequence[tuple[Task[Any], float]],
     args: Sequence[Any],
-    *,
-    apart: bool = False,
     **options: Unpack[Options],
 ) -> Node[Any]:
     """Once `args` are ready and a worker has a seat, call the best one with them.
@@ -29,7 +27,7 @@ def step(
     """
     if not candidates:
         raise GraphError("a step needs at least one worker")
-    spec = Spec("step", "step", candidates=tuple(candidates), apart=apart)
+    spec = Spec("step", "step", candidates=tuple(candidates))
     return Node(with_options(spec, options), tuple(args))
 
 
@@ -69,6 +67,9 @@ def part(source: Node[Any], index: int) -> Node[Any]:
 
 def undo_of(call: Node[Any], after: Sequence[Node[Any]], *late: Any) -> Node[Any]:
     """A call of the task's undo, on its result or a `late` one. A method's gets `self` too."""
+    if call._spec.kind == "each":
+        spec = with_options(call._spec, {"after": after, "metadata": {"role": "undo"}})
+        return Node(spec._replace(undoes=call), call._args)
     undo = call._spec.undo
     assert undo is not None
     instance = undo._bound or (call._args[:1] if undo._is_method else ())

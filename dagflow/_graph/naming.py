@@ -23,6 +23,10 @@ def _hashed(text: str) -> str:
     return "~" + hashlib.blake2b(text.encode(errors="surrogatepass"), digest_size=8).hexdigest()
 
 
+def escaped(name: str) -> str:
+    return name.translate(_ESCAPES)
+
+
 def scope_of(flow_id: str) -> str:
     return (flow_id if len(flow_id) <= _LONGEST_SCOPE else _hashed(flow_id)) + "/"
 

@@ -38,6 +38,9 @@ _SCALARS = frozenset({str, int, float, bool, bytes, type(None)})
 _COLLECTIONS = (list, tuple, set, frozenset, deque, KeysView, ValuesView, ItemsView)
 _OTHERWISE = Spec("otherwise", "otherwise")
 _GATHER = Spec("gather", "gather")
+_LONG, _MOST_SEARCHED = 200, 4
+_NEW = (-1, None)
+_searched: dict[int, tuple[int, Any]] = {}  # Long containers with no nodes, by id.
 _serials = itertools.count()
 _by_wiring = attrgetter("_serial")
 
@@ -156,17 +159,40 @@ def _find_nodes(value: Any, found: list[Node[Any]]) -> Any:
         )
     else:
         return value
-    if _SCALARS.issuperset(map(type, items)):
+    if (is_long := len(value) >= _LONG) and _searched.get(id(value), _NEW)[0] == len(value):
         return value
     before = len(found)
-    inner = [_find_nodes(item, found) for item in items]
+    is_flat = _SCALARS.issuperset(map(type, items))
+    inner = [] if is_flat else [_find_nodes(item, found) for item in items]
     if len(found) == before:
+        if is_long:
+            _remember(value)
         return value
     if isinstance(value, dict):
         empty = {} if kind is dict else copy.copy(value)
         empty.clear()
         return Holder(empty, tuple(value), inner)
     return Holder(kind, None, inner)
+
+
+def _remember(container: Any) -> None:
+    """Many calls may share it. It is kept, so that no other can get its id."""
+    _searched[id(container)] = len(container), container
+    for old in [*_searched][:-_MOST_SEARCHED]:
+        _searched.pop(old, None)
+
+
+def forget_searches() -> None:
+    """Raises if a node has since been put into one, where no call would now wait for it."""
+    searched = [*_searched.values()]
+    _searched.clear()
+    for length, container in searched:
+        if len(container) == length and _find_nodes(container, []) is not container:
+            raise GraphError(
+                f"a {type(container).__name__} of {length:,} items had a node put into it after it "
+                "was passed to a call; pass each call a copy"
+            )
+    _searched.clear()
 
 
 def _hides_nodes(value: Any, seen: dict[int, Any], *, is_lazy: bool = False) -> bool:
@@ -229,17 +255,23 @@ def as_node(value: Any) -> Node[Any] | None:
     return Node(_GATHER, (value,)) if found else None
 
 
-def reachable(sink: Node[Any], known: Container[int], most: float) -> list[Node[Any]]:
+def next_serial() -> int:
+    return next(_serials)
+
+
+def reachable(
+    sink: Node[Any], known: Container[int], most: float, since: int = 0
+) -> list[Node[Any]]:
     """The nodes that `sink` depends on whose serials are not `known`, in wiring order.
 
-    The search stops once it has more than `most`.
+    The search stops once it has more than `most`, and at any node that was wired before `since`.
     """
     if sink._serial in known:
         return []
     found = [sink]
     seen = {sink._serial}
     for node in found:
-        for need in node._needs + node._starts:
+        for need in node._needs + node._starts if node._serial >= since else ():
             serial = need._serial
             if serial not in seen and serial not in known:
                 seen.add(serial)

@@ -24,14 +24,18 @@ T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Outcome(Generic[T_co]):
-    """How one node of a `settle` ended: with a `value`, or with the `error` at the root of it."""
+    """How one node of a `settle`, or the item of an `each` with that `key`, ended.
+
+    It has a `value`, or the `error` at the root of its failure.
+    """
 
     id: str
     status: NodeStatus
     value: T_co | None = None
     error: Failure | None = None
+    key: Any = None
 
     @property
     def ok(self) -> bool:

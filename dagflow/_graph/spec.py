@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypedDict
 from dagflow._errors import GraphError, Severity
 
 if TYPE_CHECKING:
+    from dagflow._graph.each import Each
     from dagflow._graph.node import Node
     from dagflow._graph.tasks import Task
 
@@ -73,7 +74,8 @@ class Definition:
             self._replace_reloaded(fn, key)
         self.alive.add(self)
         self.task = task  # As it was declared, before any `options`.
-        self.fn = fn
+        self.fn = self.as_written = fn
+        self.is_batched = False
         self.key = key  # Tells this task from others, in any process.
         self.home = _declaring_module()
         self.limit = limit
@@ -142,7 +144,8 @@ class Spec(NamedTuple):
     passes: Severity | None = None  # A failure this severe is not absorbed.
     lock: str | None = None  # Steps that share one take turns, in place of their workers' seats.
     candidates: tuple[tuple[Task[Any], float], ...] = ()  # A step's workers, each with its match.
-    apart: bool = False  # An outermost step that shares no results with steps of other names.
+    each: Each | None = None
+    undoes: Node[Any] | None = None  # The `each` whose items this one takes back.
 
     @property
     def question(self) -> str:

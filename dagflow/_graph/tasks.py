@@ -12,6 +12,7 @@ from typing import Any, Generic, Protocol, Self, TypeVar, Unpack, overload
 
 from dagflow._errors import GraphError
 from dagflow._graph.callables import layers
+from dagflow._graph.calling import in_batches, in_process
 from dagflow._graph.node import Node, as_node
 from dagflow._graph.spec import (
     Definition,
@@ -32,6 +33,8 @@ class Declaration(Options, total=False):
     """The options of a decorator: those of a call, and those that all calls share."""
 
     limit: int | None
+    batch: int | None
+    process: bool
     description: str | None
     skills: Iterable[str]
     keywords: Iterable[str]
@@ -51,6 +54,8 @@ class Task(Generic[T_co]):
         fn: Callable[..., Any],
         *,
         limit: int | None = None,
+        batch: int | None = None,
+        process: bool = False,
         description: str | None = None,
         skills: Iterable[str] = (),
         keywords: Iterable[str] = (),
@@ -75,11 +80,20 @@ class Task(Generic[T_co]):
         if key is None:
             key = f"{getattr(named, '__module__', 'builtins')}.{named.__qualname__}"
             key += "" if name == named.__name__ else f":{name}"
-        definition = Definition(self, fn, key, limit, profile)
-        if definition.is_async and self._kind == "flow":
-            raise GraphError(f"flow {name!r} is async; a flow only wires nodes, so IO needs a task")
         if inspect.isgeneratorfunction(fn) or inspect.isasyncgenfunction(fn):
             raise GraphError(f"{name!r} is a generator; return a list, or use current().emit()")
+        if (batch is not None or process) and self._kind != "task":
+            raise GraphError(
+                f"{name!r} is a flow; set batch= or process= on the tasks that it calls"
+            )
+        called = in_process(fn) if process else fn
+        if batch is not None:
+            check_count("batch", batch)
+            called = in_batches(called, batch, name)
+        definition = Definition(self, called, key, limit, profile)
+        definition.as_written, definition.is_batched = fn, batch is not None
+        if definition.is_async and self._kind == "flow":
+            raise GraphError(f"flow {name!r} is async; a flow only wires nodes, so IO needs a task")
         shown = {"role": role} if role else None
         spec = Spec(self._kind, name, definition, metadata=shown, role=role, check=check)
         self._spec = with_options(spec, options)
@@ -199,6 +213,8 @@ def with_options(spec: Spec, options: Options) -> Spec:
         if spec.kind != "task" and option in ("retry", "hedge", "cache", "undo") and value:
             raise GraphError(f"{spec.name!r} is a flow; set {option}= on the tasks that it calls")
 
+    if options.get("hedge") and spec.definition and spec.definition.is_batched:
+        raise GraphError(f"{spec.name!r} has batch=, so no call of it is slow alone; drop hedge=")
     name = options.get("name", spec.name)
     if not isinstance(name, str) or not name:
         raise GraphError(f"a name must be text and not empty, not {name!r}")
@@ -315,6 +331,8 @@ def task(fn: Callable[..., Any] | None = None, /, **options: Unpack[Declaration]
     - `cache`: if True, use the result of an equal earlier call, even from another run.
     - `hedge`: start a second attempt beside one that is slow (True), or after so many seconds.
     - `limit`: the most calls at once in a run.
+    - `batch`: it is called with one item, and run on lists of up to this many.
+    - `process`: run it in another process, for work that holds the GIL.
     - `priority`, `estimate`: 0 to 10, higher first, and the expected seconds. They set the order.
     - `after`: nodes to wait for, whose values it does not get.
     - `metadata`: a JSON dict to keep in each node's record.

@@ -69,6 +69,7 @@ class NodeOptions(TypedDict, total=False):
     schema: dict[Any, Any]  # What a signal's value must fit.
     argument: str  # The one that tells it from its namesakes.
     agent: bool  # Usage inside this node counts under its name.
+    undoes: str  # The `each` whose items this one takes back.
 
 
 class Row(NamedTuple):
@@ -108,6 +109,7 @@ class RunStarted(TypedDict, total=False):
     retry: bool  # It tries all that failed in that run again.
     set: list[str]  # The nodes whose values were set by hand.
     format: int  # Of its digests, from 3 on.
+    given: str  # In an item's log: the digest of its input.
 
 
 class RunResumed(TypedDict, total=False):
@@ -161,7 +163,12 @@ class Expanded(TypedDict, total=False):
 _Shared = TypedDict("_Shared", {"from": str}, total=False)
 
 
-class Begun(_Shared, Call, total=False):
+class _OfItem(TypedDict, total=False):
+    batch: str  # It is a wait in an item of that `each`, and is told here for those who answer.
+    row: Row
+
+
+class Begun(_Shared, _OfItem, Call, total=False):
     why: str  # Why the result of the run that is reused would not do.
     given: str  # A digest of the arguments' values.
     key: str  # An idempotency key that was taken over from earlier work.
@@ -170,14 +177,28 @@ class Begun(_Shared, Call, total=False):
     deadline: Time
 
 
-class Ended(_Shared, Call, total=False):
+class Ended(_Shared, _OfItem, Call, total=False):
     reason: str
     given: str
     source: str  # The node whose result is reused, or nothing if that is in another run.
-    digest: str  # Of the value that a user's flow returned.
+    digest: str  # Of the value that a user's flow returned, or of a batch's items.
+    failed: int  # How many of those did.
     edited: bool
     error: ErrorData
     severity: Annotated[int, "a Severity"]
+
+
+class ItemCounts(TypedDict):
+    """Of an `each`. Those that are `recalled` ended in an earlier run or process."""
+
+    succeeded: int
+    failed: int
+    recalled: int
+    running: int
+    waiting: int
+    total: int | None
+    rate: float  # Items a second.
+    undo: NotRequired[bool]  # Some have work to take back.
 
 
 class Retrying(TypedDict):
@@ -234,6 +255,7 @@ class Spent(TypedDict):
     output_tokens: float
     cost: float | None
     calls: NotRequired[int]
+    worker: NotRequired[str | None]  # The agent, if it is inside an item.
 
 
 class Asked(TypedDict):
@@ -261,13 +283,16 @@ DATA: dict[str, type] = {
     "taken": Taken,
     "unserved": Unserved,
     "usage": Spent,
+    "progress": ItemCounts,
+    "learned": Call,
     "asked": Asked,
 }
+LASTING = ("usage", "progress", "learned")  # They hold even if their node runs again.
 OfRun = RunStarted | RunResumed | RunPaused | RunEnded | Expanded | Received
 OfNode = Begun | Ended | Retrying | Assigned | Published | Decided | Refused | Taken | Unserved
 _PRIVATE = frozenset(
     {"digest", "from", "given", "kept", "key", "redo", "replaces", "retired", "reuse", "salt"}
-    | {"keys", "schema", "severity", "source", "void", "format", "retry", "moved", "final"}
+    | {"keys", "schema", "severity", "source", "void", "format", "retry", "moved", "final", "row"}
     | {*Call.__annotations__} - {"deps"}
 )
 

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from operator import attrgetter
 from typing import Any
 
-from dagflow._history.events import Entry, ErrorData, Expanded, RunEnded
+from dagflow._history.events import Entry, ErrorData, Expanded, Row, RunEnded
 from dagflow._history.records import (
     ENDED,
     NO_USAGE,
@@ -95,9 +95,18 @@ class Fold:
             self.has_news = True
         elif entry.node is None:
             self._apply_to_run(entry.time, entry.kind, entry.data, entry.value)
+        elif "row" in entry.data:
+            self._add_wait_of_item(entry)
         elif (record := self.nodes.get(entry.node)) is not None:
             self._apply_to_node(record, entry)
         self.time = entry.time
+
+    def _add_wait_of_item(self, entry: Entry) -> None:
+        if (record := self.nodes.get(entry.node or "")) is None:
+            record = self.nodes[entry.node or ""] = record_of(Row(*entry.data["row"]))
+            record.parent = record._builder = entry.data["batch"]
+            self._counts["pending"] += 1
+        self._apply_to_node(record, entry)
 
     def _apply_to_run(self, time: float, kind: str, data: Any, value: Any) -> None:
         self.status = RUN_STATUS.get(kind, self.status)
@@ -148,6 +157,9 @@ class Fold:
             record.reason = data.get("reason")
         elif kind == "refused":
             self.refusals[record.id] = data["problem"]
+        elif kind == "progress":
+            record.metadata = {**record.metadata, "items": data}
+            self._stale[record.id] = None
         elif kind == "attached":
             record.metadata = {**record.metadata, "files": data.get("files")}
             self._stale[record.id] = None
@@ -188,7 +200,7 @@ class Fold:
         record.times = times if span is None else (*times, span)
         if span is None:
             self._in_flight.pop(record.id, None)
-        elif record.kind == "task":
+        elif record.kind in ("task", "each"):
             self._in_flight[record.id] = record
 
     def _failure(self, error: ErrorData | None) -> Failure | None:
@@ -213,6 +225,8 @@ class Fold:
                 record._builder = builder.id
                 record.parent = data.get("parent", builder.id)
                 record.worker = builder.worker
+            elif row.options and "undoes" in row.options:
+                record._undoes = row.options["undoes"]
             elif ("ending" in data or is_undo) and row.kind == "task" and row.needs:
                 record._undoes = row.needs[0]
             if row.options and row.options.get("agent"):
@@ -228,7 +242,7 @@ class Fold:
                 around.total_usage += usage
                 self._stale[around.id] = None
                 around = self.nodes.get(around.parent or "")
-            if (worker := record.worker) is not None:
+            if (worker := data.get("worker") or record.worker) is not None:
                 self._by_worker[worker] = self._by_worker.get(worker, NO_USAGE) + usage
 
 

@@ -132,6 +132,7 @@ class NodeRecord:
     - `step`: a flow that waits for a seat and is given to a `worker`, again after a failure.
     - `settle`, `approval`, `delay`, `signal`. A wait may have a `deadline`, in epoch seconds.
     - `otherwise`: `needs` is the original, then its fallback.
+    - `each`: a batch. `metadata["items"]` has its counts. Only its items' waits are listed.
     - `gather`: the list, tuple or dict of nodes that a flow returned.
     - `part`: one item that the task in `needs` publishes while it runs.
 

@@ -5,15 +5,24 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
+from typing import Protocol
 
 from dagflow._errors import JournalError
 from dagflow._history.log import Log
+from dagflow._journal.items import Changes
 from dagflow._journal.store import Claim, Launch, Store
 from dagflow._journal.writer import Batch, Writer
 
 # An owner that died may have shown tokens which were never stored, and its readers may come back
 # with their seqs. The next owner leaves that many out, so that no seq ever names two events.
 _SEQS_LEFT_OUT = 1_000_000
+
+
+class Batches(Protocol):
+    @property
+    def has_changes(self) -> bool: ...
+
+    def changes(self) -> Changes: ...
 
 
 class Recorder:
@@ -27,6 +36,8 @@ class Recorder:
         """A caller that already owns the run lends its `claim`."""
         self.error: JournalError | None = None
         self.on_commit: Callable[[], None] | None = None
+        self.batches: Callable[[], Batches | None] = lambda: None
+        self.begun = self.finished = 0  # Commits.
         self.store, self._id, self._log = store, id, log
         self._idle = threading.Event()
         self._idle.set()
@@ -65,7 +76,11 @@ class Recorder:
         if not self._idle.is_set():
             return True
         waiting = log.visible < len(log.entries) or batch.cache or batch.timings or batch.served
-        return bool(waiting) and self.error is None
+        return bool(waiting or self._has_items) and self.error is None
+
+    @property
+    def _has_items(self) -> bool:
+        return (batches := self.batches()) is not None and batches.has_changes
 
     def commit(self) -> None:
         """Start to commit what is new, unless a commit is under way."""
@@ -76,9 +91,13 @@ class Recorder:
         fresh = log.entries[log.visible :]
         events = [entry for entry in fresh if entry.kind != "token"]
         relayed = self.store.db.is_server
-        if not (events or batch.cache or batch.timings or batch.served):
+        if (batches := self.batches()) is not None and (events or batches.has_changes):
+            batch.items = batches.changes()
+        self.begun += 1
+        if not (events or batch.items or batch.cache or batch.timings or batch.served):
             if relayed:
                 self._writer.submit(Batch(self.run, self.claim, self._previous, fresh), None)
+            self.finished = self.begun
             return log.publish(count)
         batch.entries, batch.previous = fresh if relayed else events, self._previous
         self._previous = events[-1].seq if events else self._previous
@@ -88,6 +107,7 @@ class Recorder:
         def done(error: JournalError | None) -> None:
             self.error = self.error or error
             if error is None:
+                self.finished = self.begun
                 log.publish(count)
             self._idle.set()
             self._tell()

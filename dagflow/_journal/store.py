@@ -33,6 +33,7 @@ from dagflow._journal.database import (
     shaped,
 )
 from dagflow._journal.listing import Filter, Launch, Listing
+from dagflow._journal.outcomes import from_summary
 from dagflow._journal.sqlite import Sqlite
 from dagflow._values import codec
 
@@ -65,7 +66,11 @@ class Stored(Box):
     def get(self) -> Any:
         value = self.value
         if value is ABSENT:
-            value = codec.decode(self.read(), self.hint, self.owner)
+            if (blob := self.read()).startswith(b"e") and self.place is not None:
+                store, is_typed = self.place[0], self.hint is not None
+                value = from_summary(blob, store.db, partial(store.content, 0), is_typed)
+            else:
+                value = codec.decode(blob, self.hint, self.owner)
             if self.users:
                 self.value = value
         return value

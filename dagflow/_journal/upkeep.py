@@ -10,6 +10,7 @@ from dagflow._errors import JournalError
 from dagflow._formats import tables
 from dagflow._journal.database import Claim, Statement, chunks, insert, marks
 from dagflow._journal.facts import without_accents
+from dagflow._journal.items import freeing
 from dagflow._journal.sqlite import Sqlite
 from dagflow._journal.store import Filter, Store
 from dagflow._journal.writer import is_indexable
@@ -19,7 +20,8 @@ if TYPE_CHECKING:
 
 
 _AT_ONCE = 100  # Few enough that other writers hardly wait.
-_PARTS = ("events", "requests", "queue", "wakeups", "tags", "callbacks", "visits")
+_OF_BATCHES = ("items", "batches")
+_PARTS = ("events", "requests", "queue", "wakeups", "tags", "callbacks", "visits", *_OF_BATCHES)
 _OLD = "status IN ('succeeded', 'failed', 'cancelled') AND updated <= ?"
 
 
@@ -60,6 +62,8 @@ def _delete(store: Store, runs: Sequence[int], claims: Sequence[Claim]) -> None:
         (f"DELETE FROM {table} WHERE run IN {marks(runs)}", runs) for table in tables
     ]
     parts[:0] = store.letting_go("texts", f"run IN {marks(runs)}", runs)
+    if db.query(f"SELECT 1 FROM items WHERE run IN {marks(runs)} LIMIT 1", *runs):
+        parts = [*db.one_at_a_time("items"), *parts, *freeing(store)]
     db.write([*parts, (f"DELETE FROM runs WHERE number IN {marks(runs)}", runs)], *claims)
 
 
@@ -68,7 +72,8 @@ def _delete(store: Store, runs: Sequence[int], claims: Sequence[Claim]) -> None:
 
 _NUMBERED = ("runs", "requests", "turns", "queue", "facts")
 _OF_RUNS = ("events", "texts", "tags", "wakeups", "callbacks", "visits")
-_TABLES = (*_NUMBERED, *_OF_RUNS, "summaries", "cache", "timings", "contents", "holders")
+_SHARED = ("summaries", "cache", "timings", "contents", "holders", "item_events", "item_ends")
+_TABLES = (*_NUMBERED, *_OF_RUNS, *_OF_BATCHES, *_SHARED)
 _FACTS = "SELECT number, facts.scope, text, terms FROM facts JOIN fact_terms f ON f.rowid = number"
 _MOST_ROWS, _MOST_BYTES = 2000, 4_000_000  # In one message.
 

@@ -25,6 +25,7 @@ from dagflow._journal.database import (
     insert,
     marks,
 )
+from dagflow._journal.items import Changes
 from dagflow._journal.listing import set_status
 from dagflow._journal.store import SMALL, Store, Stored, holding
 from dagflow._journal.threads import leave_queues
@@ -52,6 +53,7 @@ class Batch:
     timings: dict[tuple[str, str], float] = field(default_factory=dict)
     served: list[int] = field(default_factory=list)  # Requests to delete.
     changes: list[Statement] = field(default_factory=list)
+    items: Changes | None = None
 
 
 def statements_of(batches: list[Batch]) -> tuple[list[Statement], list[tuple[Stored, int, int]]]:
@@ -81,6 +83,9 @@ def statements_of(batches: list[Batch]) -> tuple[list[Statement], list[tuple[Sto
                 changes += set_status(run, RUN_STATUS[kind], when)
         texts += [(run, digest, b"") for digest in long_texts]
         contents |= long_texts
+        if batch.items is not None:
+            changes += batch.items.statements()
+            contents |= batch.items.contents
         changes += (
             batch.changes
             + leave_queues(run, batch.entries)
@@ -96,7 +101,7 @@ def statements_of(batches: list[Batch]) -> tuple[list[Statement], list[tuple[Sto
 
 def _shared(batches: list[Batch], contents: dict[bytes, bytes]) -> list[Statement]:
     """The rows that other processes write too. They are sorted, so that two never deadlock."""
-    cache, held = {}, set[tuple[str, bytes]]()
+    cache, held = {}, {pair for batch in batches if batch.items for pair in batch.items.held}
     for key, task, value in (entry for batch in batches for entry in batch.cache):
         blob = packing.pack_value(value, apart := dict[bytes, bytes]())
         cache[key] = (key, codec.dumps(task), zlib.crc32(blob), blob)

@@ -10,7 +10,7 @@ import sys
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from importlib.machinery import SourceFileLoader
+from importlib.machinery import PathFinder, SourceFileLoader
 from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from dagflow._launch.crew import Choices
 
 _PREFIX = "dagflow_file_"
+_loaded: set[str] = set()
 OPERATORS = ("model", "docs")  # Parameters that are the operator's to set, never a client's.
 
 
@@ -52,13 +53,26 @@ def _blamed_on(path: Path) -> Iterator[None]:
         raise GraphError(f"{place}: {type(error).__name__}: {error}") from error
 
 
+def _module_name(path: Path) -> str:
+    """Its own if that is free, so that a child process can import it."""
+    if _PREFIX + path.stem in sys.modules or path.stem in sys.stdlib_module_names:
+        return _PREFIX + path.stem
+    if path.stem in sys.modules:
+        return path.stem if path.stem in _loaded else _PREFIX + path.stem
+    elsewhere = [folder for folder in sys.path if Path(folder).resolve() != path.parent]
+    if not path.stem.isidentifier() or PathFinder.find_spec(path.stem, elsewhere):
+        return _PREFIX + path.stem
+    _loaded.add(path.stem)
+    return path.stem
+
+
 def load_module(path: Path) -> ModuleType:
     """Runs the file as `python FILE` would, but not under the name `__main__`."""
     if path.suffix.lower() != ".py" or not os.path.isfile(path):
         raise GraphError(f"{path} is not a Python file; name one as FILE.py or FILE.py:NAME")
     if str(path.parent) not in sys.path:
         sys.path.insert(0, str(path.parent))
-    loader = SourceFileLoader(_PREFIX + path.stem, str(path))  # Also for `.PY`.
+    loader = SourceFileLoader(_module_name(path), str(path))  # Also for `.PY`.
     # Types and tasks are found by their module's name, so a second file would hide the first.
     if (other := getattr(sys.modules.get(loader.name), "__file__", str(path))) != str(path):
         raise GraphError(f"{other} and {path} have the same module name; rename one")

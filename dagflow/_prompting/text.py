@@ -14,6 +14,7 @@ from pydantic import BaseModel, RootModel, ValidationError
 from pydantic_core import to_jsonable_python
 
 from dagflow._errors import GraphError, Severity
+from dagflow._graph.each import Outcomes
 from dagflow._prompting import prompts
 from dagflow._prompting.tables import is_table, plain_scalar, table_data
 from dagflow._values.files import MARK, captioned, file_fields, parts_of
@@ -57,6 +58,8 @@ def to_data(value: Any) -> Any:
 
 
 def _described(value: Any) -> Any:
+    if isinstance(value, Outcomes):
+        return value.to_rows()
     if is_table(value):
         return table_data(value, to_data)
     if (plain := plain_scalar(value)) is not value:

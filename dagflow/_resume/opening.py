@@ -11,15 +11,15 @@ from typing import Any
 from dagflow._engine import quarantine, undoing
 from dagflow._engine.answers import Inbox
 from dagflow._engine.budget import Budget, Ledger
-from dagflow._engine.calls import Calls
+from dagflow._engine.calls import CALLS, Calls
 from dagflow._engine.execution import Execution, Past
 from dagflow._engine.expansion import Batch, Durations
 from dagflow._engine.live_node import LiveNode, Values
 from dagflow._engine.record import Record
 from dagflow._engine.settings import Settings
 from dagflow._errors import GraphError, JournalError
-from dagflow._graph.node import Node
-from dagflow._history.events import Box, Entry, RunResumed, RunStarted, by_whom
+from dagflow._graph.node import Node, forget_searches
+from dagflow._history.events import NO_DATA, Box, Entry, RunResumed, RunStarted, by_whom
 from dagflow._history.fold import RUN_STATUS
 from dagflow._history.log import Log
 from dagflow._history.records import ENDED, FINISHED
@@ -56,9 +56,12 @@ class _Check(Past):
 
     def ready(self, live: LiveNode) -> None:
         record = self._record
-        if live.id not in (record.ends if live.kind == "task" else record.begun):
+        if live.id not in (record.ends if live.kind in CALLS else record.begun):
             return
-        if why := self._calls.change(live, record, live.id, is_own=True, **self._leeway):
+        why = self._calls.change(live, record, live.id, is_own=True, **self._leeway)
+        if live.kind == "each" and not why and (batches := live.execution.batches):
+            why = batches.change(live, record)
+        if why:
             self.differences.append(Difference(live.id, f"may give another result, as {why}"))
 
 
@@ -77,6 +80,10 @@ class Opening:
     other_run: Callable[[str], list[Entry]] | None = None
     transcripts: bool = False  # Whether agents' conversations are kept in memory.
     is_evaluation: bool = False  # Then even finished work must be what today's code would give.
+    prepare: Callable[[Execution], None] | None = None  # For what its driver does in its own way.
+    # For an item of a batch: what makes its execution, and what its digests are made of.
+    make_item: Callable[[Log, Record | None], Execution] | None = None
+    known: Record | None = None
     differences: list[Difference] = dataclasses.field(default_factory=list)  # Those found.
 
     def open(self, *, may_reopen: bool = True, crashed: bool = True) -> Execution:
@@ -87,6 +94,8 @@ class Opening:
         record = Record(self.log.entries)
         status = self.log.status()
         reopen = may_reopen and status in ("failed", "cancelled") and self._should_reopen(record)
+        if status == "succeeded" and may_reopen and self.settings.retry_failed:
+            reopen = self._has_items_to_retry(record)
         if not record.rows and (reopen or status not in ENDED):
             return self._begin()
         if status in ("failed", "cancelled") and not reopen:
@@ -95,7 +104,12 @@ class Opening:
         try:
             if reopen and not record.undos_left():  # Or else it is the undos that are tried again.
                 record, note = undoing.rewound(record, self.log.entries)
-            resumed = self._resume(record, reopen, is_asked=may_reopen)
+            try:
+                resumed = self._resume(record, reopen, is_asked=may_reopen)
+            except GraphChanged:
+                if not (self.is_evaluation and self.make_item is None):
+                    raise
+                resumed, reopen = self._resume_evaluation(record), True
         except (KeyError, TypeError, AttributeError, IndexError) as error:
             raise JournalError(
                 f"run {self.settings.id!r} cannot be read back: {error!r}"
@@ -104,8 +118,12 @@ class Opening:
         execution.log, execution.waits.inbox = self.log, Inbox(self.log.entries)
         execution.ledger = Ledger(self.settings.budget or _budget_of(record), self.log.spent())
         self._restore_values(resumed, record)
+        if "batch" in {key for entry in self.log.entries for key in entry.data}:
+            with self.log.folded() as fold:
+                waits = (r for r in fold.waiting.values() if r.id not in record.rows)
+                execution.waits.expected = {r.id: r.parent or "" for r in waits}
         died = crashed and status == "running"
-        if status == "succeeded" and not resumed.differences:
+        if status == "succeeded" and not (resumed.differences or reopen):
             if not execution.sink.over:
                 raise JournalError(f"the graph has changed: {execution.sink.id!r} no longer ends")
             execution.status = status
@@ -123,6 +141,8 @@ class Opening:
         return execution
 
     def _new_execution(self, log: Log, record: Record | None = None) -> Execution:
+        if self.make_item is not None:
+            return self.make_item(log, record)
         execution = Execution(
             self.settings,
             log,
@@ -132,6 +152,8 @@ class Opening:
             chance=self.chance,
             durations=self.durations,
         )
+        if self.prepare is not None:
+            self.prepare(execution)
         execution.keys |= record.keys if record else {}
         if self.other_run is not None and self.values.recorded:
             execution.calls = Calls(execution.expander, self.settings.deps, self.settings.tags)
@@ -159,6 +181,7 @@ class Opening:
         if settings.budget is not None:
             data["budget"] = budget_data(settings.budget)["budget"]
         execution.emit("run_started", None, data)
+        forget_searches()
         execution.start(self.graph)
         for past in execution.pasts:
             past.supply()
@@ -186,7 +209,9 @@ class Opening:
     def _resume(self, record: Record, reopen: bool, *, is_asked: bool) -> Resumption:
         """A finished run that `is_asked` for anew must have the same calls, as well as nodes."""
         reusing, checks = None, list[_Check]()
-        is_finished = self.log.status() == "succeeded"
+        is_finished = self.log.status() == "succeeded" and not reopen
+        if self.known is not None:
+            record.parts, record.moved = self.known.parts, self.known.moved
         for entry in record.entries[:3]:
             if "reuse" in entry.data and not is_finished:
                 with suppress(JournalError):  # That run has been deleted since.
@@ -223,9 +248,32 @@ class Opening:
                 raise GraphChanged(checks[-1].differences, advice)
         return resumed
 
+    def _resume_evaluation(self, record: Record) -> Resumption:
+        """Its batch starts again, and finds each row that still fits."""
+        batches = [id for id, row in record.rows.items() if row.kind == "each"]
+        steps = record.rows.keys() - batches  # Before there were batches, its rows were steps.
+        return Resumption(
+            record,
+            self.graph,
+            lambda log: self._new_execution(log, record),
+            may_change=bool(steps - record.retired.keys()),
+            to_rerun=batches,
+        )
+
+    def _has_items_to_retry(self, record: Record) -> bool:
+        failed = record.batches_with_failures
+        if used := {*failed} - record.failures_to_retry() if failed else ():
+            raise JournalError(
+                f"finished work has built on the outcomes of {min(used)!r}; to try its failed "
+                f"items again, and what follows, start another run with reuse={self.settings.id!r}"
+            )
+        return bool(failed)
+
     def _should_reopen(self, record: Record) -> bool:
         endings = (e for e in reversed(record.entries) if e.kind in ("run_failed", "run_cancelled"))
         error = next(endings).data.get("error")
+        if self.is_evaluation and error and error["code"] == "over_budget":
+            return True  # Only its batch can say which rows still fit.
         return should_reopen(self.settings, error and error["code"], _budget_of(record))
 
     def _look_back(self, record: Record) -> Execution:
@@ -268,8 +316,10 @@ def cancel_recorded(log: Log, now: float, by: str | None = None) -> None:
         if fold.status in ENDED:
             return
         left = [record for record in fold.nodes.values() if record.status not in FINISHED]
+        batches = {record.id for record in fold.nodes.values() if record.kind == "each"}
     for record in left:
-        log.append(now, "cancelled", record.id, record.attempts)
+        data = {"batch": record.parent} if record.parent in batches else NO_DATA
+        log.append(now, "cancelled", record.id, record.attempts, data)
     log.append(now, "run_cancelled", data=undoing.leftovers(Record(log.entries)) | by_whom(by))
 
 
@@ -303,7 +353,7 @@ def preview(opening: Opening) -> Preview:
     except GraphChanged as refusal:
         return Preview(refused=refusal.differences, advice=refusal.advice)
     nodes = execution.scheduler.vertices
-    work = [live for live in nodes if live.kind in ("task", "recorded")]
+    work = [live for live in nodes if live.kind in ("task", "each", "recorded")]
     unopened = [live for live in nodes if live.kind in ("flow", "step") and not live.attempt]
     return Preview(
         keeps=[live.id for live in work if live.state == State.SUCCEEDED],

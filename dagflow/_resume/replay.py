@@ -28,7 +28,7 @@ from dagflow._history.events import Entry, Row, RunEnded
 from dagflow._resume.matching import Comparison
 from dagflow._scheduler import State
 
-_FACTS = frozenset({"started", "retrying", "lost", "published", "waiting", "succeeded", "failed"})
+_FACTS = {"started", "retrying", "lost", "published", "progress", "waiting", "succeeded", "failed"}
 
 
 class FreeIds(Past):
@@ -74,7 +74,7 @@ class Replay(Comparison):
             entry
             for entry in self.record.entries
             if entry.kind == "assigned" or entry.kind in _FACTS
-            if entry.node in rows and entry.node not in self._to_rerun
+            if entry.node in rows and (entry.node not in self._to_rerun or entry.kind == "progress")
         ]
         facts = self._tell_all(facts)
         if (undos := self.record.undos) is not None:
@@ -121,6 +121,9 @@ class Replay(Comparison):
             execution.waits.set_deadline(live, entry.data.get("deadline"))
         elif entry.kind == "retrying":
             live.retries = max(live.retries - 1, 0)
+        elif entry.kind == "progress":
+            if "undo" in entry.data:
+                execution.note_undoable(live)
         elif entry.kind == "lost":
             execution.deaths[live.id] = execution.deaths.get(live.id, 0) + 1
         else:
@@ -229,7 +232,7 @@ def tell(execution: Execution, live: LiveNode, entry: Entry, held: Any) -> None:
         execution.publish(live, entry.data["item"])
     elif entry.kind == "failed":
         execution.fail(live, entry.data["error"], Severity(entry.data["severity"]))
-    elif live.kind == "task":
+    elif live.kind in ("task", "each"):
         execution.succeed(live, execution.values.restored(live, held), entry.data)
     elif live.kind == "signal":
         execution.succeed(live, execution.values.restored(live, held, live.spec.hint), entry.data)

@@ -11,11 +11,12 @@ from collections.abc import Callable, Collection
 from typing import Any
 
 from dagflow._engine.abandoned import needed_by
+from dagflow._engine.calls import CALLS
 from dagflow._engine.execution import Execution
 from dagflow._engine.record import DISCARDED, REMOVED, UNDOS, Record
 from dagflow._errors import JournalError
 from dagflow._graph.node import Node
-from dagflow._history.events import Entry, Row, RunResumed
+from dagflow._history.events import LASTING, Entry, Row, RunResumed
 from dagflow._history.log import Log
 from dagflow._history.records import FINISHED
 from dagflow._resume.changes import Changes, Difference
@@ -158,11 +159,13 @@ class Resumption:
             if node in changes.untouched or (node is None and not _is_replayed(entry)):
                 continue
             live = replay.nodes.get(node or "")
-            if entry.kind in _DERIVED or (entry.kind == "started" and live and live.kind != "task"):
+            if entry.kind in _DERIVED or (
+                entry.kind == "started" and live and live.kind not in CALLS
+            ):
                 self._reconcile_derived(entry, fresh)
-            elif reopened and entry.kind != "usage" and not (live and live.over):
+            elif reopened and entry.kind not in LASTING and not (live and live.over):
                 self.void.append(entry.seq)  # A node that runs again starts with a clean slate.
-                if live is not None and live.kind == "task":
+                if live is not None and live.kind in CALLS:
                     live.attempt, live.retries = 0, live.spec.retry.times if live.spec.retry else 0
                     self.execution.deaths.pop(live.id, None)
         self.missing = list(fresh.values())

@@ -30,7 +30,8 @@ class Reuse(Comparison):
     """`offered` are the recorded nodes that may serve, and `redo` those whose work is done anew.
 
     A run's own work is history, and stands whatever has changed around it. With `same_call`, a
-    result is taken only if a fresh call would give it. `retry` says that every failure runs again.
+    result is taken only if a fresh call would give it. `retry` says that every failure runs again,
+    or if it is None, that none does.
     """
 
     def __init__(
@@ -42,14 +43,17 @@ class Reuse(Comparison):
         redo: Collection[str] = (),
         same_call: bool,
         is_own: bool,
-        retry: bool = False,
+        retry: bool | None = False,
     ) -> None:
         super().__init__(record, execution)
         self.taken: set[str] = set()  # The recorded nodes whose results have been taken.
         self._used: set[str] = set()
         self._offered, self._redo, self._is_own = offered, redo, is_own
         self._calls = execution.calls if same_call else None
-        self._to_retry = record.failures_to_retry(every=retry)
+        self._to_retry = record.failures_to_retry(every=bool(retry))
+        if retry is None:
+            errors = {id: record.ends[id].data.get("error") for id in self._to_retry}
+            self._to_retry = {id for id, e in errors.items() if e and e["code"] == "over_budget"}
         self._names = {row.name for row in record.rows.values()}
         self._doubts: dict[LiveNode, str] = {}  # Why a node is not the call that it looks like.
         self._sources: dict[LiveNode, str] = {}
@@ -57,16 +61,9 @@ class Reuse(Comparison):
         self._anew: set[LiveNode] = set()  # Work that ran, and the flows that it is a part of.
         self._due: list[tuple[int, int, LiveNode]] = []  # In the recorded order, for quorums.
         self._by_inputs: dict[tuple[str | None, ...], deque[str]] = defaultdict(deque)
-        steps: dict[str | None, str] = {}  # The name of the outermost step around a node.
         for id, row in record.rows.items():
-            if (builder := record.builders[id]) in steps or (
-                builder is None and row.kind == "step"
-            ):
-                steps[id] = steps.get(builder, row.name)
             if id in offered and (id in record.begun or id in record.ends):
-                work = row.name, row.kind, record.inputs(id)
-                for scope in {None, steps.get(id)}:
-                    self._by_inputs[scope, *work].append(id)
+                self._by_inputs[row.name, row.kind, record.inputs(id)].append(id)
 
     def may_use_cache(self, task: LiveNode) -> bool:
         return self._sources.get(task) not in self._redo
@@ -105,11 +102,7 @@ class Reuse(Comparison):
 
     def _search(self, live: LiveNode) -> str | None:
         inputs = self.execution.expander.identity.inputs(live)
-        outermost = live
-        while outermost.builder is not None:
-            outermost = outermost.builder
-        scope = outermost.spec.name if outermost.spec.apart else None
-        key = scope, live.spec.name, live.kind, inputs
+        key = live.spec.name, live.kind, inputs
         is_known = is_exact(inputs) or (inputs is not None and self._calls is not None)
         ids = self._by_inputs.get(key) if is_known else None
         while ids and ids[0] in self._used:
@@ -133,6 +126,8 @@ class Reuse(Comparison):
     # Taking its result
 
     def ready(self, live: LiveNode) -> None:
+        if live.kind == "each":
+            return self._lend_items(live)
         if live.kind in WORK and live in self._sources:  # It is being tried again.
             return
         if (id := self._source(live)) is None or id not in self._offered:
@@ -148,6 +143,16 @@ class Reuse(Comparison):
         elif live.kind == "task" and (begun := self.record.begun.get(id)):
             key = begun.data.get("key") or idempotency_key(self.record.salt, id)
             self.execution.keys[live.id] = key
+
+    def _lend_items(self, live: LiveNode) -> None:
+        """Each item is compared by itself, so any batch of this name can lend some."""
+        rows = (row for row in self.record.rows.values() if row.kind == "each")
+        ids = [r.id for r in rows if r.name == live.spec.name and r.id in self._offered]
+        ids = [id for id in ids if id not in self._used and id in self.record.begun]
+        id = paired if (paired := self.counterparts.get(live)) in ids else next(iter(ids), None)
+        if id is not None and id not in self._redo and not self._follows_new_work(live):
+            self._used.add(id)
+            self.execution.lenders[live] = self.record, id, self._is_own
 
     def _explain(self, live: LiveNode, why: str) -> None:
         if (

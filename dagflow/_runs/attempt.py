@@ -20,6 +20,7 @@ from dagflow._values.codec import dumps, showable
 
 if TYPE_CHECKING:
     from dagflow._engine.execution import Execution
+    from dagflow._graph.calling import Member
     from dagflow._graph.node import Node
     from dagflow._history.events import Asked
     from dagflow._history.requests import Exchange
@@ -131,12 +132,12 @@ class LocalAttempt(Attempt):
 
     @property
     def key(self) -> str:
-        return self._driver.execution.key_of(self.live)
+        return self.live.execution.key_of(self.live)
 
     @property
     def deps(self) -> Any:
         self.read_deps = True
-        if (calls := self._driver.execution.calls) is not None:
+        if (calls := self.live.execution.calls) is not None:
             calls.read_deps.add(self.live)
         return self._driver.execution.settings.deps
 
@@ -161,15 +162,16 @@ class LocalAttempt(Attempt):
 
     def report(self, kind: str, data: dict[str, Any]) -> None:
         if not self.cancelled or kind == "usage":
-            self._driver.tell(lambda execution: execution.emit(kind, self.live, cast(Any, data)))
+            self._driver.tell(lambda _: self.live.execution.emit(kind, self.live, cast(Any, data)))
 
     def asked(self, data: Asked, exchange: Exchange) -> None:
         driver, live = self._driver, self.live
 
-        def record(execution: Execution) -> None:
+        def record(_: Execution) -> None:
             value: Any = exchange
+            execution = live.execution
             if driver.recorder is not None:
-                written = driver.requests.written(live.id, execution.log.seq + 1, exchange)
+                written = execution.requests.written(live.id, execution.log.seq + 1, exchange)
                 value = Stored(live.id, b"j" + dumps(written))
             execution.emit("asked", live, cast(Any, data), value)
 
@@ -192,6 +194,13 @@ class LocalAttempt(Attempt):
             self.report("usage", usage)
         self._driver.ledger.settle(ticket, usage_of(usage) if usage else NO_USAGE)
 
+    @property
+    def shared(self) -> dict[Any, Any]:
+        return self._driver.shared
+
+    async def in_batch(self, member: Member) -> Any:
+        return await self._driver.groups.join(self, member)
+
     @contextmanager
     def queueing(self) -> Iterator[None]:
         loop = self._driver.loop
@@ -207,7 +216,7 @@ class LocalAttempt(Attempt):
 
     def publish(self, item: Any) -> None:
         if not self.cancelled:
-            self._driver.tell(lambda execution: execution.publish(self.live, item))
+            self._driver.tell(lambda _: self.live.execution.publish(self.live, item))
 
     @property
     def published(self) -> list[Any]:

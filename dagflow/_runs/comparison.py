@@ -98,7 +98,7 @@ def _why(box: list[NodeRecord]) -> str:
         return "set by hand"
     if box[0].status == "skipped":
         return "not needed" if box[0].error is None else "an input failed"
-    work = [record for record in box if record.kind in ("task", *WAITS)]
+    work = [record for record in box if record.kind in ("task", "each", *WAITS)]
     ran = [record for record in work if record.times and record.reason not in ("reused", "cached")]
     if not ran:
         return next((record.reason for record in work if record.status == "succeeded"), "") or ""

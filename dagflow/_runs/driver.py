@@ -22,12 +22,12 @@ from dagflow._engine import faults, quarantine
 from dagflow._engine.execution import ClearTimer, Execution, SetTimer, Start, Stop
 from dagflow._engine.live_node import LiveNode
 from dagflow._errors import GraphError, JournalError
-from dagflow._history.events import ABSENT
-from dagflow._history.requests import RequestWriter
+from dagflow._history.events import ABSENT, Entry
 from dagflow._journal import cache
 from dagflow._journal.recorder import Recorder
 from dagflow._journal.store import Stored
 from dagflow._runs.attempt import LocalAttempt
+from dagflow._runs.grouping import Groups
 from dagflow._runs.timing import Hedging
 
 logger = logging.getLogger("dagflow")
@@ -53,6 +53,8 @@ class Audience(Protocol):
     active: bool
 
     def catch_up(self, context: contextvars.Context) -> None: ...
+
+    def hear(self, entries: list[Entry], context: contextvars.Context) -> None: ...
 
     def enter(self, node: str) -> None: ...
 
@@ -84,13 +86,15 @@ class Driver:
         self._owner, self.fork_of = owner, owner.fork_of
         self._lock = owner.lock
         self.recorder = owner.recorder
-        self.requests = RequestWriter()
+        self.shared: dict[Any, Any] = {}
+        self.groups = Groups(self)
+        self._heard: deque[tuple[int, list[Entry]]] = deque()  # Items' events, by their commit.
         self._interrupted_by: KeyboardInterrupt | None = None
         self._threads = Threads()
         self._hedging: Hedging[LocalAttempt] = Hedging(self._arm_hedge)
         self._attempts: dict[LiveNode, list[LocalAttempt]] = {}  # Those whose result is wanted.
         self._leaving: set[LocalAttempt] = set()  # Cancelled, and still cleaning up.
-        # Tasks that hold slots but have no attempt yet, each with the events that it waits for.
+        # Tasks that hold slots but have no attempt yet, each with the commit that it waits for.
         self._taken: deque[tuple[int, LiveNode]] = deque()
         self._timers: dict[object, Handle] = {}
         self._suspects: dict[LiveNode, Handle] = {}  # Each holds its place in the quarantine.
@@ -172,14 +176,23 @@ class Driver:
         if self.error is not None:
             return self._end_when_clear()
         if not self._stopping:
+            if self.groups.waiting:  # First, or single tasks would take every slot.
+                self.groups.send(may_grow=True)
             self._carry_out(launch=not self._owner.is_winding_down)
+            if self.groups.waiting == len(self._attempts) > 0 and not self._taken:
+                self.groups.send(may_grow=bool(self._batches and self._batches.is_reading))
             if self._owner.is_winding_down:
                 self._stop_when_idle()
+        if self.audience.active and self._batches and self._batches.heard:
+            self._heard.append((self._next_commit, self._batches.heard))
+            self._batches.heard = []
         if recorder is None:
             execution.log.publish(len(execution.log.entries))
         else:
             recorder.commit()
         if self.audience.active:
+            while self._heard and self._heard[0][0] <= (recorder.finished if recorder else 0):
+                self.audience.hear(self._heard.popleft()[1], self.context)
             self.audience.catch_up(self.context)
         if self._taken:
             self._launch_recorded()
@@ -188,8 +201,21 @@ class Driver:
         if self._stopping and not (recorder and recorder.behind):
             self._end_when_clear()
 
+    @property
+    def _batches(self) -> Any:
+        return self.execution.batches
+
+    @property
+    def _next_commit(self) -> int:
+        return 0 if self.recorder is None else self.recorder.begun + 1
+
+    @_guarded
+    def vacate(self, holder: LiveNode) -> None:
+        self.execution.slots.vacate(holder)
+        self.poke()
+
     def _stop_when_idle(self) -> None:
-        if not self.execution.scheduler.busy:
+        if not self.execution.is_busy:
             self._carry_out(launch=True)  # It may have nothing left to do but end or pause.
         if not (self._attempts or self._taken) and self.execution.status == "running":
             self._stop_attempts()
@@ -201,7 +227,7 @@ class Driver:
             again = False
             for order in execution.advance(launch=launch):
                 if type(order) is Start:
-                    self._taken.append((len(execution.log.entries), order.task))
+                    self._taken.append((self._next_commit, order.task))
                 elif isinstance(order, Stop):
                     self._abandon_all(order.task)
                     again = True
@@ -213,10 +239,10 @@ class Driver:
     def _ring(self, timer: SetTimer) -> None:
         if timer.is_deadline:
             self._owner.serve_requests()
-        self.execution.fire(timer)
+        timer.owner.fire(timer)
 
     def _launch_recorded(self) -> None:
-        taken, visible = self._taken, self.execution.log.visible
+        taken, visible = self._taken, self.recorder.finished if self.recorder else 0
         for _ in range(_BURST):
             if not taken or taken[0][0] > visible:
                 return
@@ -224,7 +250,7 @@ class Driver:
             if live.over:
                 self.execution.slots.vacate(live)
                 self.poke()
-            elif self.execution.deaths and self._is_held_back(live):
+            elif live.execution.deaths and self._is_held_back(live):
                 self._unadmitted.add(live)
                 self._suspects[live] = self.loop.spawn(
                     functools.partial(self._quarantine, live), self.context.copy()
@@ -241,7 +267,7 @@ class Driver:
         assert definition is not None
         attempt.began = self.execution.clock()
         try:
-            args, kwargs = self.execution.arguments(live)
+            args, kwargs = live.execution.arguments(live)
             if spec.cache and self._found_in_cache(attempt, args, kwargs):
                 return
         except (GraphError, JournalError) as error:
@@ -256,7 +282,7 @@ class Driver:
             attempt.in_thread = True
             if spec.undo is not None:
                 attempt.undoable = live.node
-                self.execution.abandoned.in_threads[live] += 1
+                live.execution.abandoned.in_threads[live] += 1
             self._threads.submit(functools.partial(context.run, attempt.run_in_thread))
         if live.timeout is not None:
             attempt.start_timer(live.timeout)
@@ -273,7 +299,8 @@ class Driver:
         attempt.stop_timer()
         slots.vacate_task_slot(live)
         if attempt.undoable is not None:
-            abandoned = self.execution.abandoned
+            abandoned = live.execution.abandoned
+            live.execution.touch()
             abandoned.in_threads -= Counter([live])
             if attempt.cancelled and attempt.has_returned:
                 abandoned.returned_late(live, attempt.undoable, value)
@@ -295,7 +322,7 @@ class Driver:
             self.poke()  # Others may end in this same turn of the loop.
 
     def _settle(self, attempt: LocalAttempt, value: Any, error: BaseException | None) -> None:
-        execution, live = self.execution, attempt.live
+        execution, live = attempt.live.execution, attempt.live
         if type(value) is _Hit:
             self._abandon_all(live)
             return execution.succeed(live, value.held, {"reason": "cached"})
@@ -320,7 +347,7 @@ class Driver:
         if self._attempts[live]:  # Its hedge may yet succeed.
             return
         self._abandon_all(live)
-        self.execution.attempt_failed(live, error)
+        live.execution.attempt_failed(live, error)
 
     @_guarded
     def timed_out(self, attempt: LocalAttempt) -> None:
@@ -328,7 +355,7 @@ class Driver:
         self._attempts[live].remove(attempt)
         self._abandon(attempt)
         if attempt.in_thread:
-            self.execution.emit("lingering", live)
+            live.execution.emit("lingering", live)
             logger.warning("%s", faults.lingering(live.id))
         if not live.over:
             assert live.timeout is not None
@@ -372,11 +399,11 @@ class Driver:
     # Tasks that may have killed an earlier process
 
     def _is_held_back(self, live: LiveNode) -> bool:
-        deaths = self.execution.deaths.get(live.id, 0)
+        deaths = live.execution.deaths.get(live.id, 0)
         return quarantine.is_suspect(deaths) and live not in self._suspects
 
     async def _quarantine(self, live: LiveNode) -> None:
-        async with quarantine.quarantine.admitted(self.execution.deaths[live.id]):
+        async with quarantine.quarantine.admitted(live.execution.deaths[live.id]):
             self._admit(live)
             await anyio.sleep_forever()
 
@@ -384,8 +411,8 @@ class Driver:
     def _admit(self, live: LiveNode) -> None:
         if live in self._unadmitted:
             self._unadmitted.remove(live)
-            self.execution.emit("admitted", live)
-            self._taken.append((len(self.execution.log.entries), live))
+            live.execution.emit("admitted", live)
+            self._taken.append((self._next_commit, live))
             self._advance()
 
     # Hedges and the cache
@@ -396,7 +423,7 @@ class Driver:
             self._after(attempt, wait, lambda: self._hedge(attempt))
 
     def _hedge(self, slow: LocalAttempt) -> None:
-        live, execution = slow.live, self.execution
+        live, execution = slow.live, slow.live.execution
         if self._attempts.get(live) != [slow] or live.over or not self._hedging.allowed:
             return
         if execution.slots.occupy_again(live):
@@ -414,7 +441,7 @@ class Driver:
         attempt.cached = cache.CachedCall(
             live.spec.definition, args, kwargs, self.context, lambda: settings.deps, settings.tags
         )
-        if not self.execution.may_use_cache(live):
+        if not live.execution.may_use_cache(live):
             return False
         if recorder is None:
             if (value := attempt.cached.find(cache.memory.get, ABSENT)) is ABSENT:
@@ -428,8 +455,8 @@ class Driver:
                 held.get()
             except JournalError:  # Its type has changed since.
                 return False
-        if attempt.cached.needs_deps and self.execution.calls is not None:
-            self.execution.calls.read_deps.add(live)
+        if attempt.cached.needs_deps and live.execution.calls is not None:
+            live.execution.calls.read_deps.add(live)
         self._end_soon(attempt, _Hit(held), None)
         return True
 

@@ -6,9 +6,9 @@ import random
 import sys
 import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from dagflow._concurrency.loops import Loop
 from dagflow._context import acting_user
@@ -31,12 +31,26 @@ from dagflow._runs.timing import LearnedDurations
 from dagflow._runs.watchers import Watchers
 from dagflow._scheduler import State
 
+if TYPE_CHECKING:
+    from dagflow._batches.batch import Batch
+    from dagflow._batches.batches import Batches
+
 _jitter = random.Random().random  # Its own generator leaves a user's seeded one alone.
 
 
 def _is_interactive() -> bool:
     shell = getattr(sys.modules.get("IPython"), "get_ipython", None)
     return hasattr(sys, "ps1") or bool(shell and shell())
+
+
+class _Early(Owned):
+    """It is left in the journal, as for another owner."""
+
+
+def _is_early(execution: Execution, node: str, is_signal: bool) -> bool:
+    """Whether it may be for an item that its batch has yet to come to."""
+    expected = execution.waits.expected
+    return bool(expected) and (is_signal or node in expected)
 
 
 class LocalSession(StoredSession):
@@ -59,6 +73,7 @@ class LocalSession(StoredSession):
         # else has moved the run, and `_execution` need not be rebuilt.
         self._left_at = 0
         self._driver: Driver | None = None
+        self.is_watched = False
         self._open = False
         self._interrupt = False
         self._served: set[int] = set()
@@ -107,6 +122,7 @@ class LocalSession(StoredSession):
     def _take_over(self, *, to_run: bool = False) -> None:
         if self.store is not None:
             self.recorder = Recorder(self.store, self.id, self.log, self.claim)
+            self.recorder.batches = lambda: self.batches
         had_ended = self.log.status() in ENDED
         try:
             began = next((e.data for e in self.log.entries if e.kind == "run_started"), None)
@@ -132,10 +148,10 @@ class LocalSession(StoredSession):
         self._open, self._is_first_opening = True, False
         self._abandoned, self._answered = False, set()
 
-    def _note_unfinished_turns(self) -> None:
+    def _note_unfinished_turns(self, execution: Execution) -> None:
         """In the commit that pauses or ends the run, so that the next turn sees them."""
-        execution, recorder = self._execution, self.recorder
-        if execution is None or recorder is None or self.fork_of is not None:
+        recorder = self.recorder
+        if recorder is None or self.fork_of is not None:
             return
         table = ThreadTable(recorder.store)
         for turn in execution.expander.turns:
@@ -155,7 +171,12 @@ class LocalSession(StoredSession):
 
     def opening(self, log: Log | None = None) -> Opening:
         settings = self._settings
-        return Opening(
+
+        def prepare(execution: Execution) -> None:
+            execution.make_batches = lambda: self._new_batches(execution, opening)
+            execution.expander.has_batches = execution.expander.has_groups = True
+
+        opening = Opening(
             self._graph,
             settings,
             log or self.log,
@@ -167,7 +188,22 @@ class LocalSession(StoredSession):
             self._events_of,
             transcripts=self.store is None and settings.keep_values,
             is_evaluation=self.launch is not None and self.launch.kind == "evaluation",
+            prepare=prepare,
         )
+        return opening
+
+    def _new_batches(self, execution: Execution, opening: Opening) -> Batches:
+        from dagflow._batches.batches import Batches
+
+        return Batches(execution, opening, self)
+
+    @property
+    def batches(self) -> Batches | None:
+        return cast("Batches | None", self._execution and self._execution.batches)
+
+    def wake(self) -> None:
+        if (driver := self._driver) is not None:
+            driver.poke()
 
     def _values(self) -> Values:
         if self.store is not None:
@@ -186,6 +222,7 @@ class LocalSession(StoredSession):
         with self.lock:
             assert self._execution is not None
             driver = self._driver = Driver(self, self._execution, loop, watchers)
+            self.is_watched = watchers.active
             if self._interrupt:
                 loop.post(driver.interrupt)
         try:
@@ -204,8 +241,7 @@ class LocalSession(StoredSession):
 
     def wind_down(self) -> None:
         self.is_winding_down = True
-        if (driver := self._driver) is not None:
-            driver.poke()
+        self.wake()
 
     def renew_deps(self, deps: Any) -> None:
         self._settings = replace(self._settings, deps=deps)
@@ -252,6 +288,8 @@ class LocalSession(StoredSession):
             # A signal stays where it is while the run has ended, in case that is tried again.
             if request.number in self._served or (is_signal and execution.status in ENDED):
                 continue
+            if request.node is not None and _is_early(execution, request.node, is_signal):
+                continue
             self._served.add(request.number)
             recorder.next.served.append(request.number)
             if request.node is None:
@@ -262,7 +300,9 @@ class LocalSession(StoredSession):
                 try:
                     execution.waits.decide(request.node, decision := Decision(**request.body))
                 except DagflowError as refusal:
-                    execution.emit("refused", live, {"problem": str(refusal), "key": decision.key})
+                    live.execution.emit(
+                        "refused", live, {"problem": str(refusal), "key": decision.key}
+                    )
 
     def _act(self, here: Callable[[Execution], None], there: Callable[[Session], None]) -> None:
         """Own the run for one action or, if another process has it, leave the action for that."""
@@ -300,13 +340,20 @@ class LocalSession(StoredSession):
         return stored
 
     def decide(self, node: str, decision: Decision) -> None:
-        self._act(
-            lambda execution: execution.waits.decide(node, decision, self.now()),
-            lambda stored: stored.decide(node, decision),
-        )
+        def here(execution: Execution) -> None:
+            if _is_early(execution, node, False):
+                raise _Early
+            execution.waits.decide(node, decision, self.now())
+
+        self._act(here, lambda stored: stored.decide(node, decision))
 
     def send(self, signal: Received) -> None:
-        self._act(lambda execution: execution.waits.send(signal), lambda s: s.send(signal))
+        def here(execution: Execution) -> None:
+            if _is_early(execution, "", True):
+                raise _Early
+            execution.waits.send(signal)
+
+        self._act(here, lambda stored: stored.send(signal))
 
     def cancel(self) -> None:
         if not self._open and self.store is not None and self.log.entries:
@@ -338,6 +385,26 @@ class LocalSession(StoredSession):
             raise GraphError("with keep_values=False, a transcript needs a journal")
         slots = (execution and execution.expander.transcripts) or {}
         return {id: slot[0] for id, slot in slots.items() if slot}
+
+    def batch(self, id: str) -> Batch | None:
+        return self.batches.by_id.get(id) if self.batches else None
+
+    @property
+    def shelves(self) -> dict[str, Any]:
+        return {id: batch.shelf for id, batch in self.batches.by_id.items()} if self.batches else {}
+
+    def item_events(self, batch: str, name: str) -> list[Entry]:
+        if self.store is not None:
+            return super().item_events(batch, name)
+        if (found := self.batch(batch)) is None:
+            return []
+        under_way = (item.log.entries for item in [*found.open] if item.named.name == name)
+        return [*next(under_way, self.shelves[batch].logs.get(name, ()))]
+
+    def all_item_events(self, batch: str) -> Iterable[list[Entry]]:
+        if self.store is not None:
+            return super().all_item_events(batch)
+        return [*self.shelves[batch].logs.values()] if batch in self.shelves else ()
 
     def id_of(self, node: Node[Any]) -> str | None:
         return self._execution.expander.id_of(node) if self._execution else None

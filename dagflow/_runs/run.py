@@ -30,13 +30,16 @@ from dagflow._drawable import Drawable
 from dagflow._engine.answers import Decision, new_signal
 from dagflow._engine.budget import Budget
 from dagflow._engine.by_hand import by_id
+from dagflow._engine.item_names import as_key, name_of
 from dagflow._engine.settings import OnChange, Settings, check_tags, new_id
 from dagflow._errors import GraphError
-from dagflow._graph.node import Node, arguments_of
+from dagflow._graph.node import Node, arguments_of, ids_in
+from dagflow._graph.primitives import Outcome
 from dagflow._graph.spec import check_count, check_seconds
 from dagflow._graph.tasks import sink_of
-from dagflow._history.events import ABSENT, Box
+from dagflow._history.events import ABSENT, Box, revises
 from dagflow._history.fold import Fold
+from dagflow._history.lifecycle import Stage
 from dagflow._history.records import (
     Event,
     NodeRecord,
@@ -48,6 +51,7 @@ from dagflow._history.records import (
 )
 from dagflow._history.requests import Requests
 from dagflow._journal.store import Filter, Listing, Store
+from dagflow._runs.items import ItemSession, NewOutcomes, NodesAndItems, batches_in, only_batch
 from dagflow._runs.local_session import LocalSession
 from dagflow._runs.outcome import outcome_of, transcript_of
 from dagflow._runs.runner import Runner
@@ -150,7 +154,7 @@ class Run(Drawable, Generic[T_co]):
     - `timeout`: seconds until the run fails, counted afresh at each resume.
     - `budget`: the most that its model calls may spend.
     - `fail_fast`: cancel everything once the run can no longer succeed.
-    - `retry_failed`: reopen a run that failed or was cancelled.
+    - `retry_failed`: reopen a run that failed or was cancelled, or one with failed items.
     - `on_change`: "continue" resumes under a changed graph, and keeps all finished work.
     - `may_repeat`: finished tasks that such a change may make run again.
     - `reuse`: take the results of another run, or of its id, for the calls that are the same.
@@ -323,7 +327,7 @@ class Run(Drawable, Generic[T_co]):
         """Each node's record, by id. The mapping stays current; a record is of one moment."""
         if self._session.log.status() != "succeeded":  # A loop over the nodes asks for each.
             self._runner.refresh()
-        return self._session.log.records
+        return NodesAndItems(self._session)
 
     @property
     def waiting(self) -> builtins.list[NodeRecord]:
@@ -368,6 +372,92 @@ class Run(Drawable, Generic[T_co]):
         async for entry in self._runner.aentries(after):
             yield event_of(entry)
 
+    def items(self, node: Node[Any] | str | None = None) -> Iterator[Outcome[Any]]:
+        """The outcomes of an `each`, as they end. It starts the run, and raises as `result` does.
+
+        `node` is needed only if the run has several.
+        """
+        runner, after = self.start()._runner, 0
+        fresh = NewOutcomes(self._session, id := self._batch_id(node))
+        while True:
+            seen = runner.moved.count
+            for entry in runner.entries(after):
+                after = entry.seq
+                yield from fresh.after(entry)
+                if (entry.kind, entry.node) == ("succeeded", id) and self._has_ended(id):
+                    yield from fresh.rest(self[id])
+                    return
+            if not self._goes_on(id):
+                return
+            runner.moved.past(seen, 1.0)
+
+    async def aitems(self, node: Node[Any] | str | None = None) -> AsyncIterator[Outcome[Any]]:
+        """`items`, for async code."""
+        runner, after = self._runner, 0
+        await runner._off_loop(runner.start)
+        fresh = NewOutcomes(self._session, id := self._batch_id(node))
+        while True:
+            seen = runner.moved.count
+            async for entry in runner.aentries(after):
+                after = entry.seq
+                for outcome in fresh.after(entry):
+                    yield outcome
+                if (entry.kind, entry.node) == ("succeeded", id) and self._has_ended(id):
+                    for outcome in fresh.rest(self[id]):
+                        yield outcome
+                    return
+            if not await runner._off_loop(self._goes_on, id):
+                return
+            await runner.moved.apast(seen, 1.0)
+
+    def _has_ended(self, id: str) -> bool:
+        """An earlier end may have been made void by a retry."""
+        log = self._session.log
+        return (
+            not any(map(revises, log.entries[log.visible :]))
+            and self.nodes[id].status == "succeeded"
+        )
+
+    def _goes_on(self, id: str) -> bool:
+        """Raises if the run has stopped short of this node."""
+        stage = self._runner.look()
+        if stage is Stage.ASKING or stage is Stage.ENDED or self._runner.is_left_alone:
+            if (error := self._runner.error) is not None:
+                raise error
+            if self._session.status() != "succeeded":
+                outcome_of(self, self._session)
+            if self.nodes[id].status != "succeeded":
+                self[id]
+        return True
+
+    def item(self, key: Any, node: Node[Any] | str | None = None) -> Run[Any]:
+        """The record of the item with that key, to read or draw as a run of its own."""
+        id, name = self._batch_id(node), name_of(as_key(key))
+        if not (entries := self._session.item_events(id, name)):
+            raise GraphError(
+                f"{id!r} has no record of an item {key!r}; with no journal, a script keeps those "
+                "of the items that failed or asked a model"
+            )
+        return run_of(ItemSession(f"{self.id}/{id}/{name}", entries))
+
+    def _batch_id(self, node: Node[Any] | str | None) -> str:
+        if isinstance(node, str):
+            return node
+        self._runner.refresh()
+        if self._graph is not None:  # It may have yet to start.
+            own = {n: id for n, id in ids_in(self._graph).items() if n._spec.kind == "each"}
+            if node in own or (node is None and own):
+                id = (
+                    own[node]
+                    if node is not None
+                    else only_batch([*own.values()], own.get(self._graph))
+                )
+                return self._session.id_of(next(n for n in own if own[n] == id)) or id
+        if node is not None:
+            return self._id_of(node)
+        with self._folded() as fold:
+            return only_batch(batches_in(fold.nodes), fold.sink)
+
     def __getitem__(self, node: Node[Any] | str) -> Any:
         """The value of a node that has succeeded, given the node or its id."""
         record = self.nodes[self._id_of(node)]
@@ -396,10 +486,21 @@ class Run(Drawable, Generic[T_co]):
         """
         from dagflow.models._calls import calls_in
 
-        snapshot = self._snapshot()
+        snapshot, id = self._snapshot(), None if node is None else self._id_of(node)
         requests = snapshot.requests or Requests((), 0)
-        events = requests.events.values() if node is None else snapshot.asked_in(self._id_of(node))
-        return calls_in(requests, events)
+        calls = calls_in(
+            requests, requests.events.values() if id is None else snapshot.asked_in(id)
+        )
+        for batch in batches_in(snapshot.nodes):
+            logs: Iterable[Any] = ()
+            if id is None or f"{batch}/".startswith(f"{id}/"):
+                logs = self._session.all_item_events(batch)
+            elif id.startswith(f"{batch}/"):
+                logs = [self._session.item_events(batch, id[len(batch) + 1 :].partition("/")[0])]
+            for entries in logs:
+                item = run_of(ItemSession("", entries))
+                calls += item.calls(id if id and id.startswith(f"{batch}/") else None)
+        return calls
 
     def compare(self, earlier: Run[Any]) -> RunComparison:
         """What changed since another run, why each node ran, and the time and cost of both."""
@@ -471,7 +572,11 @@ def _to_reuse(earlier: Run[Any], journal: Any) -> dict[str, Any]:
             "only a notebook's runs note what their calls rest on with no journal; to reuse "
             "this one, give it journal="
         )
-    return {"reuse": earlier.id, "reused_events": session.log.page(0)}
+    return {
+        "reuse": earlier.id,
+        "reused_events": session.log.page(0),
+        "reused_items": session.shelves,
+    }
 
 
 def _goal_of(sink: Node[Any]) -> str:

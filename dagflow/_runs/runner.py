@@ -74,6 +74,7 @@ class _Keeper:
         except BaseException as error:
             self.error = error if isinstance(error, Exception | KeyboardInterrupt) else None
             if runner := self._find():
+                runner.error = self.error
                 try:
                     await runner._off_loop(runner._dismiss, self)
                 finally:  # A second cancellation does not wait for that thread.
@@ -107,6 +108,7 @@ class Runner:
         self._watchers: Watchers | None = None
         self._phase, self._stage = _Phase.CLOSED, Stage.DUE
         self._keeper: _Keeper | None = None
+        self.error: BaseException | None = None  # What made its last keeper leave.
         self._has_ended = self._is_winding_down = False
         self._then_start: contextvars.Context | None = None  # For a `start` during a wait.
         self._entered: _Keeper | None = None
@@ -245,7 +247,7 @@ class Runner:
             if self._is_own_callback():
                 return _Try(None, conclude())
             if self._keeper is None and not (offered.must_leave or self._is_winding_down):
-                self._keeper = offered
+                self._keeper, self.error = offered, None
             try:
                 if (stage := self.look()) not in offered.until and self._keeper is not None:
                     return _Try(self._keeper, seen=self.moved.count)
@@ -407,6 +409,12 @@ class Runner:
             session.skipped += seconds
 
     # Reading
+
+    @property
+    def is_left_alone(self) -> bool:
+        """Whether it was this process's to run, and has been given up."""
+        session = self.session
+        return self._keeper is None and session.can_drive and not session.goes_on_alone
 
     def refresh(self) -> None:
         if self._phase is _Phase.CLOSED:

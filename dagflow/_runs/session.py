@@ -6,7 +6,7 @@ import math
 import threading
 import time
 import uuid
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import closing
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Protocol, cast
@@ -15,15 +15,17 @@ from dagflow._context import acting_user
 from dagflow._engine import answers
 from dagflow._engine.answers import Decision, Inbox, misfit, schema_of_signal
 from dagflow._errors import GraphError
-from dagflow._history.events import Received
+from dagflow._history.events import Entry, Received
 from dagflow._history.lifecycle import Stage, stage_of
 from dagflow._history.log import Log
 from dagflow._history.records import ENDED, NodeRecord, RunStatus
+from dagflow._journal.items import OF_A_RUN, ItemTable
 from dagflow._journal.recorder import Recorder
 from dagflow._journal.store import Claim, Launch, Owned, Store
 from dagflow._resume.opening import cancel_recorded, needs_undoing
 
 if TYPE_CHECKING:
+    from dagflow._batches.batch import Batch
     from dagflow._concurrency.loops import Loop
     from dagflow._engine.settings import Settings
     from dagflow._graph.node import Node
@@ -101,6 +103,16 @@ class Session:
         """None unless this process has run it, or opened its run."""
         return None
 
+    def batch(self, id: str) -> Batch | None:
+        """None unless this process has begun it."""
+        return None
+
+    def item_events(self, batch: str, name: str) -> list[Entry]:
+        return []
+
+    def all_item_events(self, batch: str) -> Iterable[list[Entry]]:
+        return ()
+
     def answered(self) -> set[str]:
         """The `node` of each request that waits for the run's next owner."""
         return set()
@@ -176,6 +188,17 @@ class StoredSession(Session):
 
     def answered(self) -> set[str]:
         return self._answered
+
+    def item_events(self, batch: str, name: str) -> list[Entry]:
+        assert self.store is not None
+        table = ItemTable(self.store, self._number, batch)
+        return table.history(found[name][0]) if (found := table.find([name])) else []
+
+    def all_item_events(self, batch: str) -> Iterable[list[Entry]]:
+        """But for the items that another run has lent."""
+        assert self.store is not None
+        table = ItemTable(self.store, self._number, batch)
+        return (table.history(n) for n in table.numbers() if n // OF_A_RUN == self._number)
 
     def decide(self, node: str, decision: Decision) -> None:
         assert self.store is not None

@@ -13,6 +13,7 @@ import anyio
 
 from dagflow._concurrency.loops import Loop
 from dagflow._concurrency.waiting import Notifier
+from dagflow._history.events import Entry
 from dagflow._history.log import Log
 from dagflow._history.records import Event, event_of
 
@@ -56,6 +57,11 @@ class Watchers:
                 self.call(context, self.observer.event, event, record)
             if self._on_event is not None:
                 self.call(context, self._on_event, event)
+
+    def hear(self, entries: list[Entry], context: contextvars.Context) -> None:
+        """The events of a batch's items, which are not in the run's log."""
+        for entry in entries if self._on_event is not None else ():
+            self.call(context, self._on_event, event_of(entry._replace(seq=self._log.seq)))  # type: ignore[arg-type]
 
     def call(
         self, context: contextvars.Context, callback: Callable[..., object], *args: Any

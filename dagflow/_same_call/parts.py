@@ -85,6 +85,12 @@ class Arguments:
         self._large: Large = {}
         self._code: dict[Any, tuple[str, Walk]] = {}
 
+    def anew(self) -> Arguments:
+        """One that knows the same code, and holds none of the values."""
+        fresh = Arguments(self._home)
+        fresh._code = self._code
+        return fresh
+
     def digest(self, value: Any) -> tuple[str, list[Path]]:
         """Also gives the paths that it holds."""
         walk = Walk(self._home, code=self._digest_of_code)

@@ -33,6 +33,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from dagflow._graph.node import Node
 from dagflow._graph.tasks import Task
 from dagflow._same_call import bytecode
 from dagflow._same_call.ambient import place_of
@@ -324,6 +325,8 @@ class Walk:
     def _ours(self, value: Any, kind: type) -> list[Any]:
         """An object of the library's says in `_identity` what its user has given it."""
         own = None if _is_ours(kind) else kind
+        if kind is Node:  # A batch's function may name one. Its value is a part of each item.
+            return [kind]
         if hasattr(kind, "_identity"):
             added = own and _attributes(value, {*_library_names(kind), *self._logs})
             return [value._identity, own, added]
@@ -468,12 +471,12 @@ def _default_of(variable: contextvars.ContextVar[Any]) -> list[Any]:
 
 def file_parts(paths: Iterable[Path]) -> Parts:
     """Each file's size and time of change. A folder counts only by its name."""
-    parts = {}
-    for number, path in enumerate(paths):
-        try:
-            found = path.stat()
-            stamp = f"{found.st_size} {found.st_mtime_ns}" if stat.S_ISREG(found.st_mode) else "-"
-        except (OSError, ValueError):
-            stamp = "-"
-        parts[f"file {number} {path.name}"] = stamp
-    return parts
+    return {f"file {number} {path.name}": stamp_of(path) for number, path in enumerate(paths)}
+
+
+def stamp_of(path: Path | str) -> str:
+    try:
+        found = os.stat(path)
+    except (OSError, ValueError):
+        return "-"
+    return f"{found.st_size} {found.st_mtime_ns}" if stat.S_ISREG(found.st_mode) else "-"

@@ -7,6 +7,7 @@ waiting stays in its heap, and is dropped when it comes up.
 from __future__ import annotations
 
 import math
+from collections import deque
 from heapq import heappop, heappush
 from typing import Any, Generic, TypeVar
 
@@ -34,12 +35,19 @@ class TaskQueue(Generic[V]):
         self._free: float = limit or math.inf
         self._threads = Pool(limit or threads)
         self._ready: list[_Place[V]] = []
+        self._slotless: deque[V] = deque()
 
     def push(self, task: V) -> None:
-        heappush(self._ready, (-task.priority, -task.rank, task.index, task))
+        if task.slotless:
+            self._slotless.append(task)
+        else:
+            heappush(self._ready, (-task.priority, -task.rank, task.index, task))
 
     def pop(self) -> V | None:
         """The best task that can start now. It then holds its slots."""
+        while self._slotless:
+            if (task := self._slotless.popleft()).state == State.QUEUED:
+                return task
         while self._ready and self._free > 0:
             place = heappop(self._ready)
             task = place[3]
@@ -66,13 +74,13 @@ class TaskQueue(Generic[V]):
         self.vacate_task_slot(task)
 
     def vacate_run_slot(self, task: V) -> None:
-        self._free += 1
+        self._free += not task.slotless
         if task.threaded:
             self._threads.free += 1
             self._wake(self._threads)
 
     def vacate_task_slot(self, task: V) -> None:
-        if task.pool is not None:
+        if task.pool is not None and not task.slotless:
             task.pool.free += 1
             self._wake(task.pool)
 

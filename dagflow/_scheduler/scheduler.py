@@ -15,7 +15,7 @@ and steps that may start are taken from `next_task` and `next_step`.
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from operator import attrgetter
 from typing import Final, Generic, TypeVar
 
@@ -36,23 +36,56 @@ class Change:
 
 
 class Scheduler(Generic[V]):
-    def __init__(self, limit: int | None = None, *, releases: bool = False) -> None:
+    def __init__(
+        self,
+        limit: int | None = None,
+        *,
+        releases: bool = False,
+        within: Scheduler[V] | None = None,
+    ) -> None:
+        """An item of a batch has the slots and seats of the run that it is `within`."""
         self._releases = releases  # Whether anyone wants to hear of values that can be freed.
         self.changes: deque[tuple[int, V]] = deque()
         self.vertices: list[V] = []
         self.busy = 0  # Tasks that are queued, running or backing off.
-        self.slots: TaskQueue[V] = TaskQueue(limit, _THREADS)
-        self._seats: StepQueue[V] = StepQueue()
+        self.slots: TaskQueue[V] = within.slots if within else TaskQueue(limit, _THREADS)
+        self._seats: StepQueue[V] = within._seats if within else StepQueue()
         self._news: deque[tuple[V, V]] = deque()
+        self._rank: float | None = None
+        self._offset = 0
+
+    def put_in_line(self, rank: float, offset: int) -> None:
+        """For an item: its vertices have one rank, so that earlier items go first."""
+        self._rank, self._offset = rank, offset
+
+    def share(self, run: Scheduler[V], seats: Mapping[Worker, Worker]) -> None:
+        """Move what is queued to the run's queues, where `seats` stand for its own."""
+        if self.slots is run.slots:
+            return
+        self.slots, self._seats = run.slots, run._seats
+        for vertex in self.vertices:
+            if vertex.kind == "step":
+                vertex.untried = tuple((seats[worker], match) for worker, match in vertex.untried)
+                if vertex.seat is not None:
+                    vertex.seat = seats[vertex.seat]
+                    vertex.seat.active += 1
+            if vertex.state == State.QUEUED:
+                (self._seats if vertex.kind == "step" else self.slots).push(vertex)
 
     # Growing the graph
 
     def add(self, batch: Sequence[V], builder: V | None = None) -> None:
         """Take in new vertices, in wiring order, and rank them. None is wanted yet."""
-        first = len(self.vertices)
+        first = self._offset + len(self.vertices)
         for index, vertex in enumerate(batch, first):
             vertex.index = index
         self.vertices += batch
+        if self._rank is not None:
+            for vertex in batch:
+                vertex.rank = self._rank
+                for need in vertex.needs:
+                    need.holders += 1
+            return
         top = 0.0
         for vertex in reversed(batch):
             rank = vertex.rank = vertex.rank + vertex.estimate
@@ -211,7 +244,7 @@ class Scheduler(Generic[V]):
             vertex.state = State.QUEUED
             self._seats.push(vertex)
             self.changes.append((Change.QUEUED, vertex))
-        elif vertex.kind in ("flow", "approval", "delay", "signal", "recorded"):
+        elif vertex.kind in ("flow", "approval", "delay", "signal", "recorded", "each"):
             vertex.state = State.READY
             self.changes.append((Change.READY, vertex))
         else:

@@ -51,6 +51,7 @@ class Vertex:
         "retries",
         "seat",
         "severity",
+        "slotless",
         "state",
         "successes",
         "threaded",
@@ -87,6 +88,7 @@ class Vertex:
         self.published = 0
         self.pool: Pool | None = None
         self.threaded = False
+        self.slotless = False  # It shares the slots of one call on a list.
 
     def __repr__(self) -> str:
         return f"<{self.kind} {self.id!r} in state {self.state}>"

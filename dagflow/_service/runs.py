@@ -338,9 +338,12 @@ class Runs(StoredRuns):
         """Leaves it pending in the journal, so it goes on whatever becomes of this replica."""
 
         def retriable() -> Listing:
-            if (listing := self.find(id)).status not in RETRIABLE:
+            if not self.has_failures(listing := self.find(id)):
                 problem = f"the run's status is {listing.status}"
-                raise Refused(409, f"{problem}; only a failed or cancelled run can be retried")
+                raise Refused(
+                    409,
+                    f"{problem}; only a failed or cancelled run, or failed items, can be retried",
+                )
             if not self.setup.menu.owns(listing.launch):
                 raise Refused(409, "the service did not start this run; retry it where it began")
             return listing
@@ -354,6 +357,13 @@ class Runs(StoredRuns):
                 if session.open():
                     session.close()
             self._reopened(listing, claim)
+
+    def has_failures(self, run: Listing) -> bool:
+        if run.status != "succeeded":
+            return run.status in RETRIABLE
+        with self.get(run.id)._folded() as fold:
+            batches = (record for record in fold.nodes.values() if record.kind == "each")
+            return any(record.metadata.get("items", {}).get("failed") for record in batches)
 
     def _reopened(self, listing: Listing, claim: Claim) -> None:
         self._outbox.owe_again(listing)

@@ -9,7 +9,7 @@ import asyncio
 import functools
 import math
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import timedelta
@@ -28,7 +28,7 @@ from dagflow._errors import DagflowError, GraphError, Severity
 from dagflow._formats.records import upgrade_error
 from dagflow._history.fold import usage_of
 from dagflow._history.records import NO_USAGE, Usage
-from dagflow._temporal import names, protocol, wire
+from dagflow._temporal import children, names, protocol, wire
 from dagflow._temporal.transcript import Sent
 
 _LARGEST_ORDER = 64_000  # A larger one is fetched by a query, and stays out of the history.
@@ -40,7 +40,7 @@ class Flight:
     """An activity that has been scheduled and has not ended."""
 
     live: LiveNode
-    handle: workflow.ActivityHandle[bytes]
+    handle: asyncio.Task[bytes]
     queue: str
     order: bytes
     inline: int
@@ -57,7 +57,9 @@ class Driver:
         catalog: names.Catalog,
         start: protocol.Start,
         take_chunks: Callable[[str], bytes],
+        read_chunk: Callable[[str], Awaitable[bytes]],
     ) -> None:
+        self._read_chunk = read_chunk
         self.execution, self.ledger = execution, execution.ledger
         self.inbox: deque[Callable[[], None]] = deque()
         self.flights: dict[str, Flight] = {}
@@ -114,6 +116,8 @@ class Driver:
         kind, digest = self._places[live]
         # Temporal compares ids on replay, and so notices a flow that has changed.
         id = f"{self.launched} {ascii(live.id)[1:-1][-200:]} {digest}"
+        if live.spec.definition is children.part._definition:
+            return self._launch_part(live, id)
         fits = len(order) <= _LARGEST_ORDER and self._inline + len(order) <= _ORDERS_IN_FLIGHT
         queue = ".".join(filter(None, [workflow.info().task_queue, kind]))
         handle = workflow.start_activity(
@@ -126,10 +130,17 @@ class Driver:
             retry_policy=RetryPolicy(maximum_attempts=1),
         )
         admitted = not is_suspect(execution.deaths.get(live.id, 0))
-        inline = len(order) if fits else 0
-        self.flights[id] = Flight(live, handle, queue, order, inline, admitted)
-        self._flying[live] = id
-        self._inline += inline
+        self._fly(id, Flight(live, handle, queue, order, len(order) if fits else 0, admitted))
+
+    def _launch_part(self, live: LiveNode, id: str) -> None:
+        ticket, rest = self.ledger.reserve_the_rest()
+        work = children.run_part(self.execution, live, self._start, id, rest, self._read_chunk)
+        queue = workflow.info().task_queue
+        self._fly(id, Flight(live, asyncio.create_task(work), queue, b"", 0, False, {id: ticket}))
+
+    def _fly(self, id: str, flight: Flight) -> None:
+        self.flights[id], self._flying[flight.live], handle = flight, id, flight.handle
+        self._inline += flight.inline
         handle.add_done_callback(lambda _: self.inbox.append(lambda: self._ended(id, handle)))
 
     def _order(self, live: LiveNode) -> bytes:
@@ -160,7 +171,7 @@ class Driver:
             self.ledger.settle(ticket, NO_USAGE)
         return flight
 
-    def _ended(self, id: str, handle: workflow.ActivityHandle[bytes]) -> None:
+    def _ended(self, id: str, handle: asyncio.Task[bytes]) -> None:
         leading = self._take_chunks(id)
         lost = handle.cancelled() or handle.exception()
         if id not in self.flights:

@@ -107,5 +107,17 @@ def settings_data(settings: Settings) -> dict[str, Any]:
     return {name: data[name] for name in kept} | capped
 
 
+def memo_of(start: Start, graph: bytes, launch: Any) -> dict[str, Any]:
+    return {
+        "version": VERSION,
+        "status": "paused" if start.parked else "running",
+        "title": start.settings["title"][:1000],
+        "graph": digest(graph),
+        "salt": start.salt,
+        "budget": start.settings["budget"],
+        "launch": launch,
+    }
+
+
 def megabytes(size: int) -> str:
     return f"{size / 1e6:.3g} MB"

@@ -24,15 +24,6 @@ async def start_workflow(
     cluster: Connection, start: Start, graph: bytes, events: bytes, launch: Any
 ) -> None:
     client, queue = await cluster.client(), cluster.queue
-    memo = {
-        "version": protocol.VERSION,
-        "status": "paused" if start.parked else "running",
-        "title": start.settings["title"][:1000],
-        "graph": protocol.digest(graph),
-        "salt": start.salt,
-        "budget": start.settings["budget"],
-        "launch": launch,
-    }
     sent = [await parcels.wrap(client, queue, data) for data in (graph, events)]
     with suppress(WorkflowAlreadyStartedError):  # Another client was quicker.
         await client.start_workflow(
@@ -42,7 +33,7 @@ async def start_workflow(
             task_queue=queue,
             task_timeout=timedelta(seconds=min(max(start.heartbeat, 10), 120)),
             id_reuse_policy=WorkflowIDReusePolicy.ALLOW_DUPLICATE_FAILED_ONLY,
-            memo=memo,
+            memo=protocol.memo_of(start, graph, launch),
         )
 
 

@@ -14,7 +14,9 @@ from contextlib import suppress
 from typing import Any, Literal
 
 from dagflow._engine.faults import causes, describe_error
+from dagflow._engine.inline_items import keyed_items
 from dagflow._errors import GraphError, severity_of
+from dagflow._graph.each import Each, flow_of
 from dagflow._graph.node import Holder, Node, arguments_of, reachable
 from dagflow._graph.spec import Spec
 from dagflow._graph.tasks import Task, with_spec
@@ -120,6 +122,8 @@ class _Writer(Writer):
 
     def spec(self, spec: Spec) -> dict[str, Any]:
         """Only what differs from the declaration, which a worker has and which may hold code."""
+        if spec.each is not None:
+            return self._each(spec.name, spec.each)
         definition = spec.definition
         base = Spec(spec.kind, "") if definition is None else definition.task._spec
         options = {
@@ -132,6 +136,14 @@ class _Writer(Writer):
             return {"kind": spec.kind, "options": self.write(options), **hint}
         found_by = {"task": names.task_name(definition), "captures": names.captures(definition)}
         return found_by | {"options": self.write(options)}
+
+    def _each(self, name: str, work: Each) -> dict[str, Any]:
+        if work.outer:
+            raise Unsendable(f"a function that names {work.outer[0]!r}, unless a flow makes it,")
+        data = {"each": name, "fn": self.write(work.fn), "window": work.window}
+        if work.items is None:
+            return data | {"key": work.key and self.write(flow_of(work.key))}
+        return data | {"items": self.write(keyed_items(work, name))}
 
 
 class _Reader(Reader):
@@ -149,6 +161,12 @@ class _Reader(Reader):
         return with_spec(spec.definition.task, spec)
 
     def spec(self, data: dict[str, Any]) -> Spec:
+        if "each" in data:
+            key, keyed = self.read(data.get("key")), self.read(data.get("items"))
+            work = Each(self.read(data["fn"]), None, key and key._definition.fn, data["window"])
+            if keyed is not None:
+                work.keys, work.items = [k for k, _ in keyed], [item for _, item in keyed]
+            return Spec("each", data["each"], work.reach, each=work)
         options = self.read(data["options"])
         if "task" not in data:
             return Spec(data["kind"], "", hint=_decode_hint(data.get("hint", "any")))._replace(

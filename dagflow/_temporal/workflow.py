@@ -34,7 +34,7 @@ from dagflow._history.events import ABSENT
 from dagflow._history.log import Log
 from dagflow._history.records import ENDED, RunStatus
 from dagflow._resume.opening import Opening, cancel_recorded, needs_undoing
-from dagflow._temporal import parcels, protocol, wire
+from dagflow._temporal import children, parcels, protocol, wire
 from dagflow._temporal.driver import Driver, watch_queues
 from dagflow._temporal.names import Catalog
 from dagflow._temporal.protocol import CHUNK, NOT_YET, ClusterError, Request, Start
@@ -42,7 +42,7 @@ from dagflow._temporal.transcript import SentValues, Transcript
 
 
 def settings_of(start: Start, request: Request) -> Settings:
-    options = dict(start.settings)
+    options = {name: value for name, value in start.settings.items() if name != "is_part"}
     options["budget"] = options["budget"] and Budget(**options["budget"])
     if request.on_change is not None:
         options["on_change"] = request.on_change
@@ -62,7 +62,14 @@ def opening_of(
     fresh = request.graph is not None or start.reopen or not log.entries
     sink = wire.decode_graph(request.graph or protocol.unpack(graph), catalog, fresh=fresh)
     settings = settings_of(start, request)
-    return Opening(sink, settings, log, SentValues(catalog), clock, chance, start.salt)
+
+    def prepare(execution: Execution) -> None:
+        execution.expander.arrange_items = children.in_parts
+        if "is_part" in start.settings:
+            execution.pasts.append(children.NoWaits())
+
+    values = SentValues(catalog)
+    return Opening(sink, settings, log, values, clock, chance, start.salt, prepare=prepare)
 
 
 def scratch_log(transcript: Transcript) -> Log:
@@ -200,7 +207,8 @@ class RunWorkflow:
             self._not_before = workflow.time() + _TRY_AGAIN_SECONDS
             return self._cancel_as_recorded() if self._cancelled else self._set_status("paused")
         execution.deadline = start.deadline
-        driver = self._driver = Driver(execution, self.catalog, start, self._take_chunks)
+        read = functools.partial(_activity, start, "dagflow.read_chunk")
+        driver = self._driver = Driver(execution, self.catalog, start, self._take_chunks, read)
         self._baseline = self._history()
         watch = asyncio.create_task(watch_queues(driver))
         while self._advance(driver):

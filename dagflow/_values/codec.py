@@ -4,6 +4,8 @@
 `t`  JSON of the annotated type, written and read by pydantic. A second line may hold a patch
      with what that JSON leaves out (see `exact`)
 `b`  tagged JSON, and then the bytes of the tables and arrays in it (see `attached`)
+`g`  tagged JSON alone, for an item's value, which is read with no annotation at hand
+`e`  which items a batch had (see `_journal/outcomes.py`)
 `s`  only for show: the value is computed again on resume
 """
 
@@ -15,18 +17,17 @@ import json
 import sys
 import typing
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from dagflow._errors import GraphError, JournalError, MissingExtra
+from dagflow._graph.each import Outcomes
 from dagflow._values import tables
 from dagflow._values.adapter import adapter
 from dagflow._values.plain import SCALARS, dumps, fields_of, holds_tables, is_plain, loads, showable
 
-if TYPE_CHECKING:
-    pass
-
 __all__ = [
     "SCALARS",
+    "Outcomes",
     "adapter",
     "decode",
     "dumps",
@@ -73,7 +74,8 @@ def encode(value: Any, hint: Callable[[], Any], owner: str) -> tuple[bytes, Any]
     try:
         if is_plain(value):
             return b"j" + dumps(value), value
-        if not sys.modules.keys().isdisjoint(tables.PACKAGES) and holds_tables(value):
+        is_loaded = not sys.modules.keys().isdisjoint(tables.PACKAGES)
+        if type(value) is Outcomes or (is_loaded and holds_tables(value)):
             blob = b"".join([b"b", *_attached().encode(value)])
             return blob, _attached().decode(blob, 1, typed=True)
         exact, typed = _exact(), adapter(hint())
@@ -95,6 +97,24 @@ def encode(value: Any, hint: Callable[[], Any], owner: str) -> tuple[bytes, Any]
             "`-> tuple[int, str]` or `-> list[Hit]` for a dataclass or pydantic model that is "
             "defined at the top of a module, or return plain JSON data"
         ) from None
+
+
+def encode_alone(value: Any, owner: str) -> bytes:
+    if is_plain(value):
+        return b"j" + dumps(value)
+    try:
+        text, _, *attached = parts = _attached().encode(value)
+    except (GraphError, MissingExtra, RecursionError) as error:
+        raise JournalError(
+            f"the journal cannot store the outcome of {owner!r}: {getattr(error, 'what', error)}. "
+            "Give plain data, or a dataclass or pydantic model from the top of a module"
+        ) from None
+    return b"".join([b"b", *parts]) if attached else b"g" + text
+
+
+def decode_alone(blob: bytes, typed: bool, owner: str) -> Any:
+    whole = b"b%b\n" % blob[1:] if blob.startswith(b"g") else blob
+    return decode(whole, (lambda: Any) if typed else None, owner)
 
 
 @functools.cache

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from dagflow._errors import GraphError
+from dagflow._graph.each import Outcomes
 from dagflow._values import tables
 
 SCALARS = frozenset({str, int, float, bool, type(None)})
@@ -49,7 +50,7 @@ def _showable(value: Any) -> Any:
         return value
     if isinstance(value, dict):
         return {str(key): _showable(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
+    if isinstance(value, list | tuple | Outcomes):
         return [_showable(item) for item in value]
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return {f.name: showable(getattr(value, f.name)) for f in dataclasses.fields(value)}

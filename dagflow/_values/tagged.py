@@ -19,6 +19,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from dagflow._errors import GraphError
+from dagflow._graph.each import Outcomes
 from dagflow._values import tables
 from dagflow._values.adapter import adapter
 from dagflow._values.exact import STANDARD, patch_for, patched, state_of
@@ -26,6 +27,7 @@ from dagflow._values.plain import SCALARS, dumps, showable
 from dagflow._values.type_names import find_type, type_name
 
 _CONTAINERS: dict[str, Any] = {"tuple": tuple, "set": set, "frozenset": frozenset}
+_CONTAINERS["outcomes"] = Outcomes
 
 
 class Unsendable(GraphError):
@@ -69,6 +71,8 @@ class Writer:
             return {"$": "dict", "v": [self.write([*pair]) for pair in value.items()]}
         if kind is tuple:
             return {"$": "tuple", "v": self.write([*value])}
+        if kind is Outcomes:
+            return {"$": "outcomes", "v": self.write([*value])}
         if kind in (set, frozenset):
             return {"$": kind.__name__, "v": sorted(self.write([*value]), key=json.dumps)}
         if (table := tables.kind_of(kind)) is not None:

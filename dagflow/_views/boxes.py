@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from dagflow._history.records import NO_USAGE, WAITS, NodeRecord, Snapshot
 from dagflow._views.critical import seconds_in
-from dagflow._views.text import count, duration, one_line, wrap
+from dagflow._views.text import count, dollars, duration, item_facts, one_line, wrap
 from dagflow._views.wiring import FLOWS, role_of
 
 
@@ -97,6 +97,8 @@ def describe(
         title = (*title[:-1], f"{title[-1]} × {len(groups):,}")
         counts = [f"{statuses[s]:,} {s}" for s in URGENCY if status and statuses[s]]
         note = _join(counts)
+    elif head.kind == "each" and "items" in head.metadata:
+        note = _join(item_facts(head.metadata["items"], is_running=head.status == "running"))
     else:
         note = wrap(note_of(head), _COLUMNS, 2 if status else 4)
     culprit = next((group[0] for group in groups if group[0].status == "failed"), head)
@@ -105,7 +107,7 @@ def describe(
     if len(groups) == 1 and (drawn := head._label):
         styles = ("title", "note", "facts")
         title, note, facts = (tuple(text for own, text in drawn if own == s) for s in styles)
-    shape = "fan" if len(groups) > 1 else _shape(head)
+    shape = "fan" if len(groups) > 1 or head.kind == "each" else _shape(head)
     return Box(head.id, groups, status, shape, title, note, facts, cause, cluster, critical)
 
 
@@ -144,6 +146,8 @@ def note_of(record: NodeRecord) -> object:
         return said
     if record.kind == "delay" and "until" in record.metadata:
         return f"until {record.metadata['until']}"
+    if record.kind == "each" and not record._undoes:
+        return "for each item"
     if record.kind == "signal" or record._undoes:
         return "undo" if record._undoes else "signal"
     return (None if role_of(record) else record.metadata.get("prompt")) or record._argument
@@ -154,7 +158,7 @@ def _shape(record: NodeRecord) -> str:
         return "aggregate"
     if record.kind in ("task", *WAITS):
         return "task" if record.kind == "task" else "approval"
-    return "flow" if record.kind in FLOWS else "join"
+    return "flow" if record.kind in (*FLOWS, "each") else "join"
 
 
 def _facts(groups: Sequence[Sequence[NodeRecord]], snapshot: Snapshot) -> tuple[str, ...]:
@@ -188,6 +192,8 @@ def _facts(groups: Sequence[Sequence[NodeRecord]], snapshot: Snapshot) -> tuple[
         facts.append("undone" if len(records) == 1 else f"{undone:,} undone")
     if tokens := sum((r.usage for r in records), NO_USAGE).tokens:
         facts.append(count(tokens, "token"))
+    if head.kind == "each" and head.usage.cost:
+        facts.append(dollars(head.usage.cost))
     if again := sum(max(r.attempts - 1, 0) for r in records):
         begun = sum(any(r.attempts for r in group) for group in groups)
         facts.append(count(begun + again, "attempt"))

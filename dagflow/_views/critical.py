@@ -9,7 +9,7 @@ from dagflow._history.records import WAITS, NodeRecord, Snapshot
 from dagflow._views.text import duration, one_line
 from dagflow._views.wiring import FLOWS, FlowStart, Point, Wiring, node_of, start_of
 
-_WORK = ("task", *WAITS)
+_WORK = ("task", "each", *WAITS)
 
 
 @dataclass(frozen=True, slots=True)

@@ -13,7 +13,15 @@ from dagflow._values.files import previews
 from dagflow._values.plain import is_plain
 from dagflow._views.boxes import PHASES, cause_of, elapsed
 from dagflow._views.requests import sections_of
-from dagflow._views.text import count, deadline_text, duration, one_line, printable, spent
+from dagflow._views.text import (
+    count,
+    deadline_text,
+    duration,
+    item_facts,
+    one_line,
+    printable,
+    spent,
+)
 from dagflow._views.values import is_message, restored, text_of
 from dagflow._views.wiring import FLOWS, Wiring, role_of
 
@@ -74,6 +82,8 @@ def _details(
     facts += [record.metadata.get("model"), None if seconds is None else duration(seconds)]
     if usage != NO_USAGE:
         facts += [count(usage.calls, "model call"), *spent(usage)]
+    if record.kind == "each" and "items" in record.metadata:
+        facts += item_facts(record.metadata["items"], is_running=record.status == "running")
     if record.metadata.get("set_by_hand"):
         facts.append("set by hand")
     sections = {

@@ -49,6 +49,8 @@ def _node(record: NodeRecord, origin: float) -> dict[str, Any]:
     for key in sorted(_TEXTS & record.metadata.keys()):
         if key != "prompt" or not role_of(record):  # Only as much as a box shows.
             metadata[key] = one_line(record.metadata[key], 130)
+    if record.kind == "each" and "items" in record.metadata:
+        metadata["items"] = record.metadata["items"]
     times = [
         [s.phase, round(s.start - origin, 7), s.end and round(s.end - origin, 7), _error(s.error)]
         for s in record.times

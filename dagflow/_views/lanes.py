@@ -96,7 +96,7 @@ def _between(packed: list[Lane], length: float) -> list[Lane]:
 
 def _takes_time(record: NodeRecord, phase: str) -> bool:
     """A flow's time is that of the nodes inside it, but for a step's wait for a worker."""
-    return record.kind in ("task", *WAITS) or (record.kind == "step" and phase == "queued")
+    return record.kind in ("task", "each", *WAITS) or (record.kind == "step" and phase == "queued")
 
 
 def _pack(strips: list[list[Bar]]) -> list[list[Bar]]:

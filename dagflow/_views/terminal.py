@@ -22,7 +22,15 @@ from dagflow._history.events import Entry
 from dagflow._history.records import FINISHED, WAITS, NodeRecord
 from dagflow._progress import showing_bars
 from dagflow._views.folding import FOLDED
-from dagflow._views.text import count, deadline_text, duration, one_line, printable, spent
+from dagflow._views.text import (
+    count,
+    deadline_text,
+    duration,
+    item_facts,
+    one_line,
+    printable,
+    spent,
+)
 from dagflow._views.wiring import role_of, short_id
 
 if TYPE_CHECKING:
@@ -68,6 +76,10 @@ class _Active:
     worker: str | None = None
     tokens: int = 0
     tail: str = ""
+    counts: Any = None  # A batch's.
+
+    def __post_init__(self) -> None:
+        self.told = self.since
 
 
 def follow(run: Run[Any], console: Console, *, after: int | None = None) -> int:
@@ -76,8 +88,8 @@ def follow(run: Run[Any], console: Console, *, after: int | None = None) -> int:
     It gives the number of events so far. With that as `after`, it only reports on what follows.
     """
     past = run._version() if after is None else after  # A resumed run does not retell them.
-    animated = console.is_terminal and not console.is_dumb_terminal
     follower, log = _Follower(run, console), run._session.log
+    animated = follower.is_animated
     board = Live(
         console=console,
         get_renderable=follower.board,
@@ -109,6 +121,7 @@ class _Follower:
         self._spinner = Spinner("dots" if console.encoding.startswith("utf") else "line")
         self._bars: dict[object, str] = {}
         self._last_bar = time.monotonic()
+        self.is_animated = console.is_terminal and not console.is_dumb_terminal
 
     def keep_bar(self, bar: object, line: str) -> None:
         if line:
@@ -127,7 +140,9 @@ class _Follower:
                 self._say("undoing", "finished work", [_message(event.data.get("error") or {})])
             return
         record = self._record(event.node)
-        step = self._fold_of(record) or (record if record.kind in ("task", *WAITS) else None)
+        step = self._fold_of(record) or (
+            record if record.kind in ("task", "each", *WAITS) else None
+        )
         error = event.data.get("error") or {}
         if step is None:
             if event.kind == "failed" and error.get("node") == record.id:
@@ -147,6 +162,12 @@ class _Follower:
         elif event.kind == "waiting":
             deadline = deadline_text(self._run.nodes[record.id])
             self._say("waiting", record.id, [event.data.get("question"), deadline])
+        elif event.kind == "progress" and active:
+            active.counts = event.data
+            if not self.is_animated and event.time >= active.told + _BAR_SECONDS:
+                active.told = event.time
+                facts = [*item_facts(event.data, is_running=True), *spent(self._run.usage)]
+                self._say("running", name, [*facts])
         elif event.kind == "token" and active:
             active.tail = (active.tail + event.data["text"])[-_TAIL:]
         elif event.kind == "withdrawn" and active:
@@ -159,6 +180,7 @@ class _Follower:
     def _end(self, step: NodeRecord, event: Entry) -> None:
         facts: list[str | None] = []
         if active := self._active.pop(step.id, None):
+            facts += item_facts(active.counts, is_running=False) if active.counts else []
             facts += [active.worker, duration(event.time - active.since)]
             facts += [count(active.tokens, "token")] if active.tokens else []
         if error := event.data.get("error"):
@@ -207,6 +229,7 @@ class _Follower:
             about = filter(None, [step.worker, duration(time.time() - step.since)])
             tail = " ".join(printable(step.tail).split())
             tail = one_line(tail[::-1], room)[::-1]
+            tail = ", ".join(item_facts(step.counts, is_running=True)) if step.counts else tail
             name = Text(one_line(step.name, 26), "bold")
             table.add_row(self._spinner, name, Text(one_line(" ".join(about)), "dim"), Text(tail))
         bars = [Text(one_line(line), "dim") for line in self._bars.copy().values()]
@@ -216,6 +239,8 @@ class _Follower:
             facts.append(f"{len(active) - _MOST_ACTIVE:,} more running")
         footer = Table.grid(padding=(0, 1))
         bar = ProgressBar(progress.total, progress.done, width=24)
+        if counts := next((step.counts for step in active if step.counts), None):
+            bar = ProgressBar(counts["total"], counts["succeeded"] + counts["failed"], width=24)
         footer.add_row(bar, Text(", ".join(facts), "dim"))
         return Encodable(Group(table, *bars, footer))
 

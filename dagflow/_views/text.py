@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import re
 import unicodedata
+from collections.abc import Mapping
 from datetime import UTC, datetime
+from typing import Any
 
 from dagflow._history.records import NodeRecord, Usage
 
@@ -87,6 +89,19 @@ def dollars(cost: float | None) -> str:
     if 0 < cost < 0.0001:
         return "<$0.0001"
     return f"${cost:.4f}" if 0 < cost < 1 else f"${cost:,.2f}"
+
+
+def item_facts(counts: Mapping[str, Any], *, is_running: bool) -> list[str]:
+    """How far a batch has come."""
+    done, total, rate = counts["succeeded"] + counts["failed"], counts["total"], counts["rate"]
+    facts = [count(done, "item") if total in (None, done) else f"{done:,}/{total:,} items"]
+    names = {"failed": "failed", "recalled": "done before", "waiting": "waiting"}
+    facts += [f"{counts[key]:,} {name}" for key, name in names.items() if counts[key]]
+    if is_running and rate:
+        facts.append(f"{rate:,.0f}/s" if rate >= 10 else f"{rate * 60:,.3g}/min")
+        if left := total and total - done - counts["waiting"]:
+            facts.append(f"{duration(left / rate)} left")
+    return facts
 
 
 def spent(usage: Usage) -> list[str]:

@@ -13,7 +13,7 @@ from urllib.parse import quote
 
 from dagflow._history.records import NodeRecord, Snapshot
 from dagflow._values import tables
-from dagflow._values.codec import showable
+from dagflow._values.codec import Outcomes, showable
 from dagflow._values.files import captioned
 from dagflow._views.text import one_line, printable
 
@@ -129,6 +129,9 @@ def prose_of(value: Any) -> str | None:
 def text_of(value: Any) -> str:
     if (prose := prose_of(value)) is not None:
         return prose or _calls_in(restored(value)) or '""'
+    if isinstance(value, Outcomes):
+        lines = [f"{o.key}: {text_of(o.value) if o.ok else o.error}" for o in value[:_MOST_TABLES]]
+        return "\n".join([*lines, *[f"… of {len(value):,} in all"] * (len(value) > len(lines))])
     if _is_table(value):
         brief = tables.in_brief(value)
         shape = " × ".join(f"{size:,}" for size in brief["shape"])

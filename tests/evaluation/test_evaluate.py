@@ -176,7 +176,9 @@ def test_a_team_resumes_beside_a_new_variant_and_a_changed_worker_is_noticed(kep
     (first,) = evaluate({"team": team()}, sums(4), **kept).rows
     assert first.score == 1 and first.calls >= 2
     assert evaluate({"team": team(), "solo": doubler()}, sums(4), **kept).rows[0] == first
-    assert evaluate({"team": team("Be brief.")}, sums(4), **kept).rows[0].node.endswith("try 2")
+    changed = evaluate({"team": team("Be brief.")}, sums(4), **kept)
+    assert "Be brief." in changed.run.calls(changed.rows[0].node)[-1].request.messages[0].content
+    assert changed.rows[0].calls == first.calls
 
 
 def test_failed_rows_stand_until_they_are_retried(kept):

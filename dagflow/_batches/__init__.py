@@ -1,0 +1,1 @@
+"""Runs the items of `each` nodes, and holds only those that are under way."""
