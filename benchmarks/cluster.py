@@ -1,14 +1,16 @@
-"""What a Temporal cluster costs and gains: `python -m benchmarks.cluster`. Needs `temporal`."""
+"""What a Temporal cluster costs: `python -m benchmarks.cluster [batch]`. Needs `temporal`."""
 
 import asyncio
 import shutil
+import sys
 import tempfile
+import threading
 import time
 from functools import reduce
 from pathlib import Path
 from typing import Any
 
-from dagflow import Run, task
+from dagflow import Run, each, flow, task
 from dagflow.cluster import Temporal
 from tests.support.temporal import Server, workers
 
@@ -26,7 +28,30 @@ def text(size: int) -> str:
     return random.randbytes(size // 2).hex()
 
 
+@flow
+def tidy(value: float) -> float:
+    return value
+
+
+@flow
+def document(number: int) -> Any:
+    return tidy(wait(0, number))
+
+
 graph = wait
+
+
+def long_batch(folder: Path, count: int = 20_000) -> None:
+    """Each item is three nodes, one of them a task. One of two workers is killed after a minute."""
+    with (
+        Server(shutil.which("temporal"), folder) as server,
+        workers(server.address, folder, "--graph", __file__, count=2) as running,
+    ):
+        threading.Timer(60, running[0].kill).start()
+        start, cluster = time.perf_counter(), Temporal(server.address, heartbeat=10)
+        outcomes = Run(each(document, range(count)), cluster=cluster).result()
+        assert sum(outcome.ok for outcome in outcomes) == count and running[0].poll()
+        print(f"{3 * count:,} nodes in a batch: {time.perf_counter() - start:.0f} s")
 
 
 def timed(graph: Any, **options: Any) -> float:
@@ -62,4 +87,4 @@ def main(folder: Path) -> None:
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        main(Path(scratch))
+        (long_batch if sys.argv[1:] == ["batch"] else main)(Path(scratch))

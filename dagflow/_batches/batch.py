@@ -161,6 +161,12 @@ class Batch:
         if item.status in ENDED:
             self._close(item)
 
+    def saved(self) -> None:
+        for item in self.unsaved:
+            if item not in self.open and hasattr(item, "sink"):
+                item.let_go()
+        self.unsaved.clear()
+
     def report(self) -> None:
         run, waiting = self.run, len(self.open) - len(self._at_work)
         for data in self.tally.untold():
@@ -215,6 +221,8 @@ class Batch:
             self._admit(each, self._count - 1, *found.get(each.name, (0, None)))
         self._has_news |= bool(named)
         self.owner.items_read += len(named)
+        if self._count >= _AT_ONCE:
+            self.owner.spare_the_collector()
         return bool(named)
 
     def _admit(self, named: Named, position: int, number: int, head: Head | None) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import gc
 import itertools
 import weakref
 from collections.abc import Callable
@@ -23,6 +24,7 @@ from dagflow._journal.recorder import Recorder
 from dagflow._resume.opening import Opening
 from dagflow._same_call.walk import stamp_of
 
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 _IN_ONE_TURN = 2000  # Items that are read before the event loop gets a turn.
 
 
@@ -52,6 +54,7 @@ class Batches:
         self.items_read = 0
         self.next_place = itertools.count(1).__next__
         self._home = home
+        self._restore_collector: Callable[[], object] = bool
         self._ready: list[LiveNode] = []
         self._active: dict[Batch, None] = {}
         self._last_number: list[int] = []
@@ -86,7 +89,7 @@ class Batches:
         for batch in [*self._active]:
             moved = batch.advance(may_read=self.items_read < _IN_ONE_TURN) or moved
             if self._home.recorder is None:
-                batch.unsaved.clear()
+                batch.saved()
             if batch.live.over and not (batch.open or batch.unsaved):
                 del self._active[batch]
         if not moved and self.items_read >= _IN_ONE_TURN:
@@ -106,6 +109,7 @@ class Batches:
         self._active[batch] = None
 
     def rest(self, *, is_interrupted: bool) -> None:
+        self._restore_collector()
         for batch in self._active:
             if is_interrupted:
                 batch.interrupt()
@@ -130,7 +134,7 @@ class Batches:
                 shelf.save(item, changes)
             if batch.unsaved and self._home.recorder is not None:
                 batch.commit = self._home.recorder.begun + 1
-            batch.unsaved.clear()
+            batch.saved()
             shelf.tidy(changes)
             if batch.tally.has_spent:
                 batch.tally.has_spent = False
@@ -138,6 +142,12 @@ class Batches:
         return changes
 
     # For a batch
+
+    def spare_the_collector(self) -> None:
+        """Until the run rests. By default it would look at each open item again and again."""
+        if 0 < (before := gc.get_threshold())[0] < _OBJECTS_BETWEEN_COLLECTIONS:
+            gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS, *before[1:])
+            self._restore_collector = weakref.finalize(self, gc.set_threshold, *before)
 
     def is_committed(self, batch: Batch) -> bool:
         recorder = self._home.recorder

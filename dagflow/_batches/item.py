@@ -168,6 +168,17 @@ class Item(Execution):
         """Whether any of its work has an undo that has not succeeded."""
         return bool(undoing.still_done(Record(self.log.entries)))
 
+    def let_go(self) -> None:
+        """Break its cycles once it is stored, which spares the collector most of its work."""
+        if self.status == "succeeded" and not (self._undoable or self.abandoned.in_threads):
+            for live in self.scheduler.vertices:
+                live.builder = live.result = None
+            self.expander.let_go()
+            self.scheduler.vertices.clear()
+            self.pasts.clear()
+            self.calls = None
+            del self.sink, self.roots, self.abandoned._execution
+
     def take_back(self) -> None:
         """Undo its finished work, even if it has succeeded."""
         if self.status == "succeeded":

@@ -14,7 +14,7 @@ from dagflow._graph.each import Each, Outcomes
 from dagflow._graph.primitives import Outcome
 from dagflow._history.events import Entry, ErrorData
 from dagflow._history.records import ENDED, NodeStatus
-from dagflow._journal.items import OF_A_RUN, Changes, ItemTable
+from dagflow._journal.items import Changes, ItemTable
 from dagflow._journal.outcomes import Head, outcome_of, summary_of
 from dagflow._journal.store import Stored
 from dagflow._journal.threads import leave_queues
@@ -107,7 +107,7 @@ class JournalShelf:
         return self.table.outcomes([number])[0]  # type: ignore[no-any-return]
 
     def is_own(self, number: int) -> bool:
-        return number // OF_A_RUN == self.table.run
+        return self.table.is_own(number)
 
     def next_number(self) -> int:
         self._last[0] += 1

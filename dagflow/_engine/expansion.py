@@ -129,6 +129,11 @@ class Expander:
         self.workers, self._locks = run.workers, run._locks
         return seats
 
+    def let_go(self) -> None:
+        self._known.clear()
+        self.identity._results.clear()
+        del self.execution
+
     def _from_outside(self, node: Node[Any]) -> Node[Any]:
         """A node of the graph around an item runs once for all, and stands in it as its value."""
         if node._serial not in self._outer:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 import threading
 from bisect import bisect_right
@@ -25,9 +26,12 @@ class Log:
         self.seq = 0
         self.visible = 0
         self.changed = Notifier()
-        self._fold = Fold()
         self._folded = 0
         self._lock = threading.RLock()
+
+    @functools.cached_property
+    def _fold(self) -> Fold:
+        return Fold()
 
     def append(
         self,

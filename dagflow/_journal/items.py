@@ -15,6 +15,8 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
+from pydantic_core import to_json
+
 from dagflow._formats.records import read_entry
 from dagflow._history.events import Entry
 from dagflow._journal import packing
@@ -41,6 +43,13 @@ def _hashed(text: str, size: int) -> bytes:
     return hashlib.blake2b(text.encode(errors="surrogatepass"), digest_size=size).digest()
 
 
+def _dumps(data: Any) -> bytes:
+    try:
+        return to_json(data)  # Five times as fast as the standard library's.
+    except ValueError:  # It refuses half of a surrogate pair.
+        return codec.dumps(data)
+
+
 @dataclass
 class Changes:
     """What one commit writes for the items of all of a run's batches."""
@@ -56,28 +65,30 @@ class Changes:
 
     def text_of(self, number: int, blob: bytes) -> str:
         """A value for an item's line, with its long parts stored apart."""
-        if (packed := packing.pack_value(blob, apart := dict[bytes, bytes]())) is not blob:
+        apart: dict[bytes, bytes] = {}
+        if (packed := packing.pack_value(blob, apart)) is not blob:
             self.contents |= apart
             self.held.update((f"{_HOLDER}{number}", digest) for digest in apart)
         return packed.decode(errors="surrogatepass")
 
     def line_of(self, number: int, entries: list[Entry]) -> bytes:
-        rows = []
-        for seq, time, kind, node, attempt, data, value in entries:
-            if kind != "token":
-                is_own = type(value) is Stored and "from" not in data
-                text = self.text_of(number, value.read()) if is_own else None
-                rows.append((seq, round(time, 5), kind, node, attempt, data or None, text))
-        return codec.dumps(rows)
+        rows: list[Any] = []
+        for entry in entries:
+            if (value := entry[6]) is None:
+                rows += () if entry[2] == "token" else (entry,)
+            else:
+                is_own = type(value) is Stored and "from" not in entry[5]
+                rows.append((*entry[:6], self.text_of(number, value.read()) if is_own else None))
+        return _dumps(rows)
 
     def add_part(self, number: int, part: int, line: bytes) -> None:
         self.parts.append((number, part, zlib.crc32(line), line))
 
     def add_end(self, number: int, head: Head, outcome: list[Any], lines: list[bytes]) -> None:
-        body = b"\n".join([codec.dumps(outcome), *lines])
+        body = b"\n".join([_dumps(outcome), *lines])
         # A small window and table start several times faster, and an item is small.
-        packer = zlib.compressobj(1, wbits=12, memLevel=3)
-        text = codec.dumps(head)
+        packer = zlib.compressobj(1, wbits=12, memLevel=5)
+        text = _dumps(head)
         self.ends.append((number, zlib.crc32(text), text, packer.compress(body) + packer.flush()))
 
     def statements(self) -> list[Statement]:
@@ -110,6 +121,9 @@ class ItemTable:
         rows = f"SELECT ?, ?, name, item FROM items WHERE {_HERE}"
         copy = (f"INSERT INTO items {rows} ON CONFLICT DO NOTHING", self._place + lender._place)
         self._db.write([*self._db.one_at_a_time("items"), copy], claim)
+
+    def is_own(self, number: int) -> bool:
+        return number // OF_A_RUN == self.run
 
     def last_number(self) -> int:
         """The highest that this run has given out."""

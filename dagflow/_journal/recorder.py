@@ -5,13 +5,15 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from dagflow._errors import JournalError
 from dagflow._history.log import Log
-from dagflow._journal.items import Changes
 from dagflow._journal.store import Claim, Launch, Store
 from dagflow._journal.writer import Batch, Writer
+
+if TYPE_CHECKING:
+    from dagflow._journal.items import Changes
 
 # An owner that died may have shown tokens which were never stored, and its readers may come back
 # with their seqs. The next owner leaves that many out, so that no seq ever names two events.

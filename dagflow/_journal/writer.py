@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from json.encoder import encode_basestring
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from dagflow._errors import JournalError
 from dagflow._history.events import Entry
@@ -25,11 +25,13 @@ from dagflow._journal.database import (
     insert,
     marks,
 )
-from dagflow._journal.items import Changes
 from dagflow._journal.listing import set_status
 from dagflow._journal.store import SMALL, Store, Stored, holding
 from dagflow._journal.threads import leave_queues
 from dagflow._values import codec
+
+if TYPE_CHECKING:
+    from dagflow._journal.items import Changes
 
 _LONGEST_TIMED_NAME = 2000  # Bytes. PostgreSQL cannot index much more.
 _REPLACE = "(key) DO UPDATE SET task = excluded.task, crc = excluded.crc, value = excluded.value"

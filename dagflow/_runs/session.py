@@ -19,7 +19,6 @@ from dagflow._history.events import Entry, Received
 from dagflow._history.lifecycle import Stage, stage_of
 from dagflow._history.log import Log
 from dagflow._history.records import ENDED, NodeRecord, RunStatus
-from dagflow._journal.items import OF_A_RUN, ItemTable
 from dagflow._journal.recorder import Recorder
 from dagflow._journal.store import Claim, Launch, Owned, Store
 from dagflow._resume.opening import cancel_recorded, needs_undoing
@@ -29,6 +28,7 @@ if TYPE_CHECKING:
     from dagflow._concurrency.loops import Loop
     from dagflow._engine.settings import Settings
     from dagflow._graph.node import Node
+    from dagflow._journal.items import ItemTable
     from dagflow._journal.store import Listing
     from dagflow._runs.watchers import Watchers
 
@@ -190,15 +190,19 @@ class StoredSession(Session):
         return self._answered
 
     def item_events(self, batch: str, name: str) -> list[Entry]:
-        assert self.store is not None
-        table = ItemTable(self.store, self._number, batch)
+        table = self._items_of(batch)
         return table.history(found[name][0]) if (found := table.find([name])) else []
 
     def all_item_events(self, batch: str) -> Iterable[list[Entry]]:
         """But for the items that another run has lent."""
+        table = self._items_of(batch)
+        return map(table.history, filter(table.is_own, table.numbers()))
+
+    def _items_of(self, batch: str) -> ItemTable:
+        from dagflow._journal.items import ItemTable
+
         assert self.store is not None
-        table = ItemTable(self.store, self._number, batch)
-        return (table.history(n) for n in table.numbers() if n // OF_A_RUN == self._number)
+        return ItemTable(self.store, self._number, batch)
 
     def decide(self, node: str, decision: Decision) -> None:
         assert self.store is not None

@@ -137,6 +137,10 @@ def test_a_version_3_journal_opens_and_its_run_and_its_submission_go_on(tmp_path
     r = Run(journal_v3.graph(), journal=journal, id="r")
     r.approve("approval")
     assert (r.result(), journal_v3.calls) == (3, [])
+    batch = Run(journal_v3.batch(), journal=journal, id="batch")
+    batch.approve("lambda/ask/approval")
+    assert [outcome.value for outcome in batch.result()] == [("a" * 300, 6), None, ("ask" * 300, 2)]
+    assert journal_v3.calls == []
     with serving(tmp_path, "--graph", journal_v3.__file__, "--journal", journal) as service:
         (id,) = [run["id"] for run in service.get("/runs?status=paused").json()]
         service.post(f"/runs/{id}/approve").raise_for_status()

@@ -8,7 +8,7 @@ from contextlib import suppress
 
 import pandas as pd
 
-from dagflow import Agent, Paused, approval, run, task
+from dagflow import Agent, Paused, approval, each, run, task
 from dagflow.models import FakeModel
 
 calls = []
@@ -46,6 +46,18 @@ def graph(count: int = 1):
     return total(sales(), approval(count), refuse(book("car")).otherwise(book("train")), chat)
 
 
+@task
+def weigh(name: str) -> tuple[str, int]:
+    calls.append(name)
+    return name * 300, 6 // len(name)
+
+
+def batch():
+    return each(
+        lambda name: approval(weigh(name)) if name == "ask" else weigh(name), ["a", "", "ask"]
+    )
+
+
 if __name__ == "__main__":
     from fastapi.testclient import TestClient
 
@@ -53,6 +65,8 @@ if __name__ == "__main__":
 
     with suppress(Paused):
         run(graph(), journal=sys.argv[1], id="r")
+    with suppress(Paused):
+        run(batch(), journal=sys.argv[1], id="batch")
     with TestClient(app(graphs={"journal_v3": graph}, journal=sys.argv[1], token="t")) as client:
         client.headers["Authorization"] = "Bearer t"
         id = client.post("/runs", json={"graph": "journal_v3", "input": {"count": "2"}}).json()[

@@ -252,3 +252,21 @@ cashier = Agent(
 async def unlogged(folder: str) -> None:
     with open(Path(folder, "calls"), "a") as file:
         file.write("undone\n")
+
+
+@flow
+def halved(n):
+    return add(n, 1) if n < 3 else approval(n) if n == 3 else 1 / (n - 4)
+
+
+@task(batch=8, process=True)
+def lengths(texts: list[str]) -> list[int]:
+    return [*map(len, texts)]
+
+
+@flow
+def counted(n):
+    return spender("Go.") if n % 300 == 0 else n
+
+
+spender = Agent("spender", model=FakeModel(lambda _: "Gone."))

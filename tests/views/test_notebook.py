@@ -83,3 +83,19 @@ def test_a_kernel_reuses_a_run_with_no_journal_but_never_an_object_that_has_chan
     shown = [cell.outputs[-1].data["text/plain"] for cell in notebook.cells]
     assert (shown[:2], shown[3]) == (["(40, True)"] * 2, "(50, True)")
     assert "'rate'" in shown[2] and "'load'" not in shown[2]
+
+
+def test_a_cells_task_runs_in_a_process_and_a_batch_is_reused_with_no_journal(tmp_path):
+    cells = [
+        "import os\nfrom dataclasses import dataclass\nfrom dagflow import Run, each, task\n"
+        "@dataclass\nclass Page:\n    words: int\n    process: int\n"
+        "@task(process=True)\ndef parse(text): return Page(len(text.split()), os.getpid())\n"
+        "first = Run(each(parse, ['a b', 'c']))\n"
+        "[(o.value.words, type(o.value) is Page, o.value.process == os.getpid()) "
+        "for o in first.result()]",
+        "second = Run(each(parse, ['d', 'c']), reuse=first)\nsecond.result()\n"
+        "[second.nodes[f'parse/{key}/parse'].reason for key in 'dc']",
+    ]
+    notebook = execute(new_notebook(cells=[*map(new_code_cell, cells)]), tmp_path)
+    shown = [cell.outputs[-1].data["text/plain"] for cell in notebook.cells]
+    assert shown == ["[(2, True, False), (1, True, False)]", "[None, 'reused']"]
