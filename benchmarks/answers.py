@@ -2,13 +2,14 @@
 
 python -m benchmarks.answers apis --data FOLDER         # chains of calls to real APIs
 python -m benchmarks.answers lookups                    # questions about an invented world
+python -m benchmarks.answers choices                    # where a lookup decides the next one
 python -m benchmarks.answers goals                      # the shape of the default team's plans
 python -m benchmarks.answers gaps --data FOLDER         # plans that leave out their last call
 python -m benchmarks.answers words --data gsm8k.jsonl   # word problems: a team and its worker
 python -m benchmarks.answers size --data FOLDER         # bytes of the planner's request
 python -m benchmarks.answers streaming                  # time, on a scripted model
 
-The first five take any --model. They are journaled, so the same command goes on after a stop.
+The first six take any --model. They are journaled, so the same command goes on after a stop.
 """
 
 import argparse
@@ -20,7 +21,7 @@ import time
 from pathlib import Path
 
 from benchmarks import plans
-from benchmarks.world import REPORTED, TUNING, World
+from benchmarks.world import CHOICES, REPORTED, TUNING, TUNING_CHOICES, World
 from dagflow import Agent, Team, evaluate, run, scorers
 from dagflow.models import Message, Model, Recorded, ToolCall, Usage
 from dagflow.models._spec import from_spec
@@ -48,6 +49,16 @@ def lookups(model, options):
         "team": Team(model=model, tools=world.tools),
     }
     return variants, world.cases(TUNING if options.tuning else REPORTED, CASES), holds_all
+
+
+def choices(model, options):
+    world = World(2 if options.tuning else 1)
+    instructions = "Answer the question from what the tools return."
+    variants = {
+        "agent": Agent("agent", instructions, model=model, tools=world.tools, max_turns=7),
+        "team": Team(model=model, tools=world.tools, replans=1),
+    }
+    return variants, world.choices(TUNING_CHOICES if options.tuning else CHOICES, 20), holds_all
 
 
 def holds_all(answer, expected):
@@ -143,7 +154,7 @@ def main():
     options = parser.parse_args()
     if options.suite == "streaming":
         return streaming()
-    if options.suite not in ("lookups", "goals") and options.data is None:
+    if options.suite not in ("lookups", "choices", "goals") and options.data is None:
         return print("Skipped: give --data. docs/performance.md says what it must hold.")
     if options.suite == "size":
         return plans.size(options.data)
@@ -167,7 +178,7 @@ def main():
         found.save(options.save)
 
 
-SCORED = {"words": words, "lookups": lookups}
+SCORED = {"words": words, "lookups": lookups, "choices": choices}
 JOURNALED = {"apis": plans.apis, "goals": plans.goals, "gaps": plans.gaps}
 
 if __name__ == "__main__":

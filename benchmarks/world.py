@@ -62,6 +62,37 @@ TUNING = [
     ("Who runs {0}'s home town as mayor, and who taught {1}?", "home_town mayor", "teacher"),
 ]
 
+# What to look up next depends on what was found. Each has a rule that gives the answer.
+CHOICES = [
+    ("Who is the mayor of whichever of {0} and {1} has more people?", "town town", "larger"),
+    ("Where does the older of {0} and {1} come from?", "person person", "older"),
+    (
+        "If {0} has over 500 people, name its mayor. If not, name the mayor of {1}.",
+        "town town",
+        "threshold",
+    ),
+    ("Who is the mayor of the smallest town in the region {0}?", "region", "smallest"),
+    (
+        "If {0} was born before 1950, give their teacher, and otherwise their home town.",
+        "person",
+        "either",
+    ),
+]
+TUNING_CHOICES = [
+    (
+        "Of {0} and {1}, take the town with the larger population. Name its mayor.",
+        "town town",
+        "larger",
+    ),
+    ("Give the home town of whichever of {0} and {1} was born first.", "person person", "older"),
+    ("Which town of {0} has the fewest people? Tell me who its mayor is.", "region", "smallest"),
+    (
+        "Was {0} born before 1950? Then name their teacher. Else name their home town.",
+        "person",
+        "either",
+    ),
+]
+
 
 class World:
     def __init__(self, seed):
@@ -116,6 +147,24 @@ class World:
 
     def cases(self, questions, count):
         return [self._case(*questions[n % len(questions)]) for n in range(count)]
+
+    def choices(self, questions, count):
+        facts = self._facts
+        people, born, mayor = facts["population"].get, facts["birth_year"].get, facts["mayor"].get
+        rules = {
+            "larger": lambda *towns: mayor(max(towns, key=people)),
+            "older": lambda *persons: facts["home_town"][min(persons, key=born)],
+            "threshold": lambda town, other: mayor(town if people(town) > 500 else other),
+            "smallest": lambda region: mayor(min(facts["towns"][region], key=people)),
+            "either": lambda who: facts["teacher" if born(who) < 1950 else "home_town"][who],
+        }
+        tables = {"town": "mayor", "person": "teacher", "region": "towns"}
+        cases = []
+        for question, kinds, rule in (questions[n % len(questions)] for n in range(count)):
+            first, *_ = kinds = kinds.split()
+            names = self._random.sample([*facts[tables[first]]], len(kinds))
+            cases.append({"input": question.format(*names), "expected": rules[rule](*names)})
+        return cases
 
     def _case(self, question, *chains):
         """Drawn again until no name comes up twice, so that no shortcut gives the answer."""

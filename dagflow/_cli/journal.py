@@ -290,6 +290,21 @@ def send(
     _confirm("Sent", run, place)
 
 
+def steer(
+    id: flag.RunId,
+    instruction: Annotated[str, Argument(metavar="INSTRUCTION", help="What should change.")],
+    node: Annotated[
+        str | None, Option("--node", metavar="NODE", help="Which team, if several are at work.")
+    ] = None,
+    journal: flag.Journal = flag.DEFAULT_JOURNAL,
+    cluster: flag.Cluster = None,
+) -> None:
+    """Have a team change its plan while it runs."""
+    run = Run.load(place := flag.place_of(journal, cluster), id)
+    run.steer(instruction, team=node)
+    _confirm("Steered", run, place)
+
+
 def cancel(
     id: flag.RunId, journal: flag.Journal = flag.DEFAULT_JOURNAL, cluster: flag.Cluster = None
 ) -> None:
@@ -365,7 +380,21 @@ def copy(
     say(f"Copied {copied} to {target.name}. Resume them only there, or their work is done twice.")
 
 
-COMMANDS = (runs, show, approve, reject, send, cancel, export, delete, erase, copy, threads, memory)
+COMMANDS = (
+    runs,
+    show,
+    approve,
+    reject,
+    send,
+    steer,
+    cancel,
+    export,
+    delete,
+    erase,
+    copy,
+    threads,
+    memory,
+)
 
 
 def _find(run: Run[Any], node: str) -> NodeRecord:

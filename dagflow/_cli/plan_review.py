@@ -11,10 +11,13 @@ from typing import Any
 
 from dagflow._cli.output import say
 from dagflow._errors import DagflowError
-from dagflow._launch.job import PLAN_APPROVAL, Job, as_team
+from dagflow._launch.job import Job, as_team
 from dagflow._plans import Plan
+from dagflow._plans.plan import PLAN_APPROVAL, Revision
 from dagflow._plans.step import needs_of, text_of
 from dagflow._runs.run import Run
+
+_YES, _NO = ("a", "accept", "y", "yes"), ("r", "reject", "n", "no")
 
 
 def describe(plan: Plan) -> str:
@@ -28,11 +31,30 @@ def describe(plan: Plan) -> str:
         ]
         lines.append(f"- {step.id} ({'; '.join(fact for fact in facts if fact) or 'anyone'})")
         lines += [f"    {line}" for line in text_of(step, whole=True).splitlines()]
+    lines += [f"- drop {id}" for id in (plan.drop if isinstance(plan, Revision) else ())]
     return "\n".join(lines)
+
+
+def _review_change(run: Run[Any], node: str, change: Revision) -> bool:
+    say(describe(change))
+    while True:
+        say("[a]ccept or [r]eject this change?", "bold")
+        try:
+            choice = input().strip().lower()
+        except EOFError:
+            return False
+        if choice in _YES:
+            run.approve(node)
+        elif choice in _NO:
+            run.reject(node, "the change was rejected")
+        if choice in _YES + _NO:
+            return True
 
 
 def review_plan(run: Run[Any], job: Job) -> bool:
     """True once it is answered. With no one to ask, the run stays paused."""
+    if change := next((r for r in run.waiting if "changes_plan" in r.metadata), None):
+        return _review_change(run, change.id, Revision.model_validate(change.value))
     if not any(record.id == PLAN_APPROVAL for record in run.waiting):
         return False
     plan = Plan.model_validate(run.nodes[PLAN_APPROVAL].value)
@@ -47,10 +69,10 @@ def review_plan(run: Run[Any], job: Job) -> bool:
                 choice = input().strip().lower()
             except EOFError:
                 return False
-            if choice in ("a", "accept", "y", "yes"):
+            if choice in _YES:
                 run.approve(PLAN_APPROVAL, **({} if plan == original else {"value": plan}))
                 return True
-            if choice in ("r", "reject", "n", "no"):
+            if choice in _NO:
                 run.reject(PLAN_APPROVAL, "the plan was rejected")
                 return True
             if choice in ("e", "edit"):

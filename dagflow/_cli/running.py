@@ -244,7 +244,7 @@ def _drive(run: Run[Any], job: Job, place: Place) -> Exit:
     try:
         say(f"run {run.id}", "dim")
         follow_through_short_delays(run)
-        if job.approve_plan and review_plan(run, job):
+        while job.approve_plan and review_plan(run, job):
             follow_through_short_delays(run)
         run._runner.wait(lambda: outcome_of(run, run._session), AT_REST)
     except KeyboardInterrupt:

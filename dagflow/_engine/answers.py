@@ -147,6 +147,7 @@ def problem_with(schema: dict[str, Any] | None, value: Any) -> str | None:
 # event for each signal, and later a `taken` event with its key.
 
 MOST_UNTAKEN = 1_000
+STEER = "dagflow.steer"  # An instruction to a team travels as a signal of this name.
 MOST_BYTES = 1_000_000  # Of all the untaken values together.
 _LONGEST_KEY = 255
 
@@ -157,6 +158,12 @@ class InboxFull(GraphError):
 
 class AlreadyEnded(GraphError):
     pass
+
+
+def has_finished(team: str) -> GraphError:
+    return AlreadyEnded(
+        f"the team {team!r} has finished, so it cannot be steered; start another run"
+    )
 
 
 def new_signal(
@@ -227,8 +234,13 @@ class Inbox:
                 self.add(entry.data)
             elif entry.kind == "taken" and self.first(name := entry.data.get("signal", "")):
                 self.take(name)
+            elif entry.kind == "steered":
+                self.note(STEER, entry.data["key"])
             elif entry.kind == "refused" and "signal" in entry.data:
                 self.free(entry.data["signal"], entry.data["key"])
+
+    def note(self, name: str, key: str) -> None:
+        self._keys.add((name, key))
 
     def free(self, name: str, key: str) -> None:
         self._keys.discard((name, key))
@@ -237,6 +249,8 @@ class Inbox:
         return (signal["signal"], signal["key"]) in self._keys
 
     def check_room(self, signal: Received, status: RunStatus) -> None:
+        if status in ENDED and signal["signal"] == STEER:
+            raise has_finished(signal["to"])
         if status in ENDED:
             raise AlreadyEnded(f"the run has ended ({status}), so it takes no more signals")
         if self._count >= MOST_UNTAKEN or self._bytes + _size(signal) > MOST_BYTES:

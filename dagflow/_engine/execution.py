@@ -20,14 +20,14 @@ from dagflow._engine.calls import CALLS, Calls
 from dagflow._engine.expansion import Batch, Durations, Expander, TooManyNodes, Wired, scope_for
 from dagflow._engine.faults import describe_error, echo
 from dagflow._engine.identity import idempotency_key
-from dagflow._engine.live_node import LiveNode, Scope, Values, value_of
+from dagflow._engine.live_node import STATUS, LiveNode, Scope, Values, outcome_of
 from dagflow._engine.record import UNDOS, Record
 from dagflow._engine.settings import Settings
+from dagflow._engine.steering import Steering
 from dagflow._engine.waits import Waits
 from dagflow._errors import GraphError, Severity, severity_of
 from dagflow._graph.internal import RecordedCalls
 from dagflow._graph.node import Node
-from dagflow._graph.primitives import Outcome
 from dagflow._graph.spec import backoff, covers
 from dagflow._history.events import (
     NO_DATA,
@@ -45,7 +45,7 @@ from dagflow._history.events import (
     by_whom,
 )
 from dagflow._history.log import Log
-from dagflow._history.records import ENDED, WAITS, Failure, NodeStatus, RunStatus
+from dagflow._history.records import ENDED, WAITS, RunStatus
 from dagflow._history.requests import RequestWriter
 from dagflow._scheduler import Change, Scheduler, State, Worker
 
@@ -82,12 +82,6 @@ class ClearTimer:
 Instruction = Start | Stop | SetTimer | ClearTimer
 
 
-_STATUS: dict[int, NodeStatus] = {
-    State.SUCCEEDED: "succeeded",
-    State.FAILED: "failed",
-    State.SKIPPED: "skipped",
-    State.CANCELLED: "cancelled",
-}
 _new = tuple.__new__
 _GRACE_SECONDS = 5.0
 
@@ -139,6 +133,8 @@ class Batches(Protocol):
 class Execution:
     batches: Batches | None = None  # Made when the first `each` is ready.
     make_batches: Callable[[], Batches]
+    _steering: Steering | None = None  # Made when the first team begins.
+    format = 3  # That of the release which began the run.
     sink: LiveNode
     roots: list[LiveNode]  # The sink, and what was started beside it.
 
@@ -252,6 +248,11 @@ class Execution:
 
     def touch(self) -> None:
         """Something has changed that no event tells of."""
+
+    @property
+    def steering(self) -> Steering:
+        self._steering = self._steering or Steering(self)
+        return self._steering
 
     @functools.cached_property
     def requests(self) -> RequestWriter:
@@ -569,6 +570,8 @@ class Execution:
             if change == Change.ENDED:
                 if not live.over:
                     self._ended(live)
+                if self._steering is not None and live in self._steering.watched:
+                    self._steering.ended(live)
             elif change == Change.QUEUED:
                 self._queued.append(live)
                 for past in self.pasts:
@@ -590,6 +593,8 @@ class Execution:
 
     def _adopt(self, wired: Wired, scope: Scope, builder: LiveNode | None) -> Batch:
         batch = self.expander.adopt(wired, scope, builder)
+        if self._steering is not None:
+            self._steering.place(builder, batch, scope)
         self._has_undos = self._has_undos or any(live.spec.undo for live in batch.nodes)
         for past in self.pasts:
             past.adopted(builder, batch)
@@ -597,7 +602,9 @@ class Execution:
 
     def _expand(self, live: LiveNode, fn: Callable[..., Any]) -> None:
         """Evaluate a flow, or call the worker that a step was given to."""
-        scope = scope_for(live)
+        scope = (
+            scope_for(live) if live.spec.helm is None else self.steering.scope_of(live.spec.helm)
+        )
         started = False
         try:
             self.emit("started", live, self._identifiers(live) if self.values.recorded else NO_DATA)
@@ -624,6 +631,8 @@ class Execution:
             live.beside = batch.beside
         self.scheduler.add(batch.nodes, live)
         self.scheduler.open(live, result, batch.beside)
+        if self._steering is not None:
+            self._steering.follow(live, batch)
 
     def _return(self, flow: LiveNode, value: Any) -> None:
         data: Ended = {}
@@ -651,13 +660,15 @@ class Execution:
 
     def _ended(self, live: LiveNode) -> None:
         """Record an end that the scheduler worked out, rather than was told of."""
-        state = live.state
+        state, more = live.state, NO_DATA
+        if self._steering is not None:
+            more = self._steering.endings.pop(live, NO_DATA)
         if state == State.UNUSED:
             return self.emit("skipped", live, {"reason": "unused"})
         if state == State.SUCCEEDED:
             if live.result is not None:
                 return self._record_success(live, live.result.value, {"from": live.result.id})
-            return self._record_success(live, self._combine(live), NO_DATA)
+            return self._record_success(live, self._combine(live), more)
         self._close(live, NO_DATA)
         if state == State.CANCELLED:
             live.error = {
@@ -671,13 +682,13 @@ class Execution:
                 self._instructions.append(Stop(live))
             elif live.kind == "each" and self.batches is not None:
                 self.batches.cancelled(live, self._cause if _is_over_budget(self._cause) else {})
-            return self.emit("cancelled", live)
+            return self.emit("cancelled", live, more)
         data: Ended = {"error": echo(live.cause.error)}
         if state == State.SKIPPED:
             data["reason"] = "upstream"
         elif live.kind == "settle":
             data["reason"] = "quorum"
-        self.emit(_STATUS[state], live, data)
+        self.emit(STATUS[state], live, data)
 
     def _combine(self, live: LiveNode) -> Any:
         if live.kind == "gather":
@@ -687,7 +698,7 @@ class Execution:
         if live.kind == "part":
             source = live.needs[0]
             return source.items[live.position] if live.position < source.published else None
-        return [*map(_outcome, live.needs)]
+        return [*map(outcome_of, live.needs)]
 
     def _record_success(self, live: LiveNode, held: Any, data: Ended) -> None:
         live.value = held
@@ -741,13 +752,3 @@ def _nothing(_: object) -> None: ...
 def _is_over_budget(cause: RunEnded) -> bool:
     """Such a run has not failed for good: it goes on under a larger budget."""
     return "error" in cause and cause["error"]["code"] == "over_budget"
-
-
-def _outcome(member: LiveNode) -> Outcome[Any]:
-    if member.state == State.CANCELLED:
-        return Outcome(member.id, "cancelled")
-    if not member.over:  # Whether it had started depends on slots, so a resume may differ.
-        return Outcome(member.id, "pending")
-    if member.state == State.SUCCEEDED:
-        return Outcome(member.id, "succeeded", value_of(member))
-    return Outcome(member.id, _STATUS[member.state], None, Failure(**member.cause.error))

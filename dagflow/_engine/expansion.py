@@ -19,6 +19,7 @@ from dagflow._engine.labels import labels_of
 from dagflow._engine.live_node import LiveNode, Scope, value_of
 from dagflow._errors import GraphError
 from dagflow._graph.each import Each
+from dagflow._graph.helm import find_helm
 from dagflow._graph.internal import (
     OpenTurn,
     RecordedCalls,
@@ -177,6 +178,8 @@ class Expander:
         args, kwargs = self.arguments(live)
         # The run's own context, not that of whichever task happened to finish last.
         context = self._context.copy()
+        if live.spec.definition is not None and live.spec.definition.built_in:
+            context.run(find_helm.set, lambda: self.execution.steering.helm_of(live))
         if calls is not None:
             context.run(recorded_calls.set, calls)
         if self.transcripts is not None and live.spec.role == "agent":

@@ -8,16 +8,25 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from dagflow._errors import GraphError
 from dagflow._graph.node import Node, arguments_of
+from dagflow._graph.primitives import Outcome
 from dagflow._graph.spec import Definition, Spec
 from dagflow._history.events import ABSENT, Box, ErrorData
+from dagflow._history.records import Failure, NodeStatus
 from dagflow._journal.store import Stored
 from dagflow._same_call.parts import Arguments
-from dagflow._scheduler import Vertex
+from dagflow._scheduler import State, Vertex
 from dagflow._values import codec
 from dagflow._values.files import parts_of
 
 if TYPE_CHECKING:
     from dagflow._engine.execution import Execution
+
+STATUS: dict[int, NodeStatus] = {
+    State.SUCCEEDED: "succeeded",
+    State.FAILED: "failed",
+    State.SKIPPED: "skipped",
+    State.CANCELLED: "cancelled",
+}
 
 
 class Scope(NamedTuple):
@@ -202,3 +211,13 @@ def value_of(live: LiveNode) -> Any:
             "pass it to that flow as an argument, or leave keep_values on"
         )
     return value
+
+
+def outcome_of(live: LiveNode) -> Outcome[Any]:
+    if live.state == State.CANCELLED:
+        return Outcome(live.id, "cancelled")
+    if not live.over:  # Whether it had started depends on slots, so a resume may differ.
+        return Outcome(live.id, "pending")
+    if live.state == State.SUCCEEDED:
+        return Outcome(live.id, "succeeded", value_of(live))
+    return Outcome(live.id, STATUS[live.state], None, Failure(**live.cause.error))

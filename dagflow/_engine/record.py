@@ -170,6 +170,8 @@ class Record:
         id, whole = point
         row = self.rows[id]
         earlier = [(need, True) for need in row.needs if row.kind != "part"]
+        if (end := self.ends.get(id)) and "because" in end.data:
+            earlier = [p for p in earlier if self.ends.get(p[0], end).seq < end.seq]
         if (builder := self.builders[id]) is not None:
             earlier.append((builder, False))
         if whole:

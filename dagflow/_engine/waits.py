@@ -144,6 +144,8 @@ class Waits:
         if self.inbox.has_had(signal):
             return
         self.inbox.check_room(signal, self._execution.status)
+        if signal["signal"] == answers.STEER:
+            return self._steer(signal)
         name, nodes = signal["signal"], self._execution.scheduler.vertices
         namesakes = (n for n in reversed(nodes) if n.kind == "signal" and n.spec.name == name)
         if (latest := self._addressee(signal) or next(namesakes, None)) is not None:
@@ -155,6 +157,8 @@ class Waits:
         if self.inbox.has_had(signal):
             return
         try:
+            if signal["signal"] == answers.STEER:
+                return self._steer(signal)
             self._addressee(signal)
         except GraphError as refusal:
             return self._refuse(signal, refusal)
@@ -162,6 +166,12 @@ class Waits:
         self.inbox.add(signal)
         self._unmatched[signal["signal"]] = None
         self.deliver()
+
+    def _steer(self, signal: Received) -> None:
+        if not (isinstance(text := signal["value"], str) and text.strip()):
+            raise GraphError("an instruction is text that says what to change")
+        self._execution.steering.take(signal)
+        self.inbox.note(answers.STEER, signal["key"])
 
     def deliver(self) -> bool:
         """Give signals to the nodes that wait for them. False if there was none to give."""

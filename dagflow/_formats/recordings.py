@@ -104,8 +104,12 @@ def _only_described(old: Any, new: Any) -> bool:
 # the goal needs.
 
 NEEDS_FIELD = "_needs"  # In a typed answer of an aggregator's.
+REMARK = " (led to a new plan)"  # Ends the label of a step that objected, which they left out.
 
-_UNCALLED = re.compile(r"^<uncalled>\n.*?\n</uncalled>\n\n", re.M | re.S)
+_UNCALLED = re.compile(
+    rf'^(<uncalled>\n.*?\n</uncalled>|<input from="[^\n]*{re.escape(REMARK)}">.*?</input>)\n\n',
+    re.M | re.S,
+)
 _LISTING = re.compile(r"<functions>\n.*?\n</functions>", re.S)
 _OLD_LISTING = re.compile(r"^- .*(?:\n(?:\nTools:\n)?- .*)*", re.M)
 _ANY_INPUT = re.compile(r"<input from=.*?</input>", re.S)

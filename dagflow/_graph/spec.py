@@ -14,6 +14,7 @@ from dagflow._errors import GraphError, Severity
 
 if TYPE_CHECKING:
     from dagflow._graph.each import Each
+    from dagflow._graph.helm import Helm, Watch
     from dagflow._graph.node import Node
     from dagflow._graph.tasks import Task
 
@@ -144,6 +145,8 @@ class Spec(NamedTuple):
     passes: Severity | None = None  # A failure this severe is not absorbed.
     lock: str | None = None  # Steps that share one take turns, in place of their workers' seats.
     candidates: tuple[tuple[Task[Any], float], ...] = ()  # A step's workers, each with its match.
+    helm: Helm | None = None  # A team's, on a node that changes its plan or is its `watch`.
+    watch: Watch | None = None
     each: Each | None = None
     undoes: Node[Any] | None = None  # The `each` whose items this one takes back.
 

@@ -183,6 +183,7 @@ class Ended(_Shared, _OfItem, Call, total=False):
     source: str  # The node whose result is reused, or nothing if that is in another run.
     digest: str  # Of the value that a user's flow returned, or of a batch's items.
     failed: int  # How many of those did.
+    because: list[str]  # A team's watch has ended for these nodes, and waited for no others.
     edited: bool
     error: ErrorData
     severity: Annotated[int, "a Severity"]
@@ -245,6 +246,12 @@ class Taken(TypedDict):
     key: str
 
 
+class Steered(TypedDict):
+    text: str
+    key: str
+    by: NotRequired[str]
+
+
 class Unserved(TypedDict):
     queue: str
 
@@ -281,13 +288,14 @@ DATA: dict[str, type] = {
     "refused": Refused,
     "received": Received,
     "taken": Taken,
+    "steered": Steered,
     "unserved": Unserved,
     "usage": Spent,
     "progress": ItemCounts,
     "learned": Call,
     "asked": Asked,
 }
-LASTING = ("usage", "progress", "learned")  # They hold even if their node runs again.
+LASTING = ("usage", "progress", "learned", "steered")  # They hold even if their node runs again.
 OfRun = RunStarted | RunResumed | RunPaused | RunEnded | Expanded | Received
 OfNode = Begun | Ended | Retrying | Assigned | Published | Decided | Refused | Taken | Unserved
 _PRIVATE = frozenset(

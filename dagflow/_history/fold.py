@@ -93,12 +93,16 @@ class Fold:
             self._spend(entry.node, entry.data)
         elif entry.kind in ("decided", "received"):
             self.has_news = True
+        elif entry.kind == "steered":
+            self.has_news, record = True, self.nodes[entry.node or ""]
+            said = [*record.metadata.get("steered", ()), entry.data["text"]]
+            record.metadata, self._stale[record.id] = {**record.metadata, "steered": said}, None
         elif entry.node is None:
             self._apply_to_run(entry.time, entry.kind, entry.data, entry.value)
         elif "row" in entry.data:
             self._add_wait_of_item(entry)
-        elif (record := self.nodes.get(entry.node)) is not None:
-            self._apply_to_node(record, entry)
+        elif entry.node in self.nodes:
+            self._apply_to_node(self.nodes[entry.node], entry)
         self.time = entry.time
 
     def _add_wait_of_item(self, entry: Entry) -> None:
@@ -137,6 +141,8 @@ class Fold:
             self._move(record, "succeeded", time)
             self._set_value(record, entry)
             record.reason = data.get("reason")
+            if "because" in data:
+                record.needs = (*data["because"],)
             if (undone := record._undoes) is not None:
                 self.nodes[undone].reason = "undone"
                 self.undone.append(undone)

@@ -137,8 +137,9 @@ class NodeRecord:
     - `part`: one item that the task in `needs` publishes while it runs.
 
     `reason` is `queued` or `backoff` for a pending node, `upstream`, `unused` or `removed` for a
-    skipped one, `cached` or `reused` for one that succeeded without running, and `undone` for one
-    whose undo has succeeded. The `error` of a node skipped by a cascade is the root cause.
+    skipped one, `dropped` for one that a planner has cancelled, `cached` or `reused` for one that
+    succeeded without running, and `undone` for one whose undo has succeeded. The `error` of a node
+    skipped by a cascade is the root cause.
 
     `usage` counts the node's own model calls, and `total_usage` adds those of all the nodes inside
     it. Nodes inside a step or an agent have its `worker`.

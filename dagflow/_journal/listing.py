@@ -182,7 +182,7 @@ def _launch(db: Database, run: int) -> Any:
 # the run pauses or ends, so a run whose process dies after waking is still due.
 
 _STOPS = frozenset({"run_paused", "run_succeeded", "run_failed", "run_cancelled"})
-_NEWS = frozenset({"decided", "received"})
+_NEWS = frozenset({"decided", "received", "steered"})
 _CLEAR = "DELETE FROM wakeups WHERE run = ?"
 _BRING_FORWARD = """
     INSERT INTO wakeups VALUES (?, ?)

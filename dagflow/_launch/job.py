@@ -20,6 +20,7 @@ from dagflow._journal.listing import Launch
 from dagflow._launch.crew import Crew
 from dagflow._launch.graph_file import instantiate, load_deps, load_graph
 from dagflow._plans import Plan
+from dagflow._plans.plan import PLAN_APPROVAL
 from dagflow._plans.validation import input_problems
 from dagflow._runs.run import Run, RunOptions, listing_of
 from dagflow._teams import Team
@@ -31,7 +32,6 @@ if TYPE_CHECKING:
     from dagflow._journal.listing import Listing
     from dagflow._temporal import Temporal
 
-PLAN_APPROVAL = "approve-plan"
 _MEMO_BYTES = 1_000_000  # A job is kept in its workflow's memo, of which Temporal allows 2 MB.
 
 
@@ -111,7 +111,7 @@ class Job(BaseModel):
         if self.approve_plan:
             asking: Node[Any] = approval(plan, "Run this plan?", name=PLAN_APPROVAL)
             asking._spec = asking._spec._replace(check=partial(_check_inputs, context))
-            return team.execute(asking, context)
+            return team.execute(asking, context, approve_changes=True)
         return team.execute(plan, context)
 
     @property

@@ -39,6 +39,7 @@ from dagflow._plans.step import (
 from dagflow._plans.validation import suggestion
 
 AFTER = "after"  # The keyword for steps that a call only waits for.
+PLAN, DROP = "plan", "drop"  # A team's own worker or tool of such a name goes first.
 MAX_LENGTH = 500_000  # Characters.
 MAX_DEPTH = 30
 _MOST_PROBLEMS = 20
@@ -134,6 +135,7 @@ class CallReader:
     def __init__(self, vocabulary: Vocabulary | None = None) -> None:
         self.steps: dict[str, Step] = {}
         self.goal = ""  # The text that was assigned to that name, if any.
+        self.dropped: list[str] = []
         self._team = vocabulary
         self._known = dict(vocabulary.kept) if vocabulary else {}
         self._unclaimed: dict[str, list[str]] = {}  # Kept steps, by the work that they do.
@@ -193,11 +195,20 @@ class CallReader:
             raise _refusal(statement)
         elif _callee(statement.value) == "print" and not self._offers("print"):
             self._print(statement.value)
+        elif _callee(statement.value) == DROP and self._team and not self._offers(DROP):
+            self._drop(statement.value, self._team.kept)
         else:
             self._value(statement.value, 0)
 
     def _offers(self, name: str | None) -> bool:
         return bool(self._team and (name in self._team.tools or name in self._team.workers))
+
+    def _drop(self, call: Any, kept: Collection[str]) -> None:
+        values = [self._value(argument, 1) for argument in call.args]
+        ids = [name_in(v) if is_reference(v) else v for v in values]
+        if call.keywords or not all(isinstance(id, str) and id in kept for id in ids):
+            raise Unreadable("drop takes the names of steps that are already in the plan")
+        self.dropped += ids
 
     def _print(self, call: ast.AST) -> None:
         """Nothing is printed, but a call among the arguments is still a step."""
@@ -325,7 +336,8 @@ class CallReader:
 
     def _call(self, callee: str, node: ast.Call, depth: int, name: str | None) -> Reference:
         team = self._team
-        if team and not self._offers(callee):
+        is_planning = callee == PLAN and not self._offers(PLAN)
+        if team and not (is_planning or self._offers(callee)):
             offered = [*team.workers, *team.tools]
             hint = suggestion(callee, offered) or "; call only the listed ones"
             raise Unreadable(f"there is no function {callee[:80]!r}{hint}")
@@ -338,11 +350,15 @@ class CallReader:
         after = [] if AFTER in (parameters or ()) else named.pop(AFTER, [])
         references = [*references_in([values, [*named.values()], after])]
         if parameters is not None or (team is None and not values):
-            fields = {"tool": callee, "arguments": _bound(callee, parameters or (), values, named)}
+            fields: dict[str, Any] = {
+                "tool": callee,
+                "arguments": _bound(callee, parameters or (), values, named),
+            }
             given = after
         else:
             prompt, given = _prompt(callee, values, named)
-            fields, given = {"worker": callee, "prompt": prompt}, [given, after]
+            fields = {"prompt": prompt, **({"plan": True} if is_planning else {"worker": callee})}
+            given = [given, after]
         needs = [*self._before, *map(name_in, references_in(given))]
         self._spend(_PART_SIZE * len(needs))
         inputs = [n for n in map(name_in, references) if n in self._inputs]

@@ -19,6 +19,8 @@ from dagflow._plans.reader import read
 from dagflow._plans.step import MAX_SIZE, VERSION, Step, needs_of, text_of, texts_in
 from dagflow._plans.validation import ordered, structure_problems
 
+PLAN_APPROVAL = "approve-plan"  # The name of the node that asks a person about a plan.
+
 
 class Plan(BaseModel, Drawable):
     """The steps toward a goal. Edit it freely: it is checked again when it runs."""
@@ -79,9 +81,15 @@ class Plan(BaseModel, Drawable):
         return Snapshot.of([*map(_record, ordered(self.steps)), closing], self.goal)
 
 
+class Revision(Plan):
+    """A change to a plan that is running: the `steps` to add, and the ids of those to `drop`."""
+
+    drop: list[str] = []
+
+
 def _version(plan: Plan) -> int:
     """The first that had all that it uses. Recorded runs know their plans by this."""
-    if any(True for step in plan.steps for _ in texts_in([step.prompt, step.arguments])):
+    if any(step.plan or any(texts_in([step.prompt, step.arguments])) for step in plan.steps):
         return 3
     newer = (
         s.tool or s.arguments or s.each is not None or s.inputs is not None for s in plan.steps
@@ -110,13 +118,13 @@ def _record(step: Step) -> NodeRecord:
         None,
         metadata,
         step.estimate,
-        worker=step.worker or step.tool,
+        worker=step.worker or step.tool or ("the planner" if step.plan else None),
         _fields=dot_text.attributes_of(step),
     )
 
 
 def _checked(text: str) -> Plan:
-    goal, steps, problems, notes, _ = read(text)
+    goal, steps, problems, notes, *_ = read(text)
     if problems := problems + structure_problems(steps):
         raise PlanError(problems)
     for note in notes:

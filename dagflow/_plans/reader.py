@@ -7,7 +7,7 @@ Other names for a field are accepted. An unknown key is a problem, because it ma
 from __future__ import annotations
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 from pydantic import ValidationError
@@ -40,6 +40,7 @@ class Reading(NamedTuple):
     problems: list[str]
     notes: list[str]
     from_calls: bool = False
+    dropped: Sequence[str] = ()
 
 
 def read(
@@ -53,7 +54,7 @@ def read(
     if isinstance(data := extract(text), Calls):
         calls = CallReader(team)
         problems = calls.read(data)
-        return Reading(calls.goal, [*calls.steps.values()], problems, [], from_calls=True)
+        return Reading(calls.goal, [*calls.steps.values()], problems, [], True, calls.dropped)
     problems = []
     goal, items = _unwrap(data, problems)
     if len(items) > MAX_STEPS:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import keyword
 import unicodedata
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, model_validator
@@ -32,6 +32,9 @@ class Step(BaseModel):
     A prompt goes to the named `worker`, or else to one with the `skills`. If an `optional` step
     fails, those that need it still run. `priority` is 0 to 10, higher first, and `estimate` is
     seconds. `votes` asks for that many independent answers and keeps the commonest.
+
+    With `plan`, the prompt is for the planner, which then adds steps or drops unfinished ones. A
+    step that needs such a step waits for those that it adds, and gets their results.
     """
 
     model_config = ConfigDict(extra="forbid", validate_assignment=True, allow_inf_nan=False)
@@ -49,6 +52,7 @@ class Step(BaseModel):
     tool: str | None = Field(default=None, min_length=1)
     arguments: dict[str, JsonValue] = {}
     each: str | dict[str, str | int] | None = None
+    plan: bool = False
 
     @model_validator(mode="after")
     def _has_work(self) -> Self:
@@ -134,6 +138,17 @@ def needs_of(step: Step) -> list[str]:
     """All the steps that it waits for: those it lists, and those it refers to."""
     steps = (name for name in sources_of(step) if name not in (step.inputs or ()))
     return [*dict.fromkeys([*step.needs, *steps])]
+
+
+def dependents_of(steps: Mapping[str, Step], ids: Iterable[str]) -> set[str]:
+    """These, and all the steps that wait for any of them."""
+    found, followers = [*dict.fromkeys(ids)], dict[str, list[str]]()
+    for step in steps.values() if found else ():
+        for need in needs_of(step):
+            followers.setdefault(need, []).append(step.id)
+    for id in found:
+        found += followers.pop(id, ())
+    return {*found}
 
 
 def template(text: Any) -> str:

@@ -20,6 +20,7 @@ from dagflow._plans.step import (
     needs_of,
     references_in,
     references_of,
+    sources_of,
     texts_in,
 )
 
@@ -61,9 +62,14 @@ def structure_problems(
         for id, count in counts.items()
         if count > 1
     )
-    ids = {*counts, *known}
+    ids, planning = {*counts, *known}, {step.id for step in steps if step.plan}
     for step in steps:
         problems += (f"step {step.id!r} {fault}" for fault in faults_of(step))
+        problems += (
+            f"step {step.id!r} refers to {id!r}, which only plans and has no result; just need it"
+            for id in sources_of(step)
+            if id in planning
+        )
         for need in needs_of(step):
             if need not in ids:
                 hint = suggestion(need, ids - {step.id}) if len(problems) < _HINTED else ""
@@ -75,6 +81,8 @@ def faults_of(step: Step) -> Iterator[str]:
     """Fields that do not go together, and references that cannot be read."""
     if step.tool and (step.worker or step.skills or step.votes > 1):
         yield "calls a tool, so it takes no worker, skills or votes"
+    if step.plan and (step.tool or step.worker or step.skills or step.votes > 1 or step.each):
+        yield "is for the planner, so it takes no tool, worker, skills, votes or each"
     if step.arguments and not step.tool:
         yield "has arguments but no tool; name one"
     if FROM in step.arguments:

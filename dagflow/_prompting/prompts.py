@@ -167,6 +167,42 @@ These steps are kept, and new calls may use their results:
 The rest of the earlier plan cannot be used:
 {trouble}
 Write only the calls that remain, under new names."""
+GO_ON = """\
+{request}
+
+These steps are kept, and new calls may use their results:
+{kept}
+Write only the calls that remain, under new names, or "# Done" if none do."""
+GO_ON_WITH = "\nNow: {question}"
+MAY_DROP = "\nTo stop a step that is no longer wanted, write drop(its_name)."
+RUNNING, WAITING = "running", "waiting"
+STEERED = "\nThe user has since said: {instruction}"
+NO_ROOM = "It was not planned, because the plan has as many steps as it may have."
+MAY_PLAN = """\
+If the next calls depend on what a result says, write only the calls so far, and end with \
+plan("what to do next", result). You are then shown the result, and asked again."""
+EXAMPLE_LATER_WORKERS = {
+    "Find the three best museums in Rome, and look into each.": """\
+# 2 steps: museums, then a plan for each
+museums = scout("Name the three best museums in Rome.")
+later = plan("Look into each museum.", museums)""",
+}
+EXAMPLE_LATER_TOOLS = {
+    "If Kim has under 300 pages, renew it. Otherwise tell Tom.": """\
+# 1. The choice needs the pages
+step1 = find_book(title="Kim")
+# 2. Choose once they are known
+step2 = plan("Renew Kim if it has under 300 pages, or else tell Tom.", step1)
+# Done""",
+}
+EXAMPLE_LATER_LOOKUPS = {
+    "Who wrote the longer of Kim and Emma?": """\
+# pages of Kim, pages of Emma, then choose
+plan("Find the author of the longer book.", pages(book="Kim"), pages(book="Emma"))""",
+    "If Heidi's author is Tom Lee, give his phone, and otherwise the length of Rudin.": """\
+# author of Heidi, then choose
+plan("Give the phone or the length.", author(book="Heidi"))""",
+}
 NONE_KEPT = "(none)"
 BROKE_OFF = "it broke off before its end"
 

@@ -157,7 +157,8 @@ class Opening:
         execution.keys |= record.keys if record else {}
         if self.other_run is not None and self.values.recorded:
             execution.calls = Calls(execution.expander, self.settings.deps, self.settings.tags)
-        execution.expander.identity.digester.reads_tables = record is None or record.format >= 3
+        execution.format = 3 if record is None else record.format
+        execution.expander.identity.digester.reads_tables = execution.format >= 3
         execution.expander.transcripts = {} if self.transcripts else None
         return execution
 

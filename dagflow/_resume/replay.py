@@ -73,7 +73,7 @@ class Replay(Comparison):
         facts = [
             entry
             for entry in self.record.entries
-            if entry.kind == "assigned" or entry.kind in _FACTS
+            if entry.kind in ("assigned", "steered") or entry.kind in _FACTS
             if entry.node in rows and (entry.node not in self._to_rerun or entry.kind == "progress")
         ]
         facts = self._tell_all(facts)
@@ -99,8 +99,10 @@ class Replay(Comparison):
         left, behind = [], set()
         for entry in facts:
             live = self.nodes.get(entry.node or "")
-            if live is not None and live.kind == "recorded":
+            if live is not None and live.kind == "recorded" and entry.kind != "steered":
                 self._stand(live, entry)
+            elif live is not None and entry.kind == "steered":
+                self.execution.steering.tell(live, entry.data["text"])
             elif live is None or live.state < State.READY or entry.node in behind:
                 left.append(entry)
                 behind.add(entry.node)

@@ -224,6 +224,8 @@ class Reuse(Comparison):
     def ended(self, live: LiveNode, data: Ended) -> None:
         if live.kind not in WORK:
             super().ended(live, data)
+            if live.spec.helm is not None and live.spec.helm.instructions:
+                self.differs.add(live)  # So does whatever the planner made of them.
             # What a flow builds is matched by its own arguments, whatever the flow's were.
             if not self._anew.isdisjoint([live.result] if live.result else live.needs):
                 self._anew.add(live)

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from dagflow._concurrency.loops import Loop
 from dagflow._context import acting_user
-from dagflow._engine.answers import Decision
+from dagflow._engine.answers import STEER, Decision
 from dagflow._engine.execution import Execution
 from dagflow._engine.live_node import RecordedValues, Values, WatchedValues, value_of
 from dagflow._engine.settings import Settings
@@ -286,7 +286,8 @@ class LocalSession(StoredSession):
         for request in self.store.requests(recorder.run):
             is_signal = "signal" in request.body
             # A signal stays where it is while the run has ended, in case that is tried again.
-            if request.number in self._served or (is_signal and execution.status in ENDED):
+            is_kept = is_signal and execution.status in ENDED and request.body["signal"] != STEER
+            if request.number in self._served or is_kept:
                 continue
             if request.node is not None and _is_early(execution, request.node, is_signal):
                 continue

@@ -27,11 +27,12 @@ from typing import (
 
 from dagflow._context import acting_user
 from dagflow._drawable import Drawable
-from dagflow._engine.answers import Decision, new_signal
+from dagflow._engine.answers import STEER, Decision, new_signal
 from dagflow._engine.budget import Budget
 from dagflow._engine.by_hand import by_id
 from dagflow._engine.item_names import as_key, name_of
 from dagflow._engine.settings import OnChange, Settings, check_tags, new_id
+from dagflow._engine.steering import team_to_steer
 from dagflow._errors import GraphError
 from dagflow._graph.node import Node, arguments_of, ids_in
 from dagflow._graph.primitives import Outcome
@@ -111,6 +112,7 @@ def _seconds(name: str, when: object, default: float) -> float:
     return when.timestamp()
 
 
+_LONGEST_INSTRUCTION = 20_000
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
 _Nodes = list[Any] | tuple[Any, ...] | dict[Any, Any]
@@ -277,6 +279,23 @@ class Run(Drawable, Generic[T_co]):
         """
         signal = new_signal(name, value, key, self._session.now(), node)
         self._runner.act(lambda: self._session.send(signal))
+
+    def steer(self, instruction: str, *, team: Node[Any] | str | None = None) -> None:
+        """Have a team's planner change its plan, while its steps go on.
+
+        It is recorded before this returns. `team` is needed only if several are at work.
+        """
+        if not (isinstance(instruction, str) and instruction.strip()):
+            raise GraphError("an instruction is text that says what to change")
+        if len(instruction) > _LONGEST_INSTRUCTION:
+            raise GraphError(f"an instruction is at most {_LONGEST_INSTRUCTION:,} characters")
+        if isinstance(team, Node):
+            known = self._session.id_of(team) or (
+                self._graph is not None and ids_in(self._graph).get(team)
+            )
+            team = known or self._id_of(team)
+        id = team_to_steer(self._snapshot().nodes.values(), team)
+        self.send(STEER, instruction.strip(), node=id)
 
     def cancel(self) -> None:
         """Cancel every unfinished node, and undo the finished tasks that have an undo."""

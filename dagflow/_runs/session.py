@@ -252,7 +252,8 @@ class StoredSession(Session):
             deadlines = {r.id: r.deadline or math.inf for r in ours if r.status == "waiting"}
             last = max(ours, key=lambda record: record.times[0].start, default=None)
             has_lapsed = last and last.error and last.error.code == "timeout"
-        answers.addressee(signal, deadlines, last.id if last and has_lapsed else None)
+        if name != answers.STEER:
+            answers.addressee(signal, deadlines, last.id if last and has_lapsed else None)
         before = len(self.log.entries)
         schema = schema_of_signal(self.log.entries, name)
         if schema and (problem := answers.problem_with(schema, signal["value"])):

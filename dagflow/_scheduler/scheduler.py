@@ -16,6 +16,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Mapping, Sequence
+from itertools import islice
 from operator import attrgetter
 from typing import Final, Generic, TypeVar
 
@@ -172,6 +173,17 @@ class Scheduler(Generic[V]):
             if other.kind == "part" and other.state == State.BLOCKED:
                 self._try_part(other)
         self._spread()
+
+    def drop(self, vertices: Sequence[V]) -> list[V]:
+        """Cancel these, and what only they need, whoever waits for them. Gives all of those."""
+        first, held = len(self.changes), list[V]()
+        for vertex in vertices:
+            if State.UNUSED < vertex.state < State.SUCCEEDED:
+                held += self._cancel(vertex)
+        self._release(held, cancel=True)
+        dropped = [v for _, v in islice(self.changes, first, None) if v.state == State.CANCELLED]
+        self._spread()
+        return dropped
 
     def cancel_all(self) -> None:
         for vertex in self.vertices:

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 from dagflow._errors import GraphError
 from dagflow._journal.store import Filter
 from dagflow._journal.threads import thread_of
-from dagflow._launch.job import PLAN_APPROVAL
 from dagflow._launch.submission import Submission
+from dagflow._plans.plan import PLAN_APPROVAL
 from dagflow._service.errors import Refused
 
 if TYPE_CHECKING:
@@ -49,7 +49,9 @@ class Asker:
 
     def may_answer(self, run: Run[object], node: str) -> str:
         record = run.nodes.get(node)
-        if not (record and node == PLAN_APPROVAL and record.parent is None):
+        is_first = record and node == PLAN_APPROVAL and record.parent is None
+        is_change = record and record.metadata.get("changes_plan") and PLAN_APPROVAL in run.nodes
+        if not (is_first or is_change):
             self.must_be_staff("answer this approval")
         return node
 

@@ -55,6 +55,14 @@ class Rejection(BaseModel):
     reason: str = ""
 
 
+class Instruction(BaseModel):
+    """`team` is a node's id, and is needed only if several teams are at work."""
+
+    model_config = ConfigDict(extra="forbid")
+    instruction: str
+    team: str | None = None
+
+
 def _question(who: Asker, run: Run[Any], node: str | None) -> str:
     return who.may_answer(run, node or only_waiting(run))
 
@@ -87,6 +95,13 @@ async def send(
 ) -> Json:
     """Send a signal, whose value is the JSON body. The same Idempotency-Key again does nothing."""
     await runs.act(id, lambda run: run.send(name, value, key=idempotency_key or None, node=node))
+    return Json({"id": id})
+
+
+@router.post("/{id}/steer")
+async def steer(runs: Stored, id: str, said: Instruction) -> Json:
+    """Have a team's planner change its plan. 409 once the team has finished."""
+    await runs.act(id, lambda run: run.steer(said.instruction, team=said.team))
     return Json({"id": id})
 
 

@@ -14,7 +14,7 @@ from dagflow._agents.calls import Models
 from dagflow._agents.conversation import Setup, opening_of, typed_output
 from dagflow._errors import PlanError
 from dagflow._graph import Flow, Node, Outcome, Retry, Task
-from dagflow._graph.internal import State, tolerate
+from dagflow._graph.internal import State
 from dagflow._plans.step import Step, call_text, list_of, name_in
 from dagflow._prompting import prompts
 from dagflow._prompting.text import clip, files_in, to_text
@@ -27,7 +27,7 @@ from dagflow.models import Message
 from dagflow.models._messages import user
 
 _MOST_INLINE = 2000  # Characters. Only inputs can be condensed, and not a prompt.
-Replan = Callable[[Work, dict[str, Any], list[str]], Node[Any]]
+GoOn = Callable[[Work, list[str]], Node[Any]]  # Has the planner asked again, about any trouble.
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -39,20 +39,13 @@ class _Merging(State):
     uncalled: Sequence[str] | None = None  # None if the writer is not asked what the goal needs.
 
 
-def sort_out(
-    work: Work, outcomes: list[Outcome[Any]], may_block: bool
-) -> tuple[dict[str, Any], dict[str, str]]:
-    """The steps' results, and for each other step why it has none."""
-    results, reasons = {}, {}
-    for id, outcome in zip(work.nodes, outcomes, strict=True):
-        may_object = may_block and not work.steps[id].tool
-        if not outcome.ok:
-            reasons[id] = why_not(outcome, id in work.quiet)
-        elif may_object and (reason := objection(outcome.value)) is not None:
-            reasons[id] = prompts.STEP_OBJECTS.format(reason=reason)
-        else:
-            results[id] = outcome.value
-    return results, reasons
+def reason_for(work: Work, id: str, outcome: Outcome[Any], may_block: bool) -> str | None:
+    """Why a step that has ended has no result."""
+    if not outcome.ok:
+        return why_not(outcome, id in work.quiet)
+    if may_block and not work.steps[id].tool and (reason := objection(outcome.value)) is not None:
+        return prompts.STEP_OBJECTS.format(reason=reason)
+    return None
 
 
 class Aggregator:
@@ -64,9 +57,9 @@ class Aggregator:
         may_block: bool,
         output: Any,
         roster: Roster,
-        replan: Replan,
+        go_on: GoOn,
     ) -> None:
-        self._team, self._tools, self._replan = team, roster.toolset.tools, replan
+        self._team, self._tools, self._go_on = team, roster.toolset.tools, go_on
         self._has_workers = has_workers = bool(roster.workers)
         self._output = None if output is None else typed_output(f"{team} aggregator", output)
         instructions = prompts.AGGREGATOR if has_workers else prompts.TOOL_AGGREGATOR
@@ -89,10 +82,17 @@ class Aggregator:
         self._sign: Flow[Message] = Flow(self._conclude, name="sign", key=f"{team}.sign")
 
     def __call__(self, work: Work) -> Node[Message]:
-        return self._merge(work, tolerate(work.nodes.values()))
+        return self._merge(work, work.helm.watch(work.nodes.values(), is_due=_is_steered(work)))
 
     def _aggregate(self, work: Work, outcomes: list[Outcome[Any]]) -> Any:
-        results, reasons = sort_out(work, outcomes, self._may_block)
+        if _is_steered(work):
+            return self._go_on(work, [])
+        ended = dict(zip(work.nodes, outcomes, strict=True))
+        why = {id: reason_for(work, id, ended[id], self._may_block) for id in ended}
+        results = {id: ended[id].value for id in ended if why[id] is None}
+        reasons = {id: reason for id, reason in why.items() if reason} | work.lost
+        if not work.nodes:
+            raise PlanError(["no step is left in the plan", *work.lost.values()])
         if not results:
             for (id, node), outcome in zip(work.nodes.items(), outcomes, strict=True):
                 if outcome.ok:
@@ -103,13 +103,16 @@ class Aggregator:
         partial, missing = _gaps(work, results, reasons)
         first = next(iter(work.steps.values()))
         is_an_answer = len(work.steps) == 1 and not first.tool and first.each is None
-        if is_an_answer and not (self._is_custom or self._is_typed):
-            return self._signed(next(iter(results.values())), partial, missing)
+        has_more = work.heard or work.lost or work.remarks
+        if is_an_answer and not (self._is_custom or self._is_typed or has_more):
+            return self._signed(work, next(iter(results.values())), partial, missing)
         notes = {id: prompts.FAILED.format(id=id, reason=why) for id, why in reasons.items()}
         merging = _Merging(work, results, partial, missing)
         if self._is_custom:
-            return self._sign(aggregated(self.writer, work.goal, results, notes), merging)
-        told = {id: _explained(work, work.steps[id], results) for id in results}
+            return self._sign(
+                aggregated(self.writer, work.goal, results | work.remarks, notes), merging
+            )
+        told = {id: _explained(work, work.steps[id], results) for id in results} | work.remarks
         if notes or not work.goal:  # It is told of the gaps, or there is no goal to fall short of.
             prompt, inputs = self._request(work.goal or prompts.NO_GOAL, told | notes, "")
             return self._sign(self.writer(prompt, inputs), merging)
@@ -160,6 +163,8 @@ class Aggregator:
         return turns
 
     def _conclude(self, answer: Any, merging: _Merging) -> Any:
+        if _is_steered(merging.work):
+            return self._go_on(merging.work, [])
         if isinstance(answer, Lacking):
             return self._fall_short(answer.parts, merging)
         if merging.uncalled is not None and isinstance(answer, Message | str):
@@ -169,26 +174,32 @@ class Aggregator:
             answer = (
                 text if isinstance(answer, str) else answer.model_copy(update={"content": text})
             )
-        return self._signed(answer, merging.partial, merging.missing)
+        return self._signed(merging.work, answer, merging.partial, merging.missing)
 
     def _fall_short(self, lacking: list[str], merging: _Merging) -> Any:
         """Nothing that the model wrote is used, since it may hold the missing part, made up."""
         work, results = merging.work, merging.results
         trouble = [prompts.LEFT_UNDONE.format(part=part) for part in lacking]
         if work.replans:
-            return self._replan(work, results, trouble)
+            return self._go_on(work, trouble)
         if self._is_typed:
             raise PlanError(f"{'; '.join(trouble)}. Set replans=1 to have that planned")
         told = [_explained(work, work.steps[id], results) for id in results]
+        told += work.remarks.values()
         listed = "\n\n".join(map(to_text, told))
         text = prompts.NOT_DONE.format(parts=", ".join(lacking), results=listed)
         shown = Message(content=text, files=files_in(told))
-        return self._signed(shown, True, [*merging.missing, *lacking])
+        return self._signed(work, shown, True, [*merging.missing, *lacking])
 
-    def _signed(self, answer: Any, partial: bool, missing: list[str]) -> Any:
+    def _signed(self, work: Work, answer: Any, partial: bool, missing: list[str]) -> Any:
+        work.helm.has_answered = True
         if self._is_typed:
             return _flagged(answer, partial=partial, missing=missing)
         return signed(self._team, answer, partial, missing)
+
+
+def _is_steered(work: Work) -> bool:
+    return len(work.helm.instructions) > work.heard
 
 
 def _gaps(work: Work, results: dict[str, Any], reasons: dict[str, str]) -> tuple[bool, list[str]]:
@@ -199,7 +210,8 @@ def _gaps(work: Work, results: dict[str, Any], reasons: dict[str, str]) -> tuple
         lost |= {name: id for name, item in items.items() if has_failed(item)}
         parts |= items
     partial, missing = gaps(parts)
-    return partial or not all(work.steps[id].optional for id in lost.values()), [*lost, *missing]
+    optional = work.spared | {id for id, step in work.steps.items() if step.optional} - {*work.lost}
+    return partial or not optional.issuperset(lost.values()), [*lost, *missing]
 
 
 def _explained(work: Work, step: Step, results: dict[str, Any]) -> Any:

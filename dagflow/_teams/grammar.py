@@ -43,7 +43,16 @@ _DEEPEST = 6
 _MOST_LINES = 100
 
 
-def grammar(roster: Roster, max_steps: int, goal: str, given: Iterable[str]) -> str:
+def grammar(
+    roster: Roster,
+    max_steps: int,
+    goal: str,
+    given: Iterable[str],
+    *,
+    may_plan: bool = False,
+    may_end: bool = False,
+    may_drop: Iterable[str] = (),
+) -> str:
     """It follows the layout of the examples that this team's planner is shown.
 
     `given` are the names of the inputs and kept steps.
@@ -70,6 +79,13 @@ def grammar(roster: Roster, max_steps: int, goal: str, given: Iterable[str]) -> 
         line = r'"# " [1-9] [^\n]+ "\n" numbered " = " step'
         names[0] = 'numbered | "item"'
     rules = {"root": rf'"\n"? {lines} ("\n" "# Done"?)?', "line": line, "name": _one_of(names)}
+    if may_plan:
+        later = r'"plan(" quoted (", " result)+ ")"'
+        rules["line"] = line.removesuffix("step") + f"(step | {later})"
+    if droppable := [*map(_text, may_drop)]:
+        rules["line"] += f' | "drop(" {_one_of(droppable)} ")"'
+    if may_end:
+        rules["root"] += r' | "\n"? "# Done"'
     rules |= {"call": " | ".join(calls), "part": " | ".join(parts)}
     return "\n".join(f"{name} ::= {rule}" for name, rule in rules.items()) + _RULES
 

@@ -13,10 +13,20 @@ from dagflow._agents.conversation import Output, Setup
 from dagflow._errors import PlanError
 from dagflow._formats.recordings import OUTLINE_START
 from dagflow._graph import Node, Retry
-from dagflow._plans.calls import Unreadable, Vocabulary
-from dagflow._plans.plan import Plan
+from dagflow._graph.internal import State
+from dagflow._plans.calls import PLAN, Unreadable, Vocabulary
+from dagflow._plans.plan import Plan, Revision
 from dagflow._plans.reader import read
-from dagflow._plans.step import FROM, GOAL, TEXT, Step, sources_of, text_of
+from dagflow._plans.step import (
+    FROM,
+    GOAL,
+    TEXT,
+    Step,
+    dependents_of,
+    needs_of,
+    sources_of,
+    text_of,
+)
 from dagflow._plans.validation import input_problems, structure_problems
 from dagflow._prompting import prompts
 from dagflow._prompting.text import clip, to_text
@@ -32,14 +42,26 @@ _LONGEST_WHOLE = 2000  # Characters of an input that the planner still sees in f
 _MOST_HEADINGS = 20
 
 
-@dataclass(frozen=True, slots=True)
-class Brief:
-    """What to plan: a goal with its inputs or, after `trouble`, what the `kept` steps leave."""
+@dataclass(frozen=True, slots=True, repr=False)
+class Brief(State):
+    """What to plan: a goal with its inputs, or what the `kept` steps leave of it."""
 
     goal: str
     inputs: Mapping[str, Any]
     kept: Mapping[str, Step] = field(default_factory=dict)
     trouble: Sequence[str] = ()
+    states: Mapping[str, str] = field(
+        default_factory=dict
+    )  # Of the kept steps that have no result.
+    unfinished: Sequence[str] = ()
+    planning: Mapping[str, str] = field(default_factory=dict)  # The planning steps that ask now.
+    instructions: Sequence[str] = ()  # Those that a person has just added to the goal.
+    in_full: Collection[str] = ()  # Inputs that are condensed if they do not fit, and not outlined.
+    room: int | None = None  # The most steps that it may add, if that is fewer than usual.
+
+    @property
+    def goes_on(self) -> bool:
+        return bool(self.planning or self.instructions)
 
     @property
     def names(self) -> list[str]:
@@ -58,11 +80,15 @@ class Planner:
         max_steps: int,
         retry: int | Retry,
         rules: str,
+        may_plan: bool,
     ) -> None:
+        """A small model plans worse with more on offer, so only some teams offer planning steps."""
+        self._may_plan = may_plan and PLAN not in {*roster.callees, *roster.toolset.spelt}
         self.roster = roster
         self.max_steps = max_steps
         how = prompts.PLANNER if roster.workers else prompts.TOOL_PLANNER
-        parts = [how, prompts.TOOL_STEPS if roster.workers and roster.toolset.tools else "", rules]
+        parts = [how, prompts.TOOL_STEPS if roster.workers and roster.toolset.tools else ""]
+        parts += [prompts.MAY_PLAN if self._may_plan else "", rules]
         # Each call's setup makes its answer a plan.
         self.agent: Agent[Any] = BuiltInAgent(
             f"{team} planner",
@@ -104,13 +130,42 @@ class Planner:
                 problems.append(
                     f"step {step.id!r} is already done or under way; give new work a new id"
                 )
-        problems += structure_problems(steps, kept, self.max_steps)
-        problems += input_problems(steps, brief.names) + self.roster.problems(steps, kept)
-        if problems:
+        dropped = [id for id in reading.dropped if id in brief.unfinished]  # The rest is kept.
+        if problems := problems + self._problems(steps, dropped, brief):
             raise PlanError(problems)
         if len(steps) == 1 and not kept:
             steps = [alone(steps[0], brief.goal, brief.names)]
-        return Plan(goal=brief.goal, steps=[self.roster.tidy(step) for step in steps])
+        steps = [self.roster.tidy(step) for step in steps]
+        if dropped:
+            return Revision(goal=brief.goal, steps=steps, drop=dropped)
+        return Plan(goal=brief.goal, steps=steps)
+
+    def checked(self, edit: Revision, brief: Brief) -> None:
+        """Raises `PlanError` unless the team can make a change that a person has edited."""
+        problems = [
+            f"step {s.id!r} is in the plan already" for s in edit.steps if s.id in brief.kept
+        ]
+        problems += (f"there is no step {id!r} to drop" for id in edit.drop if id not in brief.kept)
+        if problems := problems + self._problems(edit.steps, edit.drop, brief):
+            raise PlanError(problems)
+
+    def _problems(self, steps: list[Step], dropped: list[str], brief: Brief) -> list[str]:
+        kept, gone = brief.kept, dependents_of(brief.kept, dropped)
+        problems = structure_problems(steps, kept, self._most_steps(brief))
+        for step in steps:
+            needs, sources = needs_of(step), sources_of(step)
+            problems += (
+                f"step {step.id!r} needs {id!r}, which is dropped" for id in needs if id in gone
+            )
+            problems += (
+                f"step {step.id!r} refers to {id!r}, which only plans and has no result"
+                for id in sources
+                if id in kept and kept[id].plan
+            )
+        return problems + input_problems(steps, brief.names) + self.roster.problems(steps, kept)
+
+    def _most_steps(self, brief: Brief) -> int:
+        return min(self.max_steps, brief.room or self.max_steps)
 
     def vocabulary(self, brief: Brief) -> Vocabulary:
         roster, toolset = self.roster, self.roster.toolset
@@ -150,10 +205,19 @@ class Planner:
             first = f"the planner gave no valid plan, even after repair: {problems[0]}"
             return PlanError([first, *problems[1:]])
 
-        allowed = grammar(self.roster, self.max_steps, brief.goal, self.vocabulary(brief).names)
+        names = self.vocabulary(brief).names
+        allowed = grammar(
+            self.roster,
+            self._most_steps(brief),
+            brief.goal,
+            names,
+            may_plan=self._may_plan,
+            may_end=brief.goes_on,
+            may_drop=[alias for alias, id in names.items() if id in brief.unfinished],
+        )
         output = Output(_CALLS, lambda text: self.accept(text, brief), give_up, "", allowed)
         shown = {
-            name: value if name == HISTORY else _outline(to_text(value))
+            name: value if name == HISTORY or name in brief.in_full else _outline(to_text(value))
             for name, value in brief.inputs.items()
         }
         return self._prompt(brief), shown, self._examples(), Setup(output=output)
@@ -162,14 +226,23 @@ class Planner:
         if not brief.goal.strip():
             raise PlanError("the goal is empty; say what the team should do")
         functions = listing(self.roster, self.vocabulary(brief).names.items())
-        prompt = self._asked(functions, self.max_steps, brief.goal)
-        if not brief.trouble:
+        prompt = self._asked(functions, self._most_steps(brief), brief.goal)
+        if not (brief.trouble or brief.goes_on):
             return prompt
-        kept = "\n".join(f"- {step.id}: {text_of(step)}" for step in brief.kept.values())
-        trouble = "\n".join(f"- {line}" for line in brief.trouble)
-        return prompts.REPLAN.format(
-            request=prompt, kept=kept or prompts.NONE_KEPT, trouble=trouble
+        lines = (
+            f"- {id}: {text_of(step)}" + (f" ({brief.states[id]})" if id in brief.states else "")
+            for id, step in brief.kept.items()
+            if id not in brief.planning
         )
+        kept = "\n".join(lines) or prompts.NONE_KEPT
+        if brief.trouble:
+            trouble = "\n".join(f"- {line}" for line in brief.trouble)
+            prompt = prompts.REPLAN.format(request=prompt, kept=kept, trouble=trouble)
+        else:
+            prompt = prompts.GO_ON.format(request=prompt, kept=kept)
+        prompt += prompts.MAY_DROP * bool(brief.unfinished)
+        questions = [*brief.planning.values(), *brief.instructions]
+        return prompt + "".join(prompts.GO_ON_WITH.format(question=text) for text in questions)
 
     def _asked(self, functions: str, max_steps: int, goal: str) -> str:
         if self.roster.workers:
@@ -180,11 +253,18 @@ class Planner:
         turns: list[Message] = []
         toolset = self.roster.toolset
         are_lookups = toolset.are_lookups and not self.roster.workers
+        later = [
+            prompts.EXAMPLE_LATER_WORKERS,
+            prompts.EXAMPLE_LATER_TOOLS,
+            prompts.EXAMPLE_LATER_LOOKUPS,
+        ]
         for is_relevant, functions, plans in [
             (self.roster.workers, prompts.EXAMPLE_WORKERS, prompts.EXAMPLE_PLANS),
             (toolset.tools and not are_lookups, prompts.EXAMPLE_TOOLS, prompts.EXAMPLE_TOOL_PLANS),
             (are_lookups, prompts.EXAMPLE_LOOKUPS, prompts.EXAMPLE_LOOKUP_PLANS),
         ]:
+            more = later.pop(0)
+            plans = plans | more if self._may_plan else plans
             for number, (goal, plan) in enumerate(plans.items() if is_relevant else ()):
                 again = prompts.EXAMPLE_AGAIN.format(goal=goal)
                 asked = again if number else self._asked(functions, 20, goal)
@@ -194,7 +274,7 @@ class Planner:
 
 def alone(step: Step, goal: str, names: Sequence[str]) -> Step:
     """An only step is the whole job, so its worker gets the goal and every input."""
-    if step.tool:
+    if step.tool or step.plan:
         return step
     inputs = [name for name in names if name != GOAL or step.prompt != goal]
     return step.model_copy(update={"inputs": inputs if step.each or GOAL in inputs else None})

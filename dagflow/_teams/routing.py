@@ -92,7 +92,7 @@ class Roster:
         by_id = {**earlier, **{step.id: step for step in steps}}
         for step in steps:
             problems += (f"step {step.id!r} {p}" for p in self.toolset.problems(step, by_id))
-            if not (step.tool or self.workers):
+            if not (step.tool or step.plan or self.workers):
                 problems.append(f"step {step.id!r} must call a tool, since there are no workers")
             if step.worker and plain_name(step.worker) not in self._by_name:
                 hint = suggestion(step.worker, names) or f"; the workers are {', '.join(names)}"

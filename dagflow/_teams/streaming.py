@@ -9,7 +9,7 @@ steps that started are kept and the planner is asked for the rest.
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import anyio
@@ -94,7 +94,7 @@ class Streamer:
         if item is None:
             return self._on_end(stream, tolerate([stream.writer]))
         work, parked = stream.work, [*stream.parked, Step(**item)]
-        while ready := [step for step in parked if work.steps.keys() >= set(needs_of(step))]:
+        while ready := [s for s in parked if not s.plan and work.steps.keys() >= set(needs_of(s))]:
             work = self._wirer.add(work, ready)
             parked = [step for step in parked if step.id not in work.steps]
         later = _Stream(stream.writer, work, stream.position + 1, tuple(parked))
@@ -103,16 +103,16 @@ class Streamer:
 
     def _seal(self, stream: _Stream, outcomes: list[Outcome[Message]]) -> Node[Message]:
         work, reply = stream.work, outcomes[0].value
+        brief = Brief(work.goal, work.context, work.steps)
         try:
             if reply is None or reply.partial:
                 raise PlanError(prompts.BROKE_OFF)
-            brief = Brief(work.goal, work.context, work.steps)
             rest = self._planner.accept(reply.content, brief, streamed=True)
             if len(work.steps) + len(rest.steps) > self._planner.max_steps:
                 raise PlanError(f"it has more than {self._planner.max_steps} steps in all")
         except PlanError as error:
             trouble = error.problems if work.steps or reply else []
-            return self._proceed(work, self._plan_rest(work, {}, trouble))
+            return self._proceed(work, self._plan_rest(replace(brief, trouble=trouble)))
         return self._proceed(work, rest)
 
 

@@ -14,19 +14,20 @@ from dagflow._agents.agent import condenser_of
 from dagflow._agents.calls import Models
 from dagflow._agents.threads import Threader
 from dagflow._errors import GraphError, PlanError
-from dagflow._graph import Flow, Node, Outcome, Retry, Task
-from dagflow._graph.internal import tolerate
+from dagflow._graph import Flow, Node, Retry, Task
+from dagflow._graph.helm import helm_here
 from dagflow._graph.spec import check_count, check_seconds
 from dagflow._graph.tasks import with_role
 from dagflow._plans.plan import Plan
 from dagflow._plans.reader import read
-from dagflow._plans.step import MAX_STEPS, text_of
-from dagflow._plans.validation import input_problems, ordered, structure_problems
+from dagflow._plans.step import MAX_STEPS
+from dagflow._plans.validation import input_problems, structure_problems
 from dagflow._prompting import prompts
 from dagflow._prompting.history import History, messages_of
 from dagflow._prompting.text import complaint, inputs_with_files, labelled, to_data, to_text
-from dagflow._teams.aggregation import Aggregator, sort_out
+from dagflow._teams.aggregation import Aggregator
 from dagflow._teams.answers import check_aggregate
+from dagflow._teams.growth import Growth
 from dagflow._teams.planner import HISTORY, Brief, Planner
 from dagflow._teams.routing import Roster
 from dagflow._teams.streaming import Streamer
@@ -53,9 +54,9 @@ class Team(Flow[T_co]):
     - `output`: the type of the answer. With none, the answer is a `Message`.
     - `memory`: what a step sees. That is the results that it needs ("messages"), all that led to
       those ("blackboard"), or every earlier step ("conversation").
-    - `replans`: how often the unfinished part may be planned again.
+    - `replans`: how often it may plan again after a failure. Its planner may then plan in stages.
     - `stream`: start steps while the plan is being written.
-    - `max_steps`: the most steps in a plan. By default, the planner may write 20.
+    - `max_steps`: the most steps in a plan. By default the planner may write 20, and add 20.
     - `timeout`: seconds for each task in a step.
     - `retry`: for the model calls that plan and merge.
     - `name`, `description`, `skills`, `keywords`, `limit`: for a team that is itself a worker.
@@ -121,9 +122,10 @@ class Team(Flow[T_co]):
         if timeout is not None:
             check_seconds("timeout", timeout)
         self._replans, self._memory = replans, memory
+        self._most_in_all = max_steps
         self._max_steps = min(max_steps or MAX_STEPS, MAX_STEPS)
         self._planner = Planner(
-            name, planner, roster, max_steps or _PLANNED_STEPS, retry, instructions
+            name, planner, roster, max_steps or _PLANNED_STEPS, retry, instructions, replans > 0
         )
         self._wirer = Wirer(name, roster, memory, timeout, may_block=replans > 0)
         self._aggregator = Aggregator(
@@ -133,8 +135,9 @@ class Team(Flow[T_co]):
             replans > 0,
             None if output is Message else output,
             roster,
-            self._replan,
+            lambda work, trouble: self._growth.go_on(work, trouble),
         )
+        self._growth: Growth = Growth(name, self._planner, self._wirer, self._aggregator)
         self._instructions = instructions
         self._threader = Threader(
             name, self._converse, condenser_of(self._planner.agent), self._profile
@@ -147,27 +150,32 @@ class Team(Flow[T_co]):
             check=self.check,
             profile=self._planner.profile,
         )
-        self._replanning = with_role(self._flow(self._plan_rest, "replan"), "planner")
-        executing: Flow[T_co] = Flow(
-            self._execute, name="execute", key=f"{name}.execute", profile=lambda: {"memory": memory}
-        )
-        self._executing = with_role(executing.options(name=name), "team")
+
+        def executing(fn: Callable[..., Any]) -> Task[T_co]:
+            key, profile = f"{name}.execute", lambda: {"memory": memory}
+            return with_role(Flow(fn, name=name, key=key, profile=profile), "team")
+
+        self._executing = executing(self._execute)
+        self._approving = executing(lambda *given: self._execute(*given, is_approved=True))
         self._on_plan = self._flow(self._add_steps, "steps")
-        self._on_outcomes = self._flow(self._review, "review")
-        self._on_replan = self._flow(self._revise, "revise")
         self._streamer = None
         if stream:
             self._streamer = Streamer(
-                name, self._planner, self._wirer, self._on_plan, self._replanning
+                name, self._planner, self._wirer, self._on_plan, self._growth.replanning
             )
 
     def plan(self, goal: str | Node[str], context: Any = None) -> Node[Plan]:
         """A node whose value is a `Plan` that this team can run."""
         return self._planning(goal, context)
 
-    def execute(self, plan: Plan | Node[Plan], context: Any = None) -> Node[T_co]:
-        """A node that checks the plan, runs its steps and merges their results."""
-        return self._executing(plan, context)
+    def execute(
+        self, plan: Plan | Node[Plan], context: Any = None, *, approve_changes: bool = False
+    ) -> Node[T_co]:
+        """A node that checks the plan, runs its steps and merges their results.
+
+        With `approve_changes`, each later change of the plan waits for an approval.
+        """
+        return (self._approving if approve_changes else self._executing)(plan, context)
 
     def check(self, plan: Plan) -> Plan:
         """Raise `PlanError` unless this team can run the plan. Gives a copy with tidied names."""
@@ -206,7 +214,7 @@ class Team(Flow[T_co]):
         given = inputs_with_files(goal, context)
         if history:
             given[HISTORY] = [*history]
-        work = Work(to_text(goal), given, self._replans)
+        work = self._work(to_text(goal), given)
         if self._streamer:
             return self._streamer(work)
         return self._on_plan(work, self.plan(work.goal, given))
@@ -214,39 +222,20 @@ class Team(Flow[T_co]):
     def _plan(self, goal: Any, context: Any) -> Node[Plan]:
         return self._planner(Brief(to_text(goal), inputs_with_files(goal, context)))
 
-    def _plan_rest(self, work: Work, results: dict[str, Any], trouble: list[str]) -> Node[Plan]:
-        return self._planner(Brief(work.goal, work.beside(results), work.steps, trouble))
+    def _work(self, goal: str, context: dict[str, Any]) -> Work:
+        return Work(goal, context, self._replans, helm_here())
 
-    def _execute(self, plan: Plan, context: Any) -> Node[Message]:
+    def _execute(self, plan: Plan, context: Any, *, is_approved: bool = False) -> Node[Message]:
         plan = self.check(plan)
         if problems := input_problems(plan.steps, labelled(context)):
             raise PlanError(problems)
-        return self._add_steps(Work(plan.goal, labelled(context), self._replans), plan)
+        work = self._work(plan.goal, labelled(context))
+        return self._add_steps(replace(work, is_approved=is_approved), plan)
 
     def _add_steps(self, work: Work, plan: Plan) -> Node[Message]:
-        work = self._wirer.add(work, ordered(plan.steps))
-        if not work.replans:
-            return self._aggregator(work)
-        return self._on_outcomes(work, tolerate(work.nodes.values()))
-
-    def _review(self, work: Work, outcomes: list[Outcome[Any]]) -> Node[Message]:
-        """Once nothing more can run, plan again if a required step has no result."""
-        results, reasons = sort_out(work, outcomes, may_block=True)
-        if all(work.steps[id].optional for id in reasons):
-            return self._aggregator(work)
-        trouble = [f"{id}: {text_of(work.steps[id])} ({why})" for id, why in reasons.items()]
-        return self._replan(work, results, trouble)
-
-    def _replan(self, work: Work, results: dict[str, Any], trouble: list[str]) -> Node[Message]:
-        goal = work.goal or "\n".join(map(text_of, work.steps.values()))
-        rest = self._replanning(replace(work.only(results), goal=goal), results, trouble)
-        return self._on_replan(work, list(results), tolerate([rest]))
-
-    def _revise(self, work: Work, done: list[str], outcomes: list[Outcome[Plan]]) -> Node[Message]:
-        plan = outcomes[0].value
-        if plan is None or not plan.steps:  # No better plan: answer with what there is.
-            return self._aggregator(replace(work, replans=0))
-        return self._add_steps(replace(work.only(set(done)), replans=work.replans - 1), plan)
+        so_far = len(work.all_steps) + len(plan.steps)
+        room = self._most_in_all - so_far if self._most_in_all else _PLANNED_STEPS
+        return self._growth.add(replace(work, room=room), plan)
 
 
 def supervisors_of(team: Team) -> tuple[Task[Any], Task[Any]]:

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, get_args
+from typing import Any, Literal, NamedTuple, get_args
 
 from dagflow._agents.agent import Agent
 from dagflow._errors import GraphError, PlanError
 from dagflow._graph import Flow, Node, Outcome
+from dagflow._graph.helm import Helm
 from dagflow._graph.internal import State, tolerate
 from dagflow._graph.internal import step as step_node
 from dagflow._plans.step import GOAL, Step, list_of, name_in, needs_of, sources_of, text_of
@@ -23,6 +24,13 @@ from dagflow.models._messages import user
 Memory = Literal["messages", "blackboard", "conversation"]
 
 
+class Origin(NamedTuple):
+    """The planner's node that added a step, and why that was asked."""
+
+    added_by: str
+    why: str
+
+
 @dataclass(frozen=True, slots=True, repr=False)
 class Work(State):
     """The steps wired so far, each after those that it needs."""
@@ -30,10 +38,25 @@ class Work(State):
     goal: str
     context: dict[str, Any]  # What the team itself was given.
     replans: int
+    helm: Helm
+    room: int = 0  # How many steps its planning steps may still add.
+    is_approved: bool = False  # Whether a person must approve each change of plan.
     steps: dict[str, Step] = field(default_factory=dict)
     nodes: dict[str, Node[Any]] = field(default_factory=dict)
     lenient: dict[str, Node[Any]] = field(default_factory=dict)
     quiet: frozenset[str] = frozenset()  # The steps whose errors no model may see.
+    parked: dict[str, Step] = field(
+        default_factory=dict
+    )  # Planning steps, and what waits for them.
+    origins: dict[str, Origin] = field(default_factory=dict)  # Of the steps that were added later.
+    heard: int = 0  # How many of a person's instructions the planner has been given.
+    lost: dict[str, str] = field(default_factory=dict)  # What was never wired, and why.
+    spared: frozenset[str] = frozenset()  # Those of them that were optional.
+    remarks: dict[str, Any] = field(default_factory=dict)  # What steps that were replaced had said.
+
+    @property
+    def all_steps(self) -> dict[str, Step]:
+        return self.steps | self.parked
 
     def beside(
         self, results: dict[str, Any], names: Collection[str] | None = None
@@ -60,6 +83,7 @@ class Work(State):
             self,
             steps={id: step for id, step in self.steps.items() if id in ids},
             nodes={id: node for id, node in self.nodes.items() if id in ids},
+            parked={id: step for id, step in self.parked.items() if id in ids},
             lenient={id: node for id, node in self.lenient.items() if id in ids},
         )
 
@@ -78,6 +102,11 @@ class _Job(State):
     optional: tuple[str, ...]  # Those among its sources.
     is_quiet: bool
     text: str
+    origin: Origin | None
+
+    @property
+    def metadata(self) -> dict[str, Any]:
+        return {"prompt": self.text, **(self.origin._asdict() if self.origin else {})}
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -119,7 +148,7 @@ class Wirer:
         self._collect: Flow[Any] = Flow(_collect, name="collect", key=f"{team}.collect")
 
     def add(self, work: Work, steps: Iterable[Step]) -> Work:
-        work = work.only(work.steps)
+        work = work.only(work.all_steps)
         positions = {id: number for number, id in enumerate(work.steps)}
         tools, quiet = self._roster.toolset.tools, set(work.quiet)
         for step in steps:
@@ -127,7 +156,7 @@ class Wirer:
                 id for id in sources_of(step) if id in work.steps and work.steps[id].optional
             )
             is_quiet = bool(step.tool and tools[step.tool].hides_errors)
-            job = _Job(step, tuple(optional), is_quiet, text_of(step))
+            job = _Job(step, tuple(optional), is_quiet, text_of(step), work.origins.get(step.id))
             work.nodes[step.id] = self._node(work, job, positions)
             work.steps[step.id] = step
             positions[step.id] = len(positions)
@@ -195,7 +224,7 @@ class Wirer:
                 priority=step.priority,
                 estimate=step.estimate,
                 timeout=self._timeout,
-                metadata={"prompt": job.text, "sender": self._team} | backed,
+                metadata=job.metadata | {"sender": self._team} | backed,
                 after=after,
             )
 
@@ -230,7 +259,7 @@ class Wirer:
 
 
 def _as_step(flow: Flow[Any], job: _Job, after: list[Node[Any]]) -> Flow[Any]:
-    named = flow.options(name=job.step.id, after=after, metadata={"prompt": job.text})
+    named = flow.options(name=job.step.id, after=after, metadata=job.metadata)
     return named.options(priority=job.step.priority, estimate=job.step.estimate)
 
 

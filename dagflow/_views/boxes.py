@@ -144,6 +144,8 @@ def note_of(record: NodeRecord) -> object:
     """A step's prompt is its title in a plan. An agent's or model's is too long to help."""
     if said := record.metadata.get("question") or record.metadata.get("handoff"):
         return said
+    if role_of(record) == "planner" and "why" in record.metadata:
+        return record.metadata["why"]
     if record.kind == "delay" and "until" in record.metadata:
         return f"until {record.metadata['until']}"
     if record.kind == "each" and not record._undoes:
@@ -180,8 +182,12 @@ def _facts(groups: Sequence[Sequence[NodeRecord]], snapshot: Snapshot) -> tuple[
         return _join([*facts, f"~{duration(head.estimate)}"] if head.estimate else facts)
     if _shape(head) != "join" and (seconds := elapsed(records, snapshot.time)) is not None:
         facts.append(duration(seconds))
-    if head.reason in ("queued", "backoff", "cached", "reused") and len(groups) == 1:
+    if head.reason in ("queued", "backoff", "cached", "reused", "dropped") and len(groups) == 1:
         facts.append(head.reason)
+    if len(origins := {group[0].metadata.get("added_by") for group in groups}) == 1 and all(
+        origins
+    ):
+        facts.append(one_line(f"added by {origins.pop()}", _COLUMNS))
     if any(record.metadata.get("set_by_hand") for record in records):
         facts.append("set by hand")
     if len(groups) == 1 and (why := head.metadata.get("ran_again")):

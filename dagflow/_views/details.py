@@ -88,6 +88,9 @@ def _details(
         facts.append("set by hand")
     sections = {
         "Ran again because": record.metadata.get("ran_again"),
+        "Added by": record.metadata.get("added_by"),
+        "Because": record.metadata.get("why"),
+        "Steered": "\n".join(map(str, record.metadata.get("steered", ()))),
         "Argument": record._argument,
         "Question": record.metadata.get("question"),
         "Prompt": None if asked and role_of(record) else record.metadata.get("prompt"),

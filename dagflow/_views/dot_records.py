@@ -18,7 +18,8 @@ from dagflow._views.wiring import Wiring, role_of
 VERSION = 1
 MOST_NODES = 5000  # A larger run's file holds only what is drawn.
 _FACTS = {"role", "pattern", "model", "until", "timeout", "skills", "sender", "set_by_hand"}
-_TEXTS = {"question", "handoff", "ran_again", "prompt"}
+_FACTS |= {"reviews_plan"}
+_TEXTS = {"question", "handoff", "ran_again", "prompt", "added_by", "why"}
 _LEFT_OUT = {"metadata", "error", "times", "deadline", "_value", "_limit", "_label", "_fields"}
 _BLANK = NodeRecord("", "", "")
 _KEPT = [field.name for field in fields(NodeRecord) if field.name not in _LEFT_OUT]

@@ -77,8 +77,8 @@ class Folding:
             return len(record.needs) == 2 or record.parent in self._library
         if record.kind not in ("flow", "settle"):
             return record.kind in ("gather", "part")
-        if role_of(record):
-            return False
+        if role_of(record):  # An aggregator that a person's instruction has overtaken did nothing.
+            return any("reviews_plan" in r.metadata for r in self._wiring.built.get(record.id, ()))
         return self._wiring.is_later_round(record) or record.parent in self._library
 
     def _is_turn(self, record: NodeRecord) -> bool:

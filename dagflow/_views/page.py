@@ -26,7 +26,7 @@ from dagflow._views.lanes import lanes, length_of, ticks
 from dagflow._views.picture import Picture, draw, failures_in
 from dagflow._views.text import one_line
 from dagflow._views.values import ask_of, outcome_of
-from dagflow._views.wiring import Point, Wiring
+from dagflow._views.wiring import Point, Wiring, role_of
 
 _MOST_DETAILS = 5_000  # Nodes whose details a report holds.
 _REPORT_DEPTHS = (None, 1, 2, 3, 4)
@@ -72,6 +72,11 @@ def state(snapshot: Snapshot, depth: int | None = None) -> dict[str, Any]:
         "title": " ".join(picture.title),
         "subtitle": picture.subtitle,
         "status": snapshot.status,
+        "teams": [
+            r.id
+            for r in snapshot.nodes.values()
+            if role_of(r) == "team" and r.status not in FINISHED
+        ][:_MOST_ASKS],
         "depth": depth,
         "hasFlows": len(picture.wiring.built) > 1,
         "direction": picture.direction,

@@ -32,6 +32,7 @@ def _row(record: NodeRecord, snapshot: Snapshot, critical: bool) -> dict[str, An
         "status": record.status,
         "reason": record.reason,
         "worker": record.worker,
+        "added_by": record.metadata.get("added_by"),
         "attempts": record.attempts,
         "start": None if record.started is None else record.started - origin,
         "end": None if record.ended is None else record.ended - origin,

@@ -46,6 +46,8 @@ STYLES = {
     "undoing": "yellow",
     "skipped": "dim",
     "cancelled": "magenta",
+    "dropped": "magenta",
+    "steered": "cyan",
 }
 _BOLD, _DIM, _NEW_LINE = Style(bold=True), Style(dim=True), Segment.line()
 _MOST_ACTIVE = 8
@@ -144,19 +146,25 @@ class _Follower:
             record if record.kind in ("task", "each", *WAITS) else None
         )
         error = event.data.get("error") or {}
+        if event.kind == "steered":
+            return self._say("steered", short_id(record), [event.data["text"]])
         if step is None:
             if event.kind == "failed" and error.get("node") == record.id:
                 self._say("failed", short_id(record), [_message(error)])
             return
         name, active = short_id(step), self._active.get(step.id)
         if event.kind == "assigned" and record.id == step.id:
-            worker = event.data["worker"]
+            worker, origin = event.data["worker"], step.metadata.get("added_by")
             self._active[step.id] = active = active or _Active(name, event.time)
-            self._say("retrying" if active.worker else "started", name, [worker])
+            self._say(
+                "retrying" if active.worker else "started",
+                name,
+                [worker, origin and f"added by {origin}"],
+            )
             active.worker = worker
         elif event.kind == "started" and active is None and step.kind != "step":
             self._active[step.id] = _Active(name, event.time)
-            self._say("started", name, [event.data.get("why")])
+            self._say("started", name, [event.data.get("why") or step.metadata.get("why")])
         elif event.kind == "retrying":
             self._say("retrying", name, [f"in {duration(event.data['delay'])}", _message(error)])
         elif event.kind == "waiting":
@@ -187,7 +195,11 @@ class _Follower:
             facts.append(_message(error) if event.kind == "failed" else f"{error['node']} failed")
         elif event.data.get("reason") == "unused":
             return
-        self._say(event.kind, short_id(step), facts)
+        self._say(
+            "dropped" if event.data.get("reason") == "dropped" else event.kind,
+            short_id(step),
+            facts,
+        )
 
     def _fold_of(self, record: NodeRecord) -> NodeRecord | None:
         """The outermost step, agent, planner or aggregator that `record` is, or is in."""

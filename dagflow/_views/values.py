@@ -228,7 +228,11 @@ def ask_of(record: NodeRecord) -> dict[str, Any]:
 
 def _to_edit(data: Any) -> str:
     """JSON. A plan is as short as its file would be, with a line for each step."""
-    if not (isinstance(data, dict) and data.keys() == _PLAN and isinstance(data["steps"], list)):
+    if not (
+        isinstance(data, dict)
+        and data.keys() - {"drop"} == _PLAN
+        and isinstance(data["steps"], list)
+    ):
         return _json(data)
     defaults = {
         "prompt": "",
@@ -236,6 +240,7 @@ def _to_edit(data: Any) -> str:
         "skills": [],
         "optional": False,
         "votes": 1,
+        "plan": False,
         "arguments": {},
     }
     steps = [
@@ -244,5 +249,6 @@ def _to_edit(data: Any) -> str:
     ]
     flat = functools.partial(json.dumps, ensure_ascii=False)
     head = f'"version": {flat(data["version"])}, "goal": {flat(data["goal"])}'
+    head += f', "drop": {flat(data["drop"])}' if "drop" in data else ""
     lines = ",\n".join(f"  {flat(step)}" for step in steps)
     return f'{{{head}, "steps": [\n{lines}\n]}}'

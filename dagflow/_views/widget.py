@@ -61,6 +61,9 @@ class RunWidget(anywidget.AnyWidget):
             case {"action": "reject", "node": str(node), "reason": str(reason)}:
                 self._run.reject(node, reason)
                 return self._go_on()
+            case {"action": "steer", "text": str(text), "team": str(team)}:
+                self._run.steer(text, team=team)
+                return self._go_on()
             case {"action": "cancel"}:
                 self._run.cancel()
             case {"action": "unfold", "depth": int() | None as depth}:

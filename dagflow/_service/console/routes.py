@@ -173,5 +173,5 @@ def turn(runs: Stored, who: Who, name: str) -> Json:
     return Json(latest_turn(runs, who, name))
 
 
-for answer in (answers.approve, answers.reject, answers.send, answers.cancel):
+for answer in (answers.approve, answers.reject, answers.send, answers.steer, answers.cancel):
     router.post(f"/view/{answer.__name__}")(answer)

@@ -9,7 +9,7 @@
 //   details(node)         a promise of that node's details
 //   unfold(depth)         optional: from now on, states are to have this depth (null: the default)
 //   depths                optional: the depths on offer
-//   approve(node, edit), reject(node, reason), cancel(), retry()
+//   approve(node, edit), reject(node, reason), cancel(), retry(), steer(text, team)
 //                         optional: promises, whose errors are shown to the reader, as is any text
 //                         that they give. `asks.js` says what an edit is
 //   again(node, json)     optional: a promise to start a run with that value in the node's place
@@ -77,6 +77,39 @@ function makePlayer(onSeek) {
     onSeek();
   });
   return { element: html("div", { class: "df-player" }, play, slider, clock), stop, timeIn };
+}
+
+/** `steer(text, team)` gives a promise of whether the instruction was taken. */
+function makeSteering(steer) {
+  const text = html("input", { "aria-label": "Instruction", placeholder: "What should change?" });
+  const team = html("select", { "aria-label": "Team" });
+  const send = async () => {
+    if (!text.value.trim() || element.ariaBusy) return;
+    element.ariaBusy = true;
+    if (await steer(text.value, team.value)) text.value = "";
+    element.ariaBusy = null;
+  };
+  // Enter also ends a word in a Chinese input method.
+  text.addEventListener(
+    "keydown",
+    (event) => event.key === "Enter" && !event.isComposing && send(),
+  );
+  const element = html("div", { class: "df-tools df-steering" }, text, team, button("Steer", send));
+  let shown;
+
+  function paint(teams) {
+    element.hidden = teams.length === 0;
+    team.hidden = teams.length < 2;
+    if (shown === JSON.stringify(teams)) return;
+    shown = JSON.stringify(teams);
+    const chosen = team.value;
+    fill(
+      team,
+      teams.map((id) => html("option", { value: id, selected: id === chosen }, id)),
+    );
+  }
+
+  return { element, paint };
 }
 
 export function mount(element, source) {
@@ -154,6 +187,9 @@ export function mount(element, source) {
     retry.ariaBusy = null;
   };
   const retry = button("Retry", retrying, { class: "df-primary" });
+  const steering = makeSteering((text, team) =>
+    attempt(() => told(source.steer(text, team))).then(() => !problem.textContent),
+  );
   const body = html(
     "div",
     { hidden: true },
@@ -163,6 +199,7 @@ export function mount(element, source) {
     problem,
     outcome,
     asks.element,
+    steering.element,
     source.extra,
     html("div", { class: "df-tools" }, nextFailure, depth, canvas.tools),
     canvas.frame,
@@ -237,6 +274,7 @@ export function mount(element, source) {
       fill(outcome, drawOutcome(state.outcome, jump));
     shownOutcome = JSON.stringify(state.outcome);
     asks.paint(state.waiting);
+    steering.paint(source.steer && !cancel.hidden ? state.teams : []);
     seek();
   }
 

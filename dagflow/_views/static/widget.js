@@ -48,6 +48,7 @@ export default {
       details: (node) => ask({ action: "details", node }),
       approve: (node, edit) => ask({ action: "approve", node, ...edit }),
       reject: (node, reason) => ask({ action: "reject", node, reason }),
+      steer: (text, team) => ask({ action: "steer", text, team }),
       cancel: () => ask({ action: "cancel" }),
     });
     if (model.get("still")) {

@@ -104,6 +104,8 @@ export function showRun(screen, offer, id, changed) {
       location.hash = runAddress((await post("view/again", { id }, body)).id);
       changed();
     },
+    steer: (instruction, team) =>
+      acted(post("view/steer", { id }, JSON.stringify({ instruction, team }))),
     cancel: () => acted(post("view/cancel", { id })),
     retry: () => acted(post(`runs/${encodeURIComponent(id)}/retry`, {})),
   });
