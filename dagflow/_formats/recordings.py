@@ -106,10 +106,7 @@ def _only_described(old: Any, new: Any) -> bool:
 NEEDS_FIELD = "_needs"  # In a typed answer of an aggregator's.
 REMARK = " (led to a new plan)"  # Ends the label of a step that objected, which they left out.
 
-_UNCALLED = re.compile(
-    rf'^(<uncalled>\n.*?\n</uncalled>|<input from="[^\n]*{re.escape(REMARK)}">.*?</input>)\n\n',
-    re.M | re.S,
-)
+_UNCALLED = r"^<uncalled>\n.*?\n</uncalled>\n\n"
 _LISTING = re.compile(r"<functions>\n.*?\n</functions>", re.S)
 _OLD_LISTING = re.compile(r"^- .*(?:\n(?:\nTools:\n)?- .*)*", re.M)
 _ANY_INPUT = re.compile(r"<input from=.*?</input>", re.S)
@@ -123,10 +120,15 @@ def _words(text: str) -> set[str]:
     return set(re.findall(r"[^\W_]+", text.casefold()))
 
 
-def unchecked(request: Request) -> Request:
+def unchecked(request: Request, input_template: str) -> Request:
     """An aggregator's request, without what it is given to check the results against."""
+    remark = re.escape(input_template.format(label="LABEL", text="TEXT"))
+    remark = remark.replace("LABEL", f'"[^"]*{re.escape(REMARK)}"').replace(
+        "TEXT", r"\W*REPLAN:.*?"
+    )
+    added = re.compile(f"{_UNCALLED}|^{remark}\n\n", re.M | re.S)
     messages = (
-        m.model_copy(update={"content": _UNCALLED.sub("", m.content)}) for m in request.messages
+        m.model_copy(update={"content": added.sub("", m.content)}) for m in request.messages
     )
     output = request.output
     if output and NEEDS_FIELD in output.get("properties", ()):

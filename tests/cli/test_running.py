@@ -231,6 +231,24 @@ def test_a_plan_can_be_accepted_or_rejected(cli, server):
     )
 
 
+def test_each_change_of_an_approved_plan_is_asked_about(cli):
+    def planner(body):
+        if not wants_plan(body):
+            return script(body)
+        if "Now:" in prompt_of(body):
+            return {"steps": [{"id": "io", "prompt": "Describe Io.", "skills": ["write"]}]}
+        return {
+            "steps": [STEPS[0], {"id": "more", "plan": True, "prompt": "More?", "needs": ["moon"]}]
+        }
+
+    for reply, count, code in [("a", 1, 0), ("r", 0, 4)]:
+        with ModelServer(planner, key=KEY) as server:
+            done = cli(
+                "run", "Go", "--approve-plan", stdin=f"a\n{reply}\n", env=on(server), expect=code
+            )
+        assert "Describe Io." in done.stderr and asked(server, "Describe Io.") == count
+
+
 def test_a_plan_can_be_edited_and_a_bad_edit_mended(cli, server, tmp_path):
     (tmp_path / "editor.py").write_text(
         "import pathlib, sys\n"

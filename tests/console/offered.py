@@ -6,7 +6,7 @@ from typing import Literal
 
 import anyio
 
-from dagflow import Agent, Team, approval, signal, task, tool
+from dagflow import Agent, Team, approval, each, flow, signal, task, tool
 from dagflow.cluster import app
 from dagflow.models import FakeModel, ToolCall
 from tests.support.cli import ROOT
@@ -85,7 +85,19 @@ TEAM = Team(
     model=FakeModel(lambda request: request.prompt),
     planner=FakeModel(lambda request: {"steps": STEPS}),
 )
+scout = flow(
+    lambda prompt, _: signal("never") if prompt == "slow" else mirror(prompt), name="scout"
+)
+exploring = Team(
+    [scout],
+    planner=FakeModel(
+        lambda r: 'drop(a)\nb = scout("sodium")' if "Now:" in r.prompt else 'a = scout("slow")'
+    ),
+    model=FakeModel(lambda request: request.prompt),
+)
 GRAPHS = {
+    "exploring": exploring,
+    "batch": lambda: each(lambda n: approval(n) if n == 2 else mirror(6 // n), range(4)),
     "parrot": parrot,
     "quote": quote,
     "asking": asking,

@@ -342,3 +342,26 @@ def test_axe_finds_nothing_serious_on_any_screen(page, service):
         visit(page, service, place)
         page.wait_for_selector(drawn)
         assert barriers(page) == [], place
+
+
+def test_a_team_is_steered_and_its_picture_shows_how_the_plan_changed(page, service):
+    visit(page, service, id := service.submit(graph="exploring", goal="Batteries"))
+    page.get_by_label("Instruction").fill("看看钠")
+    assert barriers(page) == []
+    press(page, "Steer")
+    expect(answer(page)).to_contain_text("看看钠")
+    expect(page.get_by_label("Instruction")).to_be_hidden()
+    expect(page.locator('.df-box[data-node$="/a"]')).to_contain_text("dropped")
+    page.locator('.df-box[data-node$="/b"]').click()
+    expect(page.locator(".df-panel")).to_contain_text("看看钠")
+    assert service.post(f"/runs/{id}/steer", json={"instruction": "More"}).status_code == 409
+
+
+def test_a_batch_is_one_box_whose_items_are_answered_and_retried(page, service):
+    visit(page, service, id := service.submit(graph="batch"))
+    expect(page.locator(".df-box")).to_have_text(re.compile("3/4 items.*1 failed.*1 waiting"))
+    press(page, "Approve")
+    expect(answer(page)).to_contain_text("0: ZeroDivisionError")
+    assert [outcome["value"] for outcome in service.result(id)["value"]] == [None, 6, 2, 2]
+    service.post(f"/runs/{id}/retry").raise_for_status()
+    assert service.result(id)["status"] == "succeeded"

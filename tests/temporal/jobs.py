@@ -270,3 +270,24 @@ def counted(n):
 
 
 spender = Agent("spender", model=FakeModel(lambda _: "Gone."))
+
+
+@flow
+def scout(prompt, context):
+    return approval(prompt) if prompt == "slow" else echo(prompt)
+
+
+def _plan_or_change(request):
+    if "Now: Add c" in request.prompt:
+        return 'drop(slow)\nc = scout("c")'
+    if "Now:" in request.prompt:
+        return 'b = scout("b")'
+    return 'slow = scout("slow")\na = scout("a")\nplan("More", a)'
+
+
+@task
+def names(goal, results):
+    return " ".join(sorted(results))
+
+
+explorers = Team([scout], name="explorers", planner=FakeModel(_plan_or_change), aggregate=names)

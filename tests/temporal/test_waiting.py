@@ -134,3 +134,14 @@ def test_workers_killed_at_random_lose_no_signal_and_undo_each_effect(server, tm
                 answer_until(lambda verb=verb, lines=lines: count(verb) >= lines)
     for outsider in outsiders:
         outsider.check(folders[outsider.run.id])
+
+
+def test_a_teams_plan_grows_and_is_steered_from_another_client(cluster):
+    job = Run(jobs.explorers("Go."), cluster=cluster)
+    with pytest.raises(Paused):
+        job.result()
+    Run.load(cluster, job.id).steer("Add c")
+    assert job.result().content == "a b c"
+    assert job.nodes["explorers/steps/slow"].reason == "dropped"
+    with pytest.raises(GraphError, match="has finished"):
+        job.steer("More.")

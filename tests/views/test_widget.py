@@ -13,6 +13,7 @@ from nbformat.v4 import new_code_cell, new_notebook
 from playwright.sync_api import expect
 
 from tests.support.browser import open_page
+from tests.support.cli import ROOT
 
 CELLS = [
     """\
@@ -43,6 +44,9 @@ except Paused:
     pass
 paused""",
     "import pathlib, time\nwhile not pathlib.Path('free').exists():\n    time.sleep(0.05)",
+    """\
+from tests.console.offered import exploring
+Run(exploring("Batteries")).start()""",
 ]
 expect.set_options(timeout=60_000)
 
@@ -65,6 +69,7 @@ def lab(tmp_path):
         '--ServerApp.jpserver_extensions={"jupyter_lsp": False}',
     ]
     env = {**os.environ, **folders, "JUPYTER_TOKEN": token, "PATH": str(tmp_path)}
+    env["PYTHONPATH"] = str(ROOT)
     with subprocess.Popen(command, cwd=tmp_path, env=env) as server:
         try:
             while not (files := [*(tmp_path / "RUNTIME").glob("jpserver-*-open.html")]):
@@ -133,6 +138,11 @@ def test_a_run_is_followed_inspected_and_steered_from_its_cell(program, lab, tmp
         expect(page.get_by_text("Waiting for the kernel.")).to_be_visible()
         (tmp_path / "free").touch()
         expect(page.locator(".df-markdown")).to_have_text("Mine.")
+
+        page.locator(".jp-InputPrompt").nth(4).click()
+        command(page, "notebook:run-cell")
+        page.get_by_label("Instruction").last.press_sequentially("Try sodium\n")
+        expect(page.locator(".df-markdown").last).to_contain_text("Try sodium")
 
         command(page, "docmanager:save")
         page.evaluate("jupyterapp.shell.currentWidget.sessionContext.restartKernel()")

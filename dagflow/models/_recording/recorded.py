@@ -164,7 +164,9 @@ class Recorded(Model):
     def _older_forms(self, request: Request, templates: Templates) -> list[Request]:
         """The request as earlier releases may have put it together."""
         own = f"{templates['agents.SKILLS']} {templates['agents.ANY_WORKER']}"
-        forms = [*self._listings.versions_of(request, own)] or [unchecked(request)]
+        forms = [*self._listings.versions_of(request, own)] or [
+            unchecked(request, templates["agents.INPUT"])
+        ]
         if self._released:
             forms += [self._released.request(each, templates) for each in forms]
         return forms
