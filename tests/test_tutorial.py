@@ -41,7 +41,7 @@ def test_each_command_prints_what_the_tutorial_shows(tmp_path, program):
             edit(tmp_path / file, text)
         else:
             for command, shown in re.findall(r"^\$ (.*)\n([^$]*)", text, re.M):
-                printed, _ = typed(f"({command}) 2>&1")
+                printed = "".join(typed(command))
                 ours = r"^(?:Looking up|Paying|The picnic|It crashed|It is paused).*\n"
                 assert "".join(re.findall(ours, printed, re.M)) == shown, printed
 

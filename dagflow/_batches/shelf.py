@@ -131,7 +131,7 @@ class JournalShelf:
                 blob = codec.encode_alone(codec.showable(value), item.id)
             else:
                 status, error = "failed", describe_error(refused, item.sink.id)
-        more = item.calls.of_item(item.named.paths, value) if item.calls else {}
+        more = item.calls.of_item(item.code, item.named.paths, value) if item.calls else {}
         if error is not None and error["code"]:
             more["code"] = error["code"]
         if item._has_undos and item.is_still_done:

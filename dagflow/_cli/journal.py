@@ -190,7 +190,7 @@ def show(
     if node is not None:
         record = _find(run, node)
         if json:
-            data = next(data for data in report.node_data(run) if data["id"] == record.id)
+            (data,) = report.node_data(run, [record])
             return print_json(data | {"requests": showable(run.calls(record.id))})
         _say_requests(run, record.id)
         error = record.error and (record.error.traceback or str(record.error))

@@ -7,7 +7,7 @@ comes to rest. If anything has changed in between, its results answer no later c
 from __future__ import annotations
 
 import contextvars
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Set
 from pathlib import Path
 from typing import Any, cast
 
@@ -41,12 +41,13 @@ class Calls:
     def __init__(self, expander: Expander, deps: Any, tags: Mapping[str, str]) -> None:
         self.deps, self._tags, self._expander = deps, tags, expander
         self.read_deps: set[LiveNode] = set()
-        self._listed: set[str] = set()  # The digests whose parts are in the log.
         self._files: dict[LiveNode, tuple[list[Path], Parts]] = {}
         self._results: dict[LiveNode, _Found] = {}
         self._first: dict[Definition | None, tuple[str, Reach]] = {}  # None stands for the deps.
         self._context = contextvars.copy_context()
         self._run, self._paths, self._of_item = self, list[Path](), dict[str, Any]()
+        self._code: dict[str, Set[str]] = {}  # The functions of each digest that is in the log.
+        self._ran: set[str] = set()
         self.forget()
 
     def for_item(self, expander: Expander) -> Calls:
@@ -54,11 +55,14 @@ class Calls:
         item = Calls.__new__(Calls)
         vars(item).update(vars(self))
         item._expander, item.read_deps, item._files, item._results = expander, set(), {}, {}
+        item._ran = set()
         item._paths, item._of_item, item._arguments = [], {}, self._arguments.anew()
         return item
 
-    def of_item(self, own: list[Path], value: Any) -> dict[str, Any]:
-        """What an item has rested on beside its code and its `own` files."""
+    def of_item(self, code: str, own: list[Path], value: Any) -> dict[str, Any]:
+        """What an item has rested on beside its `code` and its `own` files."""
+        if code and not all(self._code[ran] <= self._code[code] for ran in self._ran):
+            self._of_item["unsettled"] = "code"  # It found a task by a name, as plugins are.
         if paths := {*self._paths, *self._value(value)[1]}.difference(own):
             self._of_item["files"] = {str(path): stamp_of(path) for path in paths}
         return {**self._of_item}
@@ -85,7 +89,7 @@ class Calls:
             return self._run._reach(definition)
         if (reach := self._now.get(definition)) is None:
             if definition is None:
-                reach = Reach(parts_of_deps(self.deps, self._tags, self._large), (), ())
+                reach = Reach(parts_of_deps(self.deps, self._tags, self._large))
             else:
                 reach = reach_of(definition, self._context, self._large)
             self._now[definition] = reach
@@ -101,6 +105,7 @@ class Calls:
             ):  # Before a task can change them.
                 self._digest(None, data)
             data["code"] = self._digest(live.spec.definition, data)
+            self._ran.add(data["code"])
         if has_inputs and (found := self._objects(live))[0]:
             data["objects"] = {"arguments": found[0], **(stamps := file_parts(found[1]))}
             if stamps:
@@ -115,8 +120,8 @@ class Calls:
             self._now.pop(definition, None)
             reach = self._reach(definition)
             first = self._first[definition] = digest_of(reach.parts), reach
-        if first[0] not in self._listed:
-            self._listed.add(first[0])
+        if first[0] not in self._code:
+            self._code[first[0]] = first[1].code
             data.setdefault("parts", {})[first[0]] = first[1].parts
         return first[0]
 

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from dagflow._errors import GraphError
-from dagflow._history.records import Event, Failure, event_of
+from dagflow._history.records import Event, Failure, NodeRecord, event_of
 from dagflow._journal.store import Listing
 from dagflow._runs.run import Run
 from dagflow._values.codec import showable
@@ -128,10 +128,13 @@ def event_data(event: Event) -> dict[str, Any]:
     return {f.name: showable(getattr(event, f.name)) for f in dataclasses.fields(event)}
 
 
-def node_data(run: Run[Any]) -> Iterator[dict[str, Any]]:
-    nodes = run.nodes
-    for row in run.to_rows():
-        record = nodes[row["id"]]
+def node_data(run: Run[Any], records: Sequence[NodeRecord] = ()) -> Iterator[dict[str, Any]]:
+    """Of `records`, which may be inside items, or else of all its own nodes."""
+    from dagflow._views import rows
+
+    snapshot = run._snapshot()
+    records = records or [*snapshot.nodes.values()]
+    for row, record in zip(rows(snapshot, records), records, strict=True):
         yield showable(row | {"metadata": record.metadata, "value": record.value})
 
 

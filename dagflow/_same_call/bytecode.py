@@ -28,6 +28,7 @@ class Use(NamedTuple):
 
 class Reading(NamedTuple):
     digest: str
+    digests: frozenset[str]  # With those of the functions inside it.
     uses: tuple[Use, ...]
     imports: tuple[tuple[str, int], ...]  # Each module that it imports, with the number of dots.
     names: frozenset[str]
@@ -58,7 +59,8 @@ def read(code: CodeType) -> Reading:
     names = (code.co_names, code.co_varnames, code.co_freevars, code.co_cellvars)
     text = ascii((code.co_code, code.co_exceptiontable, shape, names, _constant(code.co_consts)))
     return Reading(
-        hashlib.sha256(text.encode()).hexdigest(),
+        digest := hashlib.sha256(text.encode()).hexdigest(),
+        frozenset([digest]).union(*(each.digests for each in inner)),
         tuple(dict.fromkeys([*uses, *(use for each in inner for use in each.uses)])),
         (*imports, *(module for each in inner for module in each.imports)),
         frozenset(code.co_names).union(*(each.names for each in inner)),

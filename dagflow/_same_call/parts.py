@@ -7,7 +7,7 @@ import functools
 import hashlib
 import inspect
 import weakref
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Set
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -26,8 +26,9 @@ class Reach(NamedTuple):
     """What a task can see without being given it."""
 
     parts: Parts
-    written: Collection[str]
-    attributes_read: Collection[str]
+    written: Collection[str] = ()
+    attributes_read: Collection[str] = ()
+    code: Set[str] = frozenset()
 
 
 def _walked(
@@ -67,7 +68,8 @@ def reach_of(
     for place, local in [*reached, *ambient.thread_locals(every_module)]:
         if data := vars(local):
             walk.add(_THREAD_LOCAL + place, data)
-    return Reach(walk.parts | file_parts(walk.files), walk.written, walk.attributes_read)
+    parts = walk.parts | file_parts(walk.files)
+    return Reach(parts, walk.written, walk.attributes_read, walk.code)
 
 
 def parts_of_deps(deps: Any, tags: Mapping[str, str], large: Large) -> Parts:

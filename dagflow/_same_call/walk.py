@@ -92,6 +92,7 @@ class Walk:
     ) -> None:
         self.parts: Parts = {}
         self.written: set[str] = set()  # The variables that the code assigns or appends to.
+        self.code: set[str] = set()  # The digests of the user's functions that it met.
         self.files: list[Path] = []
         self.thread_locals: list[threading.local] = []
         self.attributes_read: set[str] = set()
@@ -205,6 +206,9 @@ class Walk:
         if self._code is not None:
             return [_done(self._code(fn))]
         reading, captured = bytecode.read(code), {}
+        self.code |= reading.digests
+        if "globals" in reading.names:
+            self._reach_all(space)
         self.attributes_read |= reading.attributes_read | (reading.names & {"vars", "getattr"})
         self.attributes_logged |= reading.attributes_logged
         for use in reading.uses:
@@ -235,6 +239,11 @@ class Walk:
         elif name in space and name != "__name__" and (id(space), name) not in self._reached:
             self._reached.add((id(space), name))
             self._waiting.append((label, space[name]))
+
+    def _reach_all(self, space: dict[str, Any]) -> None:
+        """The namespace is at hand whole, so any of its names may be read."""
+        for name in sorted(name for name in space if not name.startswith("__")):
+            self._reach(space, (name,), False)
 
     def _is_own_module(self, value: Any) -> bool:
         return type(value) is types.ModuleType and self._package(vars(value)) is None
@@ -318,8 +327,7 @@ class Walk:
         if (package := self._package(space)) is not None:
             return [with_version(package), space["__name__"]]
         self._finds += 1
-        for name in sorted(name for name in space if not name.startswith("__")):
-            self._reach(space, (name,), False)  # It is passed whole, so any of them may be read.
+        self._reach_all(space)
         return [_module_name(space)]
 
     def _ours(self, value: Any, kind: type) -> list[Any]:

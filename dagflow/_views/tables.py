@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from dagflow._history.records import NodeRecord, Snapshot
@@ -13,10 +14,11 @@ if TYPE_CHECKING:
     import networkx as nx
 
 
-def rows(snapshot: Snapshot) -> list[dict[str, Any]]:
+def rows(snapshot: Snapshot, records: Iterable[NodeRecord] = ()) -> list[dict[str, Any]]:
     """One flat row for each node. Times are in seconds, from the start of the run."""
     critical = set(critical_path(snapshot).nodes)
-    return [_row(record, snapshot, record.id in critical) for record in snapshot.nodes.values()]
+    records = records or snapshot.nodes.values()
+    return [_row(record, snapshot, record.id in critical) for record in records]
 
 
 def _row(record: NodeRecord, snapshot: Snapshot, critical: bool) -> dict[str, Any]:

@@ -1,6 +1,9 @@
 import functools
 import gc
+import importlib
+import sys
 import threading
+import types
 import weakref
 from dataclasses import dataclass
 from pathlib import Path
@@ -579,3 +582,16 @@ def test_a_long_container_that_calls_share_is_searched_once():
     shared[0] = double(1)
     with pytest.raises(GraphError, match="had a node put into it"):
         run(nodes)
+
+
+def test_an_item_is_not_reused_past_an_edit_to_a_task_that_it_finds_by_name(journal, monkeypatch):
+    plugin = types.ModuleType("plugin")
+    monkeypatch.setitem(sys.modules, "plugin", plugin)
+    work = flow(lambda n: importlib.import_module("plugin").step(n))
+
+    def values(step, **options):
+        plugin.step = task(step, name="step")
+        return [outcome.value for outcome in run(each(work, [1, 2]), journal=journal, **options)]
+
+    assert values(lambda n: n + 1, id="a") == [2, 3]
+    assert values(lambda n: n * 10, id="b", reuse="a") == [10, 20]

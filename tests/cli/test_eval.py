@@ -127,7 +127,7 @@ def test_bad_flags_are_refused_before_anything_runs(tmp_path, monkeypatch, words
         with pytest.raises(DagflowError, match=told):
             CliRunner().invoke(app, ["eval", "cases.csv", *words.split()], catch_exceptions=False)
     finally:
-        sys.modules.pop("dagflow_file_sums", None)
+        sys.modules.pop("sums", None)
     assert not (tmp_path / ".dagflow").exists()
 
 

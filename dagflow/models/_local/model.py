@@ -195,7 +195,9 @@ def _showing_the_wait() -> Iterator[None]:
 
 def _free_cores() -> int:
     """llama.cpp's threads spin, so they slow down badly once they share a core."""
-    usable = require("loky", "local").cpu_count(only_physical_cores=True)  # Within any quota.
+    import loky
+
+    usable = loky.cpu_count(only_physical_cores=True)  # Within any quota.
     idle = sum(1 - busy / 100 for busy in require("psutil", "local").cpu_percent(0.5, percpu=True))
     return max(1, min(int(usable), int(idle + _SPARE)))
 
