@@ -9,7 +9,7 @@ from itertools import islice
 from typing import Any
 
 from dagflow._concurrency.loops import leave_backend
-from dagflow._graph.each import Outcomes
+from dagflow._history.outcomes import Outcomes
 
 _IN_MEMORY = (list, tuple, range, set, frozenset, Outcomes)
 

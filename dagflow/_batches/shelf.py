@@ -10,9 +10,10 @@ from dagflow._batches.item import Item
 from dagflow._engine.faults import describe_error
 from dagflow._engine.live_node import LiveNode, value_of
 from dagflow._errors import JournalError
-from dagflow._graph.each import Each, Outcomes
+from dagflow._graph.each import Each
 from dagflow._graph.primitives import Outcome
 from dagflow._history.events import Entry, ErrorData
+from dagflow._history.outcomes import Outcomes
 from dagflow._history.records import ENDED, NodeStatus
 from dagflow._journal.items import Changes, ItemTable
 from dagflow._journal.outcomes import Head, outcome_of, summary_of

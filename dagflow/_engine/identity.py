@@ -19,9 +19,9 @@ from contextlib import suppress
 from typing import Any
 
 from dagflow._engine.live_node import LiveNode, value_of
-from dagflow._graph.each import Outcomes
 from dagflow._graph.node import Holder, Node, as_node
 from dagflow._graph.spec import Definition
+from dagflow._history.outcomes import Outcomes
 from dagflow._values import tables
 from dagflow._values.fingerprint import Fingerprint
 from dagflow._values.plain import given_fields

@@ -6,11 +6,12 @@ from collections.abc import Callable
 from typing import Any, cast
 
 from dagflow._engine.item_names import Namer
-from dagflow._graph.each import Each, Outcomes
+from dagflow._graph.each import Each
 from dagflow._graph.internal import State, tolerate
 from dagflow._graph.node import Node
 from dagflow._graph.primitives import Outcome
 from dagflow._graph.tasks import Flow
+from dagflow._history.outcomes import Outcomes
 
 Keyed = list[list[Any]]  # Each item after its key.
 Arrange = Callable[[Each, Keyed], Node[Outcomes[Any]]]

@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from dagflow._errors import JournalError
-from dagflow._graph.each import Outcomes
 from dagflow._graph.primitives import Outcome
 from dagflow._history.events import ErrorData
+from dagflow._history.outcomes import Outcomes
 from dagflow._history.records import Failure, NodeStatus
 from dagflow._journal import packing
 from dagflow._journal.database import Database, checked, chunks, damaged, marks, parsed

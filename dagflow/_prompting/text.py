@@ -14,7 +14,7 @@ from pydantic import BaseModel, RootModel, ValidationError
 from pydantic_core import to_jsonable_python
 
 from dagflow._errors import GraphError, Severity
-from dagflow._graph.each import Outcomes
+from dagflow._history.outcomes import Outcomes
 from dagflow._prompting import prompts
 from dagflow._prompting.tables import is_table, plain_scalar, table_data
 from dagflow._values.files import MARK, captioned, file_fields, parts_of

@@ -17,10 +17,11 @@ from dagflow._engine.expansion import Batch
 from dagflow._engine.inline_items import Keyed, in_one_graph
 from dagflow._engine.live_node import LiveNode
 from dagflow._errors import GraphError, OverBudget
-from dagflow._graph.each import Each, Outcomes, each_node
+from dagflow._graph.each import Each, each_node
 from dagflow._graph.node import Node
 from dagflow._graph.tasks import Flow, Task
 from dagflow._history.fold import Fold
+from dagflow._history.outcomes import Outcomes
 from dagflow._history.records import WAITS
 from dagflow._temporal import parcels, protocol, wire
 from dagflow._temporal.protocol import ClusterError, Start

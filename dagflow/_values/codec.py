@@ -20,7 +20,7 @@ from collections.abc import Callable
 from typing import Any
 
 from dagflow._errors import GraphError, JournalError, MissingExtra
-from dagflow._graph.each import Outcomes
+from dagflow._history.outcomes import Outcomes
 from dagflow._values import tables
 from dagflow._values.adapter import adapter
 from dagflow._values.plain import SCALARS, dumps, fields_of, holds_tables, is_plain, loads, showable

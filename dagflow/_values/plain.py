@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from dagflow._errors import GraphError
-from dagflow._graph.each import Outcomes
+from dagflow._history.outcomes import Outcomes
 from dagflow._values import tables
 
 SCALARS = frozenset({str, int, float, bool, type(None)})

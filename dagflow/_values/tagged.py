@@ -19,7 +19,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from dagflow._errors import GraphError
-from dagflow._graph.each import Outcomes
+from dagflow._history.outcomes import Outcomes
 from dagflow._values import tables
 from dagflow._values.adapter import adapter
 from dagflow._values.exact import STANDARD, patch_for, patched, state_of
