@@ -202,7 +202,45 @@ plan("Find the author of the longer book.", pages(book="Kim"), pages(book="Emma"
     "If Heidi's author is Tom Lee, give his phone, and otherwise the length of Rudin.": """\
 # author of Heidi, then choose
 plan("Give the phone or the length.", author(book="Heidi"))""",
+    "Who wrote the longest book on the shelf Poems?": """\
+# pages of each of the books of Poems, then choose
+plan("Find the author of the longest.", [pages(book=book) for book in books(shelf="Poems")])""",
 }
+# What follows each of those: the steps that are kept, and the next calls.
+EXAMPLE_NEXT_WORKERS = [
+    (
+        '- museums: Name the three best museums in Rome. = "Vatican, Borghese, Capitoline"',
+        """\
+# 3 steps: Vatican, Borghese, Capitoline
+vatican = scout("Briefly describe the Vatican museum in Rome.")
+borghese = scout("Briefly describe the Borghese museum in Rome.")
+capitoline = scout("Briefly describe the Capitoline museum in Rome.")""",
+    )
+]
+EXAMPLE_NEXT_TOOLS = [
+    (
+        '- step1: find_book(title="Kim") = {"title": "Kim", "branch": "Dover", "pages": 310}',
+        """\
+# 1. 310 is not under 300, so tell Tom
+step3 = notify(reader="Tom", note="Kim has 310 pages.")
+# Done""",
+    )
+]
+EXAMPLE_NEXT_LOOKUPS = [
+    (
+        '- step1: pages(book="Kim") = 310\n- step2: pages(book="Emma") = 474',
+        '# Kim 310, Emma 474. 474 is more, so author of Emma\nauthor(book="Emma")',
+    ),
+    (
+        '- step1: author(book="Heidi") = "Ann Roy"',
+        '# Ann Roy is not Tom Lee, so pages of Rudin\npages(book="Rudin")',
+    ),
+    (
+        '- step1: books(shelf="Poems") = ["Odes", "Lamia", "Ariel"]\n'
+        "- step2: for each of step1: pages(book=item) = [96, 140, 88]",
+        '# Odes 96, Lamia 140, Ariel 88. 140 is most, so author of Lamia\nauthor(book="Lamia")',
+    ),
+]
 NONE_KEPT = "(none)"
 BROKE_OFF = "it broke off before its end"
 

@@ -454,8 +454,8 @@ class Run(Drawable, Generic[T_co]):
         id, name = self._batch_id(node), name_of(as_key(key))
         if not (entries := self._session.item_events(id, name)):
             raise GraphError(
-                f"{id!r} has no record of an item {key!r}; with no journal, a script keeps those "
-                "of the items that failed or asked a model"
+                f"{id!r} has no record of an item {key!r}; pass an outcome's `key`. With no "
+                "journal, a script keeps only those of the items that failed or asked a model"
             )
         return run_of(ItemSession(f"{self.id}/{id}/{name}", entries))
 

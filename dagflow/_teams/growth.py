@@ -10,6 +10,7 @@ every answer rests on the one before.
 
 from __future__ import annotations
 
+import json
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -23,13 +24,15 @@ from dagflow._plans.plan import PLAN_APPROVAL, Plan, Revision
 from dagflow._plans.step import Step, dependents_of, needs_of, sources_of, text_of
 from dagflow._plans.validation import ordered
 from dagflow._prompting import prompts
-from dagflow._prompting.text import clip
+from dagflow._prompting.text import clip, to_text
 from dagflow._teams.aggregation import Aggregator, reason_for
 from dagflow._teams.planner import Brief, Planner
 from dagflow._teams.wiring import Origin, Wirer, Work
-from dagflow.models import Recorded
+from dagflow._values.plain import is_plain
+from dagflow.models import Message, Recorded
 
 _STEERING = "steering"
+_SHORT = 200
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -155,6 +158,7 @@ class Growth:
     def _brief(self, round: _Round, goal: str, needs: Collection[str]) -> Brief:
         work, states, results = round.work, dict[str, str](), dict[str, Any]()
         kept = {id: step for id, step in work.all_steps.items() if id not in round.lost}
+        short = dict[str, str]()
         for id, step in kept.items():
             outcome = work.helm.outcome_of(work.nodes[id]) if id in work.nodes else None
             if outcome is None or outcome.status == "pending":
@@ -162,6 +166,8 @@ class Growth:
                 states[id] = prompts.WAITING if is_held else prompts.RUNNING
             elif outcome.ok and (id in needs or round.instructions or round.trouble):
                 results[id] = outcome.value
+            if outcome and outcome.ok and not (step.plan or round.trouble):
+                short |= _if_short(id, outcome.value)
         planning = {step.id: text_of(step) for step in round.planning}
         failed = {id: why for id in kept if id in work.nodes and (why := self._why_not(work, id))}
         is_bounded = not (round.instructions or round.trouble)
@@ -171,6 +177,7 @@ class Growth:
             kept,
             round.trouble,
             states={id: state for id, state in states.items() if id not in planning} | failed,
+            short_results=short,
             unfinished=[id for id in states if id not in planning],
             planning=planning,
             instructions=round.instructions,
@@ -268,3 +275,11 @@ def _doomed(steps: Mapping[str, Step], without_result: Collection[str]) -> set[s
         if any(not steps[id].optional or id in sources_of(step) for id in needs):
             doomed.add(step.id)
     return doomed
+
+
+def _if_short(id: str, value: Any) -> dict[str, str]:
+    """A small model uses a result far better if it stands beside its call."""
+    value = to_text(value) if isinstance(value, Message) else value
+    if not is_plain(value) or len(text := json.dumps(value, ensure_ascii=False)) > _SHORT:
+        return {}
+    return {id: text}

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import compress
 from typing import Any
 
 from dagflow._agents.agent import Agent, BuiltInAgent, first_request
@@ -50,9 +51,8 @@ class Brief(State):
     inputs: Mapping[str, Any]
     kept: Mapping[str, Step] = field(default_factory=dict)
     trouble: Sequence[str] = ()
-    states: Mapping[str, str] = field(
-        default_factory=dict
-    )  # Of the kept steps that have no result.
+    states: Mapping[str, str] = field(default_factory=dict)  # Of kept steps with no result.
+    short_results: Mapping[str, str] = field(default_factory=dict)  # As JSON, beside their steps.
     unfinished: Sequence[str] = ()
     planning: Mapping[str, str] = field(default_factory=dict)  # The planning steps that ask now.
     instructions: Sequence[str] = ()  # Those that a person has just added to the goal.
@@ -220,7 +220,7 @@ class Planner:
             name: value if name == HISTORY or name in brief.in_full else _outline(to_text(value))
             for name, value in brief.inputs.items()
         }
-        return self._prompt(brief), shown, self._examples(), Setup(output=output)
+        return self._prompt(brief), shown, self._examples(brief), Setup(output=output)
 
     def _prompt(self, brief: Brief) -> str:
         if not brief.goal.strip():
@@ -230,7 +230,9 @@ class Planner:
         if not (brief.trouble or brief.goes_on):
             return prompt
         lines = (
-            f"- {id}: {text_of(step)}" + (f" ({brief.states[id]})" if id in brief.states else "")
+            f"- {id}: {text_of(step)}"
+            + (f" ({brief.states[id]})" if id in brief.states else "")
+            + (f" = {brief.short_results[id]}" if id in brief.short_results else "")
             for id, step in brief.kept.items()
             if id not in brief.planning
         )
@@ -249,27 +251,37 @@ class Planner:
             return prompts.PLAN_REQUEST.format(workers=functions, max_steps=max_steps, goal=goal)
         return prompts.TOOL_PLAN_REQUEST.format(tools=functions, max_steps=max_steps, goal=goal)
 
-    def _examples(self) -> list[Message]:
-        turns: list[Message] = []
-        toolset = self.roster.toolset
+    def _examples(self, brief: Brief) -> list[Message]:
+        """Those of going on come last, so that every call of the planner begins alike."""
+        toolset, first, then = self.roster.toolset, list[tuple[str, str]](), list[tuple[str, str]]()
         are_lookups = toolset.are_lookups and not self.roster.workers
-        later = [
-            prompts.EXAMPLE_LATER_WORKERS,
-            prompts.EXAMPLE_LATER_TOOLS,
-            prompts.EXAMPLE_LATER_LOOKUPS,
-        ]
-        for is_relevant, functions, plans in [
-            (self.roster.workers, prompts.EXAMPLE_WORKERS, prompts.EXAMPLE_PLANS),
-            (toolset.tools and not are_lookups, prompts.EXAMPLE_TOOLS, prompts.EXAMPLE_TOOL_PLANS),
-            (are_lookups, prompts.EXAMPLE_LOOKUPS, prompts.EXAMPLE_LOOKUP_PLANS),
-        ]:
-            more = later.pop(0)
-            plans = plans | more if self._may_plan else plans
-            for number, (goal, plan) in enumerate(plans.items() if is_relevant else ()):
+        kinds = [self.roster.workers, toolset.tools and not are_lookups, are_lookups]
+        for functions, plans, later, following in compress(_example_sets(), kinds):
+            for number, (goal, plan) in enumerate(
+                (plans | later if self._may_plan else plans).items()
+            ):
                 again = prompts.EXAMPLE_AGAIN.format(goal=goal)
-                asked = again if number else self._asked(functions, 20, goal)
-                turns += [user(asked), Message(content=plan)]
-        return turns
+                first.append((again if number else self._asked(functions, 20, goal), plan))
+            for goal, (kept, plan) in zip(later, following, strict=False):
+                again = prompts.EXAMPLE_AGAIN.format(goal=goal)
+                then.append((prompts.GO_ON.format(request=again, kept=kept), plan))
+        pairs = first + then if brief.planning and not brief.trouble else first
+        return [turn for asked, plan in pairs for turn in (user(asked), Message(content=plan))]
+
+
+def _example_sets() -> list[tuple[str, dict[str, str], dict[str, str], list[tuple[str, str]]]]:
+    """For workers, tools and lookups. They are read at each call, since a user may replace them."""
+    p = prompts
+    return [
+        (p.EXAMPLE_WORKERS, p.EXAMPLE_PLANS, p.EXAMPLE_LATER_WORKERS, p.EXAMPLE_NEXT_WORKERS),
+        (p.EXAMPLE_TOOLS, p.EXAMPLE_TOOL_PLANS, p.EXAMPLE_LATER_TOOLS, p.EXAMPLE_NEXT_TOOLS),
+        (
+            p.EXAMPLE_LOOKUPS,
+            p.EXAMPLE_LOOKUP_PLANS,
+            p.EXAMPLE_LATER_LOOKUPS,
+            p.EXAMPLE_NEXT_LOOKUPS,
+        ),
+    ]
 
 
 def alone(step: Step, goal: str, names: Sequence[str]) -> Step:
