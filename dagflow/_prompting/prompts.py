@@ -237,7 +237,7 @@ EXAMPLE_NEXT_LOOKUPS = [
     ),
     (
         '- step1: books(shelf="Poems") = ["Odes", "Lamia", "Ariel"]\n'
-        "- step2: for each of step1: pages(book=item) = [96, 140, 88]",
+        "- step2: for each of step1: pages(book=step1) = [96, 140, 88]",
         '# Odes 96, Lamia 140, Ariel 88. 140 is most, so author of Lamia\nauthor(book="Lamia")',
     ),
 ]
