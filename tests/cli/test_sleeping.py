@@ -1,7 +1,8 @@
 """`send`, `resume --due`, and cancelling a run that has work to undo."""
 
 import json
-import time
+import subprocess
+import sys
 from datetime import date
 from typing import Literal
 
@@ -9,14 +10,20 @@ import pytest
 
 from dagflow import Paused, Run, delay, run, signal
 from tests.service.test_service import SERVED
-from tests.support.cli import dagflow
+from tests.support.cli import dagflow, environment
 
 NAPS = """
 from dagflow import delay, signal
 short = delay(delay("rested", seconds=0.1), seconds=0.1)
 long = delay("rested", seconds=86_400)
-late = signal("reply", str, timeout=0.2).otherwise("no reply")
+late = signal("reply", str, timeout=3600).otherwise("no reply")
 text = signal("reply", str)
+"""
+TWO_HOURS_LATER = """
+import runpy, time
+now = time.time
+time.time = lambda: now() + 7200
+runpy.run_module("dagflow", run_name="__main__")
 """
 
 
@@ -27,10 +34,10 @@ def test_resume_due_goes_on_with_the_runs_whose_time_or_signal_has_come(tmp_path
     for name, hint in (("long", "resume --due"), ("late", "--due"), ("text", "send text reply")):
         told = dagflow("run", "--graph", f"naps.py:{name}", "--id", name, cwd=tmp_path, expect=3)
         assert hint in told.stderr
-    Run(delay(1, seconds=0.05), journal=journal, id="own").fast_forward(0)
-    time.sleep(0.05)
+    Run(delay(1, seconds=3600), journal=journal, id="own").fast_forward(0)
     dagflow("send", "text", "reply", "42", cwd=tmp_path)
-    done = dagflow("resume", "--due", cwd=tmp_path)
+    later = [sys.executable, "-c", TWO_HOURS_LATER, "resume", "--due"]
+    done = subprocess.run(later, cwd=tmp_path, env=environment(), capture_output=True, text=True)
     assert done.stdout == "no reply\n42\n"
     assert "Run own is due, and is left to the program" in done.stderr
     assert Run.load(journal, "text").result() == "42"

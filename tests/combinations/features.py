@@ -14,6 +14,7 @@ from dagflow import (
     approval,
     current,
     delay,
+    each,
     flow,
     from_dot,
     signal,
@@ -165,6 +166,41 @@ def drawn(prompt, context=None):
     return deepest(from_dot("digraph { a -> {b c} -> d }", depth))
 
 
+@task(batch=2)
+def lengths(words: list[str]) -> list[int]:
+    return [*map(len, words)]
+
+
+@task(process=True)
+def cubed(n: int) -> int:
+    return n**3
+
+
+@task
+def listed(outcomes) -> str:
+    return " and ".join(str(outcome.value) for outcome in outcomes)
+
+
+@flow
+def batched(prompt, context=None):
+    return listed(each(lambda word: approval(cubed(lengths(word))), ["ab", "abc"]))
+
+
+@task(name="book", undo=task(unbook))
+def book_seat(number: int) -> str:
+    return f"seat {number}"
+
+
+@flow
+def booking(prompt, context=None):
+    return listed(each(book_seat, [7]))
+
+
+def go_on(request):
+    is_known = '= ["Arn", "Belm"]' in request.prompt
+    return 'size(town="Belm")' if is_known else 'plan("Size the last town.", towns())'
+
+
 @task
 def declined(answer):
     raise ValueError(f"declined after {answer}")
@@ -228,6 +264,18 @@ FEATURES = {
     "undo": Feature(calling("booker", call("book"), tools=[book]), "seat 7"),
     "undo_step": Feature(planning("bookers", [{"tool": "book"}], tools=[book]), "seat 7"),
     "from_dot": Feature(drawn, "depth 3"),
+    "batch": Feature(batched, "8 and 27"),
+    "undo_batch": Feature(booking, "seat 7"),
+    "planning_step": Feature(
+        Team(
+            name="grower",
+            tools=[towns, size],
+            planner=FakeModel(go_on),
+            aggregator=FakeModel(lambda request: request.prompt),
+            replans=1,
+        ),
+        "4444",
+    ),
 }
 
 
@@ -241,12 +289,27 @@ def in_handoffs(name, worker):
     return handoffs({front: [worker]}, name=name)
 
 
+def in_item(name, worker):
+    def work(prompt, context=None, **options):
+        return only(each(lambda text: worker(text, context, **options), [prompt]))
+
+    return flow(work, name=name)
+
+
+@task
+def only(outcomes) -> str:
+    (outcome,) = outcomes
+    assert outcome.ok, outcome.error
+    return str(outcome.value)
+
+
 NESTS: dict[str, Callable] = {
     "alone": lambda name, worker: worker,
     "team": lambda name, worker: planning(name, [{"prompt": "Go."}], [worker]),
     "parallel": lambda name, worker: parallel([worker, OTHER], name=name),
     "mesh": in_mesh,
     "handoffs": in_handoffs,
+    "item": in_item,
 }
 OTHER = Agent("other", model=FakeModel(lambda request: "Pass."))
 WORKERS = {

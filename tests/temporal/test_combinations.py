@@ -7,7 +7,15 @@ from tests.combinations.features import FEATURES, graph
 from tests.support.temporal import workers
 
 # An undo needs a run that fails. Each answer takes seconds here, and other tests cover these waits.
-APART = {"undo", "undo_step", "approved_tool", "approved_step", "signal", "deadline_met"}
+APART = {
+    "undo",
+    "undo_step",
+    "undo_batch",
+    "approved_tool",
+    "approved_step",
+    "signal",
+    "deadline_met",
+}
 
 
 def test_the_features_work_together(server, tmp_path):
