@@ -48,5 +48,7 @@ def check(name, run):
     if not name.startswith("undo"):
         assert FEATURES[name].says in str(run.result())
         return
-    with pytest.raises(RunError, match=r"(?s)declined after .*seat 7.*undone: '[\w/]+/(book|lambda)'"):
+    with pytest.raises(
+        RunError, match=r"(?s)declined after .*seat 7.*undone: '[\w/]+/(book|lambda)'"
+    ):
         run.result()

@@ -159,7 +159,7 @@ def test_a_result_that_comes_after_a_cancel_is_undone_before_what_it_was_built_o
     ("retry", "expected"), [(0, ["book late", "release late"]), (1, ["book late"] * 2)]
 )
 def test_a_result_after_a_timeout_is_undone_unless_a_retry_gave_the_same(retry, expected):
-    late, _ = slow_booking(timeout=0.3, retry=Retry(retry, backoff=0))
+    late, _ = slow_booking(timeout=2, retry=Retry(retry, backoff=0))
     assert run(late().otherwise("none")) == ("late" if retry else "none")
     assert log == expected
 

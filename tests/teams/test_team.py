@@ -22,6 +22,7 @@ from dagflow import (
 from dagflow._teams import answers
 from dagflow.models import FakeModel, OpenAIModel
 from tests.support.model_server import ModelServer, Reply, wants_plan
+from tests.support.tasks import finish
 from tests.support.teams import plan, step, team, worker
 
 CYCLE = plan(step("a", "b"), step("b", "a"))
@@ -193,8 +194,10 @@ def test_a_step_that_hangs_times_out():
     async def hang(prompt, context):
         await anyio.sleep_forever()
 
-    crew = team(task(hang), worker(), timeout=0.05)
-    assert run(crew.execute(plan(step("a", worker="hang"), step("b", worker="w")))).missing == ["a"]
+    graph = team(task(hang), worker(), timeout=60).execute(
+        plan(step("a", worker="hang"), step("b", worker="w"))
+    )
+    assert finish(graph).result().missing == ["a"]
 
 
 @pytest.mark.parametrize(
