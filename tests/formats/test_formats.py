@@ -140,6 +140,10 @@ def test_a_version_3_journal_opens_and_its_run_and_its_submission_go_on(tmp_path
     batch = Run(journal_v3.batch(), journal=journal, id="batch")
     batch.approve("lambda/ask/approval")
     assert [outcome.value for outcome in batch.result()] == [("a" * 300, 6), None, ("ask" * 300, 2)]
+    steered = Run(journal_v3.steered(), journal=journal, id="steered")
+    steered.approve(steered.waiting[0].id)
+    assert "sodium" in steered.result().content and "Sodium instead." in steered.result().content
+    assert [node.name for node in steered.nodes.values() if node.reason == "dropped"]
     assert journal_v3.calls == []
     with serving(tmp_path, "--graph", journal_v3.__file__, "--journal", journal) as service:
         (id,) = [run["id"] for run in service.get("/runs?status=paused").json()]

@@ -5,10 +5,11 @@ As a script, it ran a graph to its approval, and a service accepted the same gra
 
 import sys
 from contextlib import suppress
+from pathlib import Path
 
 import pandas as pd
 
-from dagflow import Agent, Paused, approval, each, run, task
+from dagflow import Agent, Paused, Plan, Run, Team, approval, each, flow, run, task
 from dagflow.models import FakeModel
 
 calls = []
@@ -58,6 +59,17 @@ def batch():
     )
 
 
+@flow
+def researcher(prompt, context):
+    return weigh(prompt) if prompt == "kinds" else approval(prompt)
+
+
+def steered(replies=()):
+    echo = FakeModel(lambda request: request.prompt)
+    team = Team([researcher], planner=FakeModel(replies), aggregator=echo)
+    return team.execute(Plan.load(Path(__file__).with_name("planning-v3.yaml")))
+
+
 if __name__ == "__main__":
     from fastapi.testclient import TestClient
 
@@ -67,6 +79,13 @@ if __name__ == "__main__":
         run(graph(), journal=sys.argv[1], id="r")
     with suppress(Paused):
         run(batch(), journal=sys.argv[1], id="batch")
+    replies = ['lithium = researcher("lithium")', 'drop(lithium)\nsodium = researcher("sodium")']
+    job = Run(steered(replies), journal=sys.argv[1], id="steered")
+    with suppress(Paused):
+        job.result()
+    job.steer("Sodium instead.")
+    with suppress(Paused):
+        job.result()
     with TestClient(app(graphs={"journal_v3": graph}, journal=sys.argv[1], token="t")) as client:
         client.headers["Authorization"] = "Bearer t"
         id = client.post("/runs", json={"graph": "journal_v3", "input": {"count": "2"}}).json()[
