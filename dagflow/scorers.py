@@ -30,7 +30,17 @@ _NUMBER = re.compile(
     re.VERBOSE | re.IGNORECASE,
 )
 
-_SPREADSHEET_MARKS = re.compile(r"\d\s*\)|\d-\s*$|^#")  # As in (3) or 3- for -3, and #DIV/0!.
+_SPREADSHEET_MARKS = re.compile(r"\d\s*\)|\d-\s*$|^#")  # As in 3) or #DIV/0!.
+# A whole cell, less its currency sign. Three digits after a lone comma are thousands.
+_CELL = re.compile(
+    r"""
+    (?P<before> [(-]? ) \s*
+    (?: (?P<point> (?: [1-9]\d{0,2} (?:[ ,'’]\d{3})+ | \d+ ) (?:\.\d+)? )
+      | (?P<comma> (?: \d{1,3} (?:[ .]\d{3})+ | \d+ ) ,\d+ ) )
+    [\s%]* (?P<after> [)-]? )
+    """,
+    re.VERBOSE,
+)
 
 
 def exact(answer: Any, expected: Any) -> bool:
@@ -56,14 +66,17 @@ def contains(answer: Any, expected: Any) -> bool:
 def number(answer: Any, expected: Any) -> bool:
     """Whether the last number in the answer is the expected one; with decimals, to nine digits.
 
-    "So she pays $1,250.00." is 1250, and "3/4" is 0.75. Decimals are written with a point.
+    "So she pays $1,250.00." is 1250, and "3/4" is 0.75. Decimals are written with a point. The
+    expected number may also be as a spreadsheet shows it, such as "($300.00)" or "1 250,50 €".
     """
     # A worked solution ends in "#### 18", in GSM8K and the sets that follow its form.
-    found = _numbers(to_text(expected).rpartition("####")[2])
+    found = _numbers(_plain(cell := to_text(expected).rpartition("####")[2]))
     if len(found) != 1 or _SPREADSHEET_MARKS.search(found[0].string):
         raise ValueError(
             f"the case expects {expected!r:.80}, which is not one number such as 1250 or -0.5"
         )
+    if to_text(answer).strip() == cell.strip():
+        return True
     if not (said := _numbers(to_text(answer))):
         return False
     given, wanted = _value(said[-1]), _value(found[0])
@@ -116,6 +129,16 @@ def _as_whole_words(text: str) -> str:
         for rule, edge in ((before, text[0]), (after, text[-1]))
     )
     return before + re.escape(text) + after
+
+
+def _plain(cell: str) -> str:
+    """A number in a spreadsheet's format, as in -1250.5. Anything else stays as it is."""
+    bare = re.sub(r"[$€£¥₹]\s*", "", unicodedata.normalize("NFKC", cell)).strip()
+    found = _CELL.fullmatch(bare)
+    if not found or (sign := found["before"] + found["after"]) not in ("", "-", "()"):
+        return cell
+    digits = found["point"] or found["comma"].replace(".", "").replace(",", ".")
+    return "-" * bool(sign) + re.sub(r"[^\d.]", "", digits)
 
 
 def _numbers(text: str) -> list[re.Match[str]]:

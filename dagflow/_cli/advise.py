@@ -10,7 +10,8 @@ from typer import Argument, Option
 from dagflow._cli import options as flag
 from dagflow._cli.files import read_or_load
 from dagflow._cli.output import Exit, print_json, print_text, say
-from dagflow._errors import GraphError, PlanError, RunError
+from dagflow._errors import DagflowError, GraphError, RunError
+from dagflow._files import read_text
 from dagflow._values.codec import showable
 
 if TYPE_CHECKING:
@@ -138,8 +139,7 @@ def _lists_workers(path: Path) -> bool:
     from dagflow._plans.yaml_text import from_yaml
 
     try:
-        with path.open(encoding="utf-8-sig") as file:
-            data = from_yaml(file.read(MAX_SIZE))
-    except (OSError, UnicodeError, PlanError):
+        data = from_yaml(read_text(path, MAX_SIZE))
+    except DagflowError:
         return False
     return isinstance(data, dict) and any(key.lower() in ("workers", "pattern") for key in data)

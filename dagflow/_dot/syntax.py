@@ -5,10 +5,10 @@ from __future__ import annotations
 import re
 import threading
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
 from dagflow._errors import GraphError
+from dagflow._files import read_text
 
 SUFFIXES = (".dot", ".gv")
 MAX_SIZE = 4_000_000  # Characters.
@@ -44,13 +44,7 @@ class Html(str):
 
 
 def read_file(path: str | PathLike[str]) -> str:
-    try:
-        with Path(path).open(encoding="utf-8-sig") as file:
-            return file.read(MAX_SIZE + 1)
-    except OSError as error:
-        raise GraphError(f"cannot read {path}: {error.strerror}") from None
-    except UnicodeError:
-        raise GraphError(f"{path} is not UTF-8 text; save it as UTF-8") from None
+    return read_text(path, 4 * MAX_SIZE)
 
 
 def parse(text: str) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from dagflow._errors import GraphError
+from dagflow._files import read_text
 
 FIELDS = ("input", "expected", "context", "id")
 
@@ -58,24 +59,16 @@ def is_blank(value: Any) -> bool:
 _Entries = Iterator[tuple[str, Any]]
 _MOST_BYTES = 200_000_000
 _MOST_TITLE_ROWS = 20
-_THOUSANDS_OR_DECIMALS = re.compile(r"-?[1-9]\d{0,2}[.,]\d{3}")
+_THOUSANDS_OR_DECIMALS = re.compile(r"\W*[1-9]\d{0,2}[.,]\d{3}\W*")
 
 
 def read_cases(path: Path) -> list[Case]:
     readers = {".jsonl": _json, ".ndjson": _json, ".json": _json, ".csv": _table, ".tsv": _table}
-    reader = readers.get(path.suffix.lower())
+    if (reader := readers.get(path.suffix.lower())) is None:
+        raise GraphError(f"{path}: a file of cases ends in .jsonl, .json, .csv or .tsv")
+    text = read_text(path, _MOST_BYTES)
     try:
-        if reader is None:
-            raise GraphError("a file of cases ends in .jsonl, .json, .csv or .tsv")
-        if path.stat().st_size > _MOST_BYTES:
-            raise GraphError(f"it is over {_MOST_BYTES // 10**6} MB; split it")
-        if "\0" in (text := path.read_text(encoding="utf-8-sig")):
-            raise GraphError("it has a NUL character, or is not UTF-8; save it as UTF-8 text")
         return checked(reader(text))
-    except OSError as error:
-        raise GraphError(f"cannot read {path}: {error.strerror}") from None
-    except UnicodeError:
-        raise GraphError(f'{path} is not UTF-8 text; save it as UTF-8 or "CSV UTF-8"') from None
     except GraphError as error:
         raise GraphError(f"{path}: {error}") from None
 

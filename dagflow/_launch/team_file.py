@@ -22,6 +22,7 @@ from pydantic import (
 )
 
 from dagflow._errors import DagflowError, GraphError
+from dagflow._files import read_text
 from dagflow._plans.step import MAX_SIZE
 from dagflow._plans.validation import suggestion
 from dagflow._plans.yaml_text import from_yaml, typed
@@ -250,13 +251,7 @@ def at(place: str) -> Iterator[None]:
 
 
 def _read(path: Path) -> dict[str, Any]:
-    try:
-        with path.open(encoding="utf-8-sig") as file:
-            text = file.read(MAX_SIZE + 1)
-    except OSError as error:
-        raise GraphError(f"cannot read the team file: {error.strerror}") from None
-    except UnicodeError:
-        raise GraphError("the team file is not UTF-8 text; save it as UTF-8") from None
+    text = read_text(path, 4 * MAX_SIZE)
     if len(text) > MAX_SIZE:
         raise GraphError(f"the team file is longer than {MAX_SIZE:,} characters")
     data = _keys(from_yaml(text, "team file"), "version: 1, and a list of workers")

@@ -13,6 +13,7 @@ from pydantic import BaseModel, ConfigDict, model_validator
 from dagflow._dot.syntax import SUFFIXES
 from dagflow._drawable import Drawable
 from dagflow._errors import PlanError
+from dagflow._files import read_text
 from dagflow._history.records import NodeRecord, Snapshot
 from dagflow._plans import dot_text
 from dagflow._plans.reader import read
@@ -41,14 +42,8 @@ class Plan(BaseModel, Drawable):
 
     @classmethod
     def load(cls, path: str | PathLike[str]) -> Plan:
-        """Read a UTF-8 file as `parse` does."""
-        try:
-            with Path(path).open(encoding="utf-8-sig") as file:
-                text = file.read(MAX_SIZE + 1)
-        except OSError as error:
-            raise PlanError(f"cannot read the plan {path}: {error.strerror}") from None
-        except UnicodeError:
-            raise PlanError(f"the plan {path} is not UTF-8 text; save it as UTF-8") from None
+        """Read a file as `parse` does."""
+        text = read_text(path, 4 * MAX_SIZE, PlanError)
         is_dot = Path(path).suffix.lower() in SUFFIXES
         return _checked(json.dumps(dot_text.plan_data(text)) if is_dot else text)
 

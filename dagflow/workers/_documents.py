@@ -11,6 +11,7 @@ from pydantic import Field
 
 from dagflow._errors import DagflowError
 from dagflow._extras import require
+from dagflow._files import NOT_TEXT, text_of
 from dagflow.models._messages import Data
 from dagflow.workers import _prompts
 
@@ -50,11 +51,11 @@ def pages_of(data: bytes, kind: str, encoding: str | None = None) -> list[str]:
         pages = [_html(data, encoding)]
     else:
         try:
-            pages = [data.decode(encoding or "utf-8-sig")]
+            pages = [data.decode(encoding) if encoding else text_of(data)]
         except (UnicodeError, LookupError):
-            raise Unreadable(f"it is not {encoding or 'UTF-8'} text; save it as UTF-8") from None
+            raise Unreadable(f"it is not {encoding} text" if encoding else NOT_TEXT) from None
     if any("\0" in page for page in pages) and kind != "pdf":
-        raise Unreadable("it is not UTF-8 text; save it as UTF-8")
+        raise Unreadable(NOT_TEXT)
     return [re.sub(r"\r\n?", "\n", storable(page)).strip() for page in pages]
 
 

@@ -39,11 +39,11 @@ def test_text_pictures_pdfs_and_stdin_reach_the_step_after_the_files_are_gone(cl
     [
         (None, "No such file"),
         (b" \n", "it is empty"),
-        ("潮汐".encode("utf-16"), "save it as UTF-8"),
+        (bytes(range(256)), "save it as UTF-8"),
         (b"PK\x03\x04word", "save it as text or as a PDF"),
         (b"a" * 20_000_001, "larger than 20 MB"),
     ],
-    ids=["missing", "blank", "utf-16", "office", "large"],
+    ids=["missing", "blank", "binary", "office", "large"],
 )
 def test_a_file_that_cannot_be_used_is_named_before_any_run_starts(data, says, cli, tmp_path):
     if data is not None:

@@ -236,11 +236,11 @@ def test_a_mistake_is_named_with_its_place(text, message, build):
     [
         (b"workers: [coder]", "begin it with `version: 2`"),
         (b"version: 3\nnew: key", "reads up to version 2, not '3'"),
-        ("version: 1".encode("utf-16"), "save it as UTF-8"),
+        (bytes(range(256)), "save it as UTF-8"),
         (b"", "expected keys"),
     ],
 )
-def test_a_file_of_another_version_or_encoding_is_refused(data, message, tmp_path):
+def test_a_file_of_another_version_or_kind_is_refused(data, message, tmp_path):
     (tmp_path / "team.yaml").write_bytes(data)
     with pytest.raises(GraphError, match=message):
         Crew(team=tmp_path / "team.yaml").build(offline=True)

@@ -324,7 +324,7 @@ def test_another_kind_of_run_is_not_taken_over(kept):
         ({"score": "number"}, "score= takes a function"),
         ({"score": lambda answer: 1}, "bad call"),
         ({"cases": [{"input": "a", "expceted": 1}]}, "case 1 cannot be scored"),
-        ({"cases": [{"input": "a", "expected": "1,5"}]}, "'1,5', which is not one number"),
+        ({"cases": [{"input": "a", "expected": "1;5"}]}, "'1;5', which is not one number"),
         ({"at_once": 0}, "at_once"),
     ],
 )

@@ -75,7 +75,30 @@ def test_a_case_that_expects_nothing_is_an_error_and_no_pass(scorer, expected):
         scorer("anything 1", expected)
 
 
-@pytest.mark.parametrize("expected", ["(3)", "3-", "#DIV/0!", "12,5", "1 250", "n/a"])
+@pytest.mark.parametrize("expected", ["3)", "(3-", "#DIV/0!", "1,2,3", "1 25", "n/a"])
 def test_number_does_not_guess_what_a_spreadsheet_meant(expected):
     with pytest.raises(ValueError, match="not one number"):
         number("3", expected)
+
+
+@pytest.mark.parametrize(
+    ("cell", "value"),
+    [
+        ("($300.00)", -300),
+        (" $ (1,250.50)", -1250.5),
+        ("-$300", -300),
+        ("300-", -300),
+        ("(12.5%)", -12.5),
+        ("$1,250.00 ", 1250),
+        ("1,250", 1250),
+        ("0,125", 0.125),
+        ("12,5", 12.5),
+        ("1\u202f250,50\xa0€", 1250.5),
+        ("-1.250,50 €", -1250.5),
+        ("1’250.50", 1250.5),
+        ("1.23E+11", 123_000_000_000),
+    ],
+)
+def test_number_reads_a_cell_as_a_spreadsheet_shows_it(cell, value):
+    assert number(f"It is {value}.", cell) and number(cell, cell)
+    assert not number(f"It is {-value}.", cell)

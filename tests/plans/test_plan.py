@@ -153,11 +153,11 @@ def test_a_bad_plan_is_refused_with_its_cause(text, says):
 
 
 def test_an_unreadable_file_is_named(tmp_path):
-    with pytest.raises(PlanError, match=r"cannot read the plan .*gone\.json"):
+    with pytest.raises(PlanError, match=r"cannot read .*gone\.json"):
         Plan.load(tmp_path / "gone.json")
-    (tmp_path / "wide.json").write_text(PLAN, encoding="utf-16")
+    (tmp_path / "packed.json").write_bytes(b"\x1f\x8b\x08\0\0\0")
     with pytest.raises(PlanError, match="save it as UTF-8"):
-        Plan.load(tmp_path / "wide.json")
+        Plan.load(tmp_path / "packed.json")
 
 
 TRICKY = [*"{}[]\"'\\#:,-*&\n 中$", "```yaml\n", "```\n", "<think>", "</think>", "//", "null"]

@@ -141,8 +141,7 @@ def test_nothing_outside_the_folder_or_hidden_in_it_is_read(docs, tmp_path):
 @pytest.mark.parametrize(
     ("name", "data", "why"),
     [
-        ("old.txt", "潮汐".encode("gbk"), "save it as UTF-8"),
-        ("wide.txt", "tides".encode("utf-16-le"), "save it as UTF-8"),
+        ("program.txt", bytes(range(256)), "not text"),
         ("torn.pdf", b"%PDF-1.4 nothing", "damaged"),
         ("scan.pdf", pdf(""), "OCR"),
         ("memo.docx", b"PK", "save it as text"),
