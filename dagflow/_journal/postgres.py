@@ -120,8 +120,8 @@ _PATIENCE = 60.0  # Seconds to wait for a server that has gone away.
 _RENEWALS = 5  # In the length of one lease.
 _LONGEST_MESSAGE = 1_000_000_000
 # By SQLSTATE: the connection failed or is one too many; the server is stopping or starting, or
-# has become a standby; a deadlock.
-_PASSING = ("08", "53300", "57P", "25006", "40")
+# has become a standby; a deadlock; a timeout of a statement, a lock or a transaction.
+_PASSING = ("08", "53300", "57P", "25006", "40", "57014", "55P03", "25P03", "25P04")
 # A server that restarts gives every owner a whole lease in which to come back.
 _IS_LIVE = """
     greatest(leases.renewed, pg_postmaster_start_time()) + leases.seconds * interval '1 second'

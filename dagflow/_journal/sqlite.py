@@ -171,6 +171,11 @@ def _explained(path: Path) -> Iterator[None]:
 
 def _connect(path: Path, *, create: bool) -> sqlite3.Connection:
     """Open a journal. A file that is not one is refused before anything is written to it."""
+    if sqlite3.sqlite_version_info < (3, 35):  # It has no RETURNING.
+        raise JournalError(
+            f"a journal needs SQLite 3.35 or later, and this Python has {sqlite3.sqlite_version}; "
+            "use a Python from uv, conda or python.org, or a PostgreSQL journal"
+        )
     if not create and not path.exists():
         raise JournalError(f"there is no journal at {path}; check the path")
     with _explained(path):

@@ -128,3 +128,11 @@ def test_a_full_disk_stops_the_run_and_it_resumes_once_there_is_room(journal):
     after = python(script, journal, "50000000").split()
     assert len(before) > 1
     assert before[:-1] + after == list("01234567")
+
+
+def test_an_old_sqlite_is_named_and_the_file_is_not_blamed(tmp_path, monkeypatch):
+    monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 34, 1))
+    monkeypatch.setattr(sqlite3, "sqlite_version", "3.34.1")
+    with pytest.raises(JournalError, match=r"needs SQLite 3\.35 or later, .* has 3\.34\.1"):
+        run(inc(1), journal=tmp_path / "runs.db")
+    assert not (tmp_path / "runs.db").exists()

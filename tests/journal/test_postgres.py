@@ -1,6 +1,7 @@
 """What only a journal on a server meets: leases, lost replies, restarts, rights and poolers."""
 
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -9,6 +10,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import anyio
+import psycopg
 import pytest
 
 from dagflow import Agent, JournalError, Run, Threads, approval, run, task
@@ -277,3 +279,22 @@ def test_a_missing_journal_a_newer_one_and_anothers_tables_are_refused(postgres)
     sql(journal, "INSERT INTO dagflow_versions VALUES (99)")
     with pytest.raises(JournalError, match=r"version 99.*upgrade"):
         run(inc(1), journal=f"{journal}&application_name=later")
+
+
+@pytest.mark.parametrize("setting", ["statement_timeout", "lock_timeout"])
+def test_a_write_that_the_server_timed_out_is_sent_again(postgres, setting):
+    journal, gate = postgres.journal(application_name=setting, options=f"-c{setting}%3D500"), Gate()
+    schema = re.findall(r"schema=(\w+)", journal)[0]
+    waiting = (
+        "SELECT query_start FROM pg_stat_activity "
+        f"WHERE application_name = '{setting}' AND wait_event_type = 'Lock'"
+    )
+    with ThreadPoolExecutor() as pool:
+        result = pool.submit(run, inc(gate(1)), journal=journal)
+        assert gate.reached.wait(60)
+        with psycopg.connect(postgres.url) as other:
+            other.execute(f"LOCK TABLE {schema}.events")
+            gate.open.set()
+            tries = set()
+            until(lambda: tries.update(postgres.sql(waiting)) or len(tries) > 2 or result.done())
+        assert result.result() == 2
