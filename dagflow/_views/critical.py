@@ -37,11 +37,9 @@ def seconds_in(record: NodeRecord, phase: str, now: float | None) -> float:
     """How long the node had spent in `phase` by the time `now`."""
     if now is None:
         return 0.0
-    return sum(
-        max(0.0, (now if span.end is None else min(span.end, now)) - span.start)
-        for span in record.times
-        if span.phase == phase
-    )
+    spans = (span for span in record.times if span.phase == phase)
+    ends = ((span.start, now if span.end is None else min(span.end, now)) for span in spans)
+    return sum((max(0.0, end - start) for start, end in ends), 0.0)
 
 
 def critical_path(snapshot: Snapshot) -> CriticalPath:

@@ -78,4 +78,6 @@ def to_networkx(snapshot: Snapshot) -> nx.DiGraph[str]:
 def _writable(values: dict[str, Any]) -> dict[str, Any]:
     """GraphML, GML and GEXF refuse None, tuples and control characters."""
     plain = {name: value for name, value in values.items() if isinstance(value, int | float | str)}
+    # GEXF also wants one type for each attribute, and users may give these as whole numbers.
+    plain |= {name: float(plain[name]) for name in ("estimate", "cost") if name in plain}
     return {name: printable(v) if isinstance(v, str) else v for name, v in plain.items()}

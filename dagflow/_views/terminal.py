@@ -138,7 +138,7 @@ class _Follower:
             worker = event.data["worker"]
             self._active[step.id] = active = active or _Active(name, event.time)
             self._say("retrying" if active.worker else "started", name, [worker])
-            active.worker = worker
+            active.worker, active.tail = worker, ""
         elif event.kind == "started" and active is None and step.kind != "step":
             self._active[step.id] = _Active(name, event.time)
             self._say("started", name, [event.data.get("why")])

@@ -1,7 +1,7 @@
 import networkx as nx
 import pandas as pd
 
-from dagflow import flow, task
+from dagflow import current, flow, task
 from tests.views.runs import finish, login_team
 
 
@@ -36,3 +36,16 @@ def test_a_team_run_is_a_dag_that_its_sink_closes():
     graph = finish(login_team()("Build a login")).to_networkx()
     assert nx.is_directed_acyclic_graph(graph)
     assert [node for node in graph if not graph.out_degree(node)] == [graph.graph["sink"]]
+
+
+def test_each_attribute_has_one_type_so_that_gexf_takes_the_graph(tmp_path):
+    @task(estimate=1)
+    def paid():
+        current().report_usage("m", cost=2)
+
+    quick = task(int, estimate=0.5)
+    graph = finish([paid(), flow(lambda: quick())()]).to_networkx()
+    kinds = {(name, type(v)) for _, data in graph.nodes(data=True) for name, v in data.items()}
+    assert len(kinds) == len({name for name, _ in kinds})
+    nx.write_gexf(graph, tmp_path / "run.gexf")
+    assert nx.read_gexf(tmp_path / "run.gexf").nodes["paid"]["cost"] == 2

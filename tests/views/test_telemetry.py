@@ -102,6 +102,7 @@ def test_a_span_names_the_provider_the_model_that_answered_and_its_tool_calls(sp
     first, _ = (span.attributes for span in spans() if span.kind.name == "CLIENT")
     wanted = {"provider.name": "anthropic", "response.model": "m-2026", "request.model": "m"}
     wanted |= {"usage.input_tokens": 100, "usage.cache_read.input_tokens": 60}
+    wanted |= {"usage.cache_write.input_tokens": 30}
     assert {key: first[f"gen_ai.{key}"] for key in wanted} == wanted
     (output,) = json.loads(first["gen_ai.output.messages"])
     assert [(part["type"], part["name"]) for part in output["parts"]] == [("tool_call", "double")]
@@ -116,4 +117,4 @@ def test_a_span_names_the_provider_the_model_that_answered_and_its_tool_calls(sp
     ],
 )
 def test_a_provider_is_known_by_its_host(host, provider):
-    assert provider_at(host) == provider
+    assert getattr(provider_at(host), "name", None) == provider
