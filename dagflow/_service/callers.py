@@ -4,6 +4,7 @@ run along if it leaves."""
 from __future__ import annotations
 
 import logging
+import math
 import time
 from collections.abc import Awaitable, Callable
 from typing import Any, NamedTuple
@@ -60,16 +61,20 @@ async def abandon(runs: Runs, id: str) -> None:
 
 
 async def outcome(
-    runs: Runs, id: str, meanwhile: Callable[[Status], Awaitable[None]] | None = None
+    runs: Runs,
+    id: str,
+    meanwhile: Callable[[Status], Awaitable[None]] | None = None,
+    until: float = math.inf,
 ) -> Status:
-    """The result once the run has ended, or its status once there is no use in waiting."""
+    """The result once the run has ended, or its status once there is no use or time to wait."""
     while True:
         status = await status_when_stopped(runs, id, _LOOK_SECONDS)
         if meanwhile is not None:
             await meanwhile(status)
         if status["status"] in ENDED:
             return runs.endings.result(id) or await runs.in_thread(runs.result, id)
-        if runs.has_drained or (id not in runs.dispatcher and _is_held_up(status)):
+        is_time = runs.has_drained or anyio.current_time() >= until
+        if is_time or (id not in runs.dispatcher and _is_held_up(status)):
             return status
         if status["stage"] in AT_REST:  # `status_when_stopped` would answer at once.
             await anyio.sleep(0.1)

@@ -6,6 +6,7 @@ A request becomes a run, which lasts as long as its client stays.
 from __future__ import annotations
 
 import asyncio
+import io
 import json
 import re
 import time
@@ -51,7 +52,7 @@ class StreamOptions(BaseModel):
 
 
 class ChatRequest(BaseModel):
-    """Other parameters, such as `temperature` and `max_tokens`, are accepted and have no effect."""
+    """Other parameters, such as `temperature` and `tools`, are accepted and have no effect."""
 
     model: str
     messages: list[Annotated[Message, BeforeValidator(message_of)]] = Field(min_length=1)
@@ -60,9 +61,8 @@ class ChatRequest(BaseModel):
     metadata: dict[str, Any] | None = Field(None, description="Its texts become the run's tags.")
     # These are read only to refuse what would change the shape of the reply.
     n: int | None = None
-    tools: list[Any] | None = None
-    functions: list[Any] | None = None
     tool_choice: Any = None
+    function_call: Any = None
     response_format: dict[str, Any] | None = None
     logprobs: bool | None = None
     modalities: list[str] | None = None
@@ -94,11 +94,12 @@ class ChatRequest(BaseModel):
     def _refuse_what_cannot_be_done(self) -> None:
         if self.n not in (None, 1):
             raise BadParameter("n", "a run has one answer; send a request for each")
-        if (self.tools or self.functions) and self.tool_choice != "none":
-            raise BadParameter(
-                "tools" if self.tools else "functions",
-                "this model calls only its own tools, on the server; send none",
-            )
+        # Front ends offer their own tools with every chat, and a model is free to use none.
+        for param in ("tool_choice", "function_call"):
+            if getattr(self, param) not in (None, "auto", "none"):
+                raise BadParameter(
+                    param, "this model calls only its own tools, on the server; leave it out"
+                )
         if (self.response_format or {}).get("type", "text") != "text":
             raise BadParameter(
                 "response_format", "the agent's or team's own output= decides that; leave it out"
@@ -120,11 +121,36 @@ class ChatRequest(BaseModel):
 # reply.
 
 _THINKING = "<think"
+_LONGEST_OPENING = 5000  # Characters.
 _HALF_A_CHARACTER = re.compile("[\ud800-\udfff]")
 
 
-async def answer_so_far(runs: Runs, id: str, worker: Task[Any]) -> AsyncGenerator[str, None]:
-    """The text of the latest attempt at the answer, each time that it has grown."""
+class _Draft:
+    """One attempt at the answer. Its opening is held until that shows where the answer starts."""
+
+    def __init__(self, is_team: bool) -> None:
+        self.length = 0  # Of what `grow` has given.
+        self._is_team, self._opening, self._is_shut = is_team, "", False
+
+    def grow(self, text: str) -> str:
+        """What is fit to show. A reply may yet lose its reasoning, or have two halves joined."""
+        self._is_shut |= bool(_HALF_A_CHARACTER.search(text))
+        if self._is_shut:
+            return ""
+        if not self.length:
+            self._opening += text
+            text = answer_in(self._opening) if self._is_team else self._opening
+            if _THINKING.startswith(text.lstrip()[: len(_THINKING)]):
+                self._is_shut = len(self._opening) > _LONGEST_OPENING
+                return ""
+        self.length += len(text)
+        return text
+
+
+async def answer_pieces(
+    runs: Runs, id: str, worker: Task[Any]
+) -> AsyncGenerator[tuple[int, str], None]:
+    """Each new piece of the latest attempt at the answer, after its position in that."""
     is_team = isinstance(worker, Team)
     writer = supervisors_of(worker)[1] if isinstance(worker, Team) else worker
     if not runs.runs_here or not replies_are_final(writer):
@@ -135,10 +161,10 @@ async def answer_so_far(runs: Runs, id: str, worker: Task[Any]) -> AsyncGenerato
             return node in fold.nodes and _writes_answer(fold.nodes, node, is_team)
 
     writes: dict[str, bool] = {}
-    writing, text, seq = None, "", 0
+    writing, draft, seq = None, _Draft(is_team), 0
     async with aclosing(event_pages(runs, id, 0)) as pages:
         async for page in pages:
-            before = text
+            pieces: list[str] = []
             for entry in page:
                 if entry.seq != (seq := seq + 1):  # Another replica's tokens are gone.
                     return
@@ -147,13 +173,13 @@ async def answer_so_far(runs: Runs, id: str, worker: Task[Any]) -> AsyncGenerato
                     if node not in writes:
                         writes[node] = await runs.in_thread(look_up, node)
                     if writes[node]:
-                        text = (text if node == writing else "") + entry.data["text"]
-                        writing = node
-                elif node == writing and kind in ("started", "retrying", "failed"):
-                    text = ""
-            shown = answer_in(text) if is_team else text
-            if text != before and _is_fit_to_show(shown):
-                yield shown
+                        if node != writing:
+                            writing, draft, pieces = node, _Draft(is_team), []
+                        pieces.append(entry.data["text"])
+                elif node == writing and kind in ("started", "withdrawn"):
+                    writing, pieces = None, []
+            if text := draft.grow("".join(pieces)):
+                yield draft.length - len(text), text
 
 
 def _writes_answer(nodes: Mapping[str, NodeRecord], id: str, is_team: bool) -> bool:
@@ -168,13 +194,7 @@ def _writes_answer(nodes: Mapping[str, NodeRecord], id: str, is_team: bool) -> b
     return around[:1] == ["agent"] and [*filter(None, around[1:])] == ["aggregate", "team"]
 
 
-def _is_fit_to_show(text: str) -> bool:
-    """A model's reply may yet lose its reasoning, be refused as blank, or have halves joined."""
-    may_be_thinking = _THINKING.startswith(text.lstrip()[: len(_THINKING)])
-    return not (may_be_thinking or _HALF_A_CHARACTER.search(text))
-
-
-_PING_SECONDS = 15  # Proxies close a stream that stays silent.
+_PING_SECONDS = 15  # Proxies close a silent stream, and to some clients a comment is silence.
 _STREAM_HEADERS = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
 
 
@@ -241,7 +261,7 @@ class Completion(Response):
 
 class StreamedCompletion(Completion):
     async def _reply(self, scope: Scope, receive: Receive, send: Send) -> None:
-        self._send, self._sent, self._writing = send, "", asyncio.Lock()
+        self._send, self._sent, self._writing = send, io.StringIO(newline=""), asyncio.Lock()
         headers = {"Content-Type": "text/event-stream; charset=utf-8"} | _STREAM_HEADERS
         raw = [(name.lower().encode(), value.encode()) for name, value in headers.items()]
         await send({"type": "http.response.start", "status": 200, "headers": raw})
@@ -259,30 +279,34 @@ class StreamedCompletion(Completion):
     async def _pass_on_tokens(self) -> None:
         """After a retry, nothing is sent until the new attempt has repeated what was."""
         try:
-            async with aclosing(answer_so_far(self._runs, self._id, self._worker)) as texts:
-                async for text in texts:
-                    if text.startswith(self._sent) and not self._has_stopped:
-                        await self._extend_to(text)
+            async with aclosing(answer_pieces(self._runs, self._id, self._worker)) as pieces:
+                agrees = True
+                async for at, text in pieces:
+                    self._sent.seek(at)
+                    repeated = self._sent.read(len(text))
+                    agrees = (agrees or not at) and text.startswith(repeated)
+                    if agrees and not self._has_stopped:
+                        await self._extend(text[len(repeated) :])
         except DagflowError:  # The whole answer may still come.
             return
 
     async def _finish(self, status: Status, message: dict[str, Any]) -> None:
-        if not message["content"].startswith(self._sent):
+        if not message["content"].startswith(sent := self._sent.getvalue()):
             raise Refused(
                 502,
                 "The text so far is not the answer: the model's reply broke off or was replaced. "
                 f"Ask again, or read /runs/{self._id}/result.",
                 code="answer_replaced",
             )
-        await self._extend_to(message["content"])
+        await self._extend(message["content"][len(sent) :])
         named = {"name": message["name"]} if "name" in message else {}
         await self._delta(named, _finish_reason(status), _facts(status))
         if (options := self._asked.stream_options) and options.include_usage:
             await self._chunk({"choices": [], "usage": _usage(status)})
 
-    async def _extend_to(self, text: str) -> None:
-        if more := text[len(self._sent) :]:
-            self._sent = text
+    async def _extend(self, more: str) -> None:
+        if more:
+            self._sent.write(more)
             await self._delta({"content": more})
 
     async def _delta(
@@ -295,17 +319,14 @@ class StreamedCompletion(Completion):
         await self._event(self._head | {"object": "chat.completion.chunk"} | fields)
 
     async def _event(self, data: dict[str, Any]) -> None:
-        await self._write(f"data: {json.dumps(data)}\n\n")
+        body = f"data: {json.dumps(data)}\n\n".encode()
+        async with self._writing:  # It is fair, so text goes out in the order of `_sent`.
+            await self._send({"type": "http.response.body", "body": body, "more_body": True})
 
     async def _keep_alive(self) -> None:
         while True:
             await anyio.sleep(_PING_SECONDS)
-            await self._write(": working\n\n")
-
-    async def _write(self, text: str) -> None:
-        async with self._writing:  # It is fair, so text goes out in the order of `_sent`.
-            body = text.encode()
-            await self._send({"type": "http.response.body", "body": body, "more_body": True})
+            await self._delta({"content": ""})
 
 
 def _way_on(status: Status, path: str) -> str:

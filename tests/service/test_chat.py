@@ -13,6 +13,8 @@ import uvicorn
 from fastapi import FastAPI
 
 from dagflow import Budget, Run, task
+from dagflow._service import chat
+from dagflow._teams.coverage import answer_in
 from dagflow.cluster import app
 from tests.support.service import TOKEN, Service, eventually, serving
 from tests.support.temporal import workers
@@ -21,6 +23,7 @@ CALLED = Path(__file__).with_name("called.py")
 MODELS = ["parrot", "writer", "looker", "checked", "broken", "team", "desk"]
 GRAPHS = [word for name in [*MODELS, "price"] for word in ("--graph", f"{CALLED}:{name}")]
 PNG = base64.b64encode(b"\x89PNG\r\n\x1a\nsome pixels").decode()
+TOOL = {"type": "function", "function": {"name": "f"}}
 
 
 def client_of(service, **options):
@@ -177,7 +180,9 @@ def test_what_cannot_be_honoured_is_refused_before_any_run(service, folder):
     before = service.get("/runs").json()
     for param, options in [
         ("n", {"n": 2}),
-        ("tools", {"tools": [{"type": "function", "function": {"name": "f"}}]}),
+        ("tool_choice", {"tools": [TOOL], "tool_choice": "required"}),
+        ("tool_choice", {"tools": [TOOL], "tool_choice": TOOL}),
+        ("function_call", {"functions": [{"name": "f"}], "function_call": {"name": "f"}}),
         ("response_format", {"response_format": {"type": "json_object"}}),
         ("logprobs", {"logprobs": True}),
         ("messages", {"messages": []}),
@@ -247,6 +252,35 @@ def test_mounted_it_obeys_the_limits_and_the_budget(tmp_path):
             with pytest.raises(openai.RateLimitError) as raised:
                 impatient.create(model="count", messages=turns)
         assert raised.value.code == "rate_limit_exceeded"
+
+
+@pytest.mark.parametrize("choice", [{}, {"tool_choice": "auto"}, {"tool_choice": "none"}])
+def test_a_front_ends_own_tools_go_unused(service, choice):
+    reply = ask(service, "parrot", "Hi.", tools=[TOOL], **choice).choices[0]
+    assert reply.message.content.endswith("user: Hi.") and reply.finish_reason == "stop"
+
+
+def test_a_silent_run_keeps_its_stream_alive_with_chunks(tmp_path, monkeypatch):
+    from tests.service import called
+
+    monkeypatch.setattr(chat, "_PING_SECONDS", 0.01)
+    flows = app(graphs={"writer": called.writer}, token=TOKEN, journal=tmp_path / "runs.db")
+    with mounted(flows) as service:
+        stream = ask(service, "writer", str(tmp_path / "gate"), stream=True)
+        assert next(texts(stream)) == "One "
+        assert [next(stream).choices[0].delta.content for _ in range(3)] == [""] * 3
+        (tmp_path / "gate").touch()
+        assert [*texts(stream)] == ["two."]
+
+
+@pytest.mark.parametrize("opening", ["Needs: a, b\n", "Needs: a (missing)\n", "<think>"])
+def test_only_the_opening_of_a_long_answer_is_read_more_than_once(opening, monkeypatch):
+    read = []
+    monkeypatch.setattr(chat, "answer_in", lambda text: read.append(len(text)) or answer_in(text))
+    draft = chat._Draft(is_team=True)
+    shown = "".join(map(draft.grow, [*opening, *["word "] * 60_000]))
+    assert shown == ("word " * 60_000 if opening == "Needs: a, b\n" else "")
+    assert max(read) < 6000 and len(read) < 1100
 
 
 def test_a_chat_follows_its_run_to_another_replica(tmp_path, postgres):

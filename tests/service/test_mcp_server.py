@@ -201,3 +201,24 @@ def test_a_stdio_client_that_leaves_ends_the_server_and_its_runs(tmp_path, leave
         leave(process)
         assert process.wait(30) == 0
     assert [run.status for run in Run.list(tmp_path / ".dagflow/runs.db")] == ["cancelled"]
+
+
+@both_protocols
+async def test_a_long_run_outlasts_its_call_and_is_waited_for(mode, tmp_path):
+    (tmp_path / "hasty.py").write_text(
+        "from dagflow._service.mcp import calls\nfrom tests.service.called import staged\n"
+        "calls._LONGEST_CALL = 0\n"
+    )
+    words = [*COMMAND[1:], "mcp", "--graph", "hasty.py:staged"]
+    env = environment() | {"PYTHONPATH": str(CALLED.parents[2])}
+    server = StdioServerParameters(command=str(COMMAND[0]), args=words, cwd=tmp_path, env=env)
+    async with Client(server, mode=mode) as client:
+        first = await client.call_tool("staged", {"gate": "open"})
+        id = first.structured_content["id"]
+        told = await client.call_tool("wait_for_run", {"id": id})
+        for each in (first, told):
+            assert not each.is_error and f"wait_for_run with the id {id}" in each.content[0].text
+        (tmp_path / "open").touch()
+        while told.structured_content["status"] in ("pending", "running"):
+            told = await client.call_tool("wait_for_run", {"id": id})
+    assert told.content[0].text == "passed"

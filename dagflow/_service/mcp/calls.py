@@ -23,6 +23,7 @@ from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
 from dagflow._errors import DagflowError, GraphError
 from dagflow._graph import Task
+from dagflow._history.records import ENDED
 from dagflow._launch.graph_file import OPERATORS
 from dagflow._launch.parameters import origin_of
 from dagflow._launch.submission import Menu, Submission
@@ -116,10 +117,11 @@ Context = ServerRequestContext[Any]
 Result = types.CallToolResult | types.InputRequiredResult
 
 _HEARTBEAT = 10  # Seconds. A client that hears of no progress gives up.
+_LONGEST_CALL = 45.0  # Seconds. Many clients cancel a call at 60, whatever its progress.
 _WAIT_TOOL = types.Tool(
     name=WAIT,
-    description="Go on waiting for a run that another tool has reported as paused, and get its "
-    "answer. Call it once a person has answered what the run waits for.",
+    description="Go on waiting for a run that a tool has reported as running or paused, and get "
+    "its answer. For a paused run, call it once a person has answered what the run waits for.",
     input_schema=closed_object(id={"type": "string", "description": "The run's id."}),
 )
 
@@ -147,6 +149,7 @@ class Calls:
             known = ", ".join(self._tools)
             problem = f"there is no tool {params.name[:200]!r}; the tools are: {known}, {WAIT}"
             raise MCPError(types.INVALID_PARAMS, problem)
+        until = anyio.current_time() + _LONGEST_CALL
         try:
             runs = await self._started()
             with anyio.CancelScope(shield=True):  # Or a run could start with no one to cancel it.
@@ -154,7 +157,7 @@ class Calls:
         except (DagflowError, ValueError) as error:
             return _told(str(error) if isinstance(error, DagflowError) else complaint(error))
         try:
-            return await self._attend(context, runs, id, params.input_responses or {})
+            return await self._attend(context, runs, id, params.input_responses or {}, until)
         except DagflowError as error:
             return _told(f"Run {id}: {error}")
         except anyio.get_cancelled_exc_class():
@@ -176,12 +179,12 @@ class Calls:
         return id
 
     async def _attend(
-        self, context: Context, runs: Runs, id: str, answers: dict[str, Any]
+        self, context: Context, runs: Runs, id: str, answers: dict[str, Any], until: float
     ) -> Result:
         """Protocols before 2026 ask the user during the call. Later ones end it, to be repeated."""
         progress, is_put_off = _Progress(context), False
         while True:
-            status = await callers.outcome(runs, id, progress.report)
+            status = await callers.outcome(runs, id, progress.report, until)
             waiting = status["waiting"] if callers.is_paused(status) else []
             asking = {_key_of(each): each for each in waiting}
             if answered := [key for key in asking if key in answers]:
@@ -206,16 +209,21 @@ class Calls:
     async def _result(self, runs: Runs, status: Status) -> types.CallToolResult:
         id, has_answer = status["id"], status["status"] == "succeeded"
         text = status["answer"] if has_answer else callers.why_no_answer(status)
+        is_going = status["status"] not in ENDED and not (status["error"] or runs.has_drained)
         if is_paused := callers.is_paused(status):
             ways = await runs.in_thread(lambda: self._ways_to_answer(runs.get(id)))
             lead = ["This is for a person to do, in a terminal."] if ways else []
             text += "\n\n" + "\n".join([*lead, *ways, f"Then call {WAIT} with the id {id}."])
+        elif is_going:
+            text = f"Run {id} is still running. To get its answer, call {WAIT} with the id {id}."
         elif has_answer and status["partial"]:
             lacks = f" It lacks: {', '.join(status['missing'])}." if status["missing"] else ""
             text += f"\n\n(This answer is partial.{lacks})"
         # Some clients show a model only this part, so it has the text too.
         facts = {name: status.get(name) for name in ("id", "status", "value", "usage")}
-        return _told(text, facts | {"text": text}, is_error=not (has_answer or is_paused))
+        return _told(
+            text, facts | {"text": text}, is_error=not (has_answer or is_paused or is_going)
+        )
 
 
 def _told(text: str, facts: Any = None, *, is_error: bool = True) -> types.CallToolResult:
