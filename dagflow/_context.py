@@ -76,6 +76,9 @@ class Attempt:
     def report(self, kind: str, data: dict[str, Any]) -> None:
         """Add an event with JSON data. `token` events are not journaled."""
 
+    def withdraw(self, problem: str) -> None:
+        """Take back the tokens that this attempt has streamed, if there are any."""
+
     def asked(self, data: Asked, exchange: Exchange) -> None:
         """Record a call to a model, once it has ended."""
 

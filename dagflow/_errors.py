@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 _MOST_PROBLEMS = 20  # In a message.
 _LONGEST_PROBLEM = 1000
 # The failures that the engine treats in a way of their own. Any other has an empty code.
-ErrorCode = Literal["", "over_budget", "rejected", "timeout", "process_died"]
+ErrorCode = Literal["", "over_budget", "rejected", "timeout", "process_died", "safety_stop"]
 
 
 class Severity(IntEnum):

@@ -1,12 +1,12 @@
 """Imports of optional packages."""
 
 import importlib
-import os
 import shlex
 import sys
 from types import ModuleType
 
 from dagflow._errors import MissingExtra
+from dagflow._system import shell_line
 
 
 def require(module: str, extra: str) -> ModuleType:
@@ -37,6 +37,4 @@ def install_command(extra: str) -> str:
         words = ["uv", "pip", "install", *packages, "--python", sys.executable]
     else:
         words = [sys.executable, "-m", "pip", "install", *packages]
-    if os.name == "nt":
-        return " ".join(f'"{word}"' if {" ", ">"} & set(word) else word for word in words)
-    return shlex.join(words)
+    return shell_line(*words)

@@ -127,3 +127,24 @@ def hook():
 
     with receiving() as receiver:
         yield receiver
+
+
+@pytest.fixture
+def proxy(monkeypatch):
+    """The environment's proxy. It answers 502, and `seen` has the URLs that it was asked for."""
+    from tests.support.model_server import Handler, ModelServer, error
+
+    class Refusing(Handler):
+        def do_GET(self):
+            server.seen.append(self.path)
+            self.close_connection = True
+            self._raw(error(502))
+
+        do_POST = do_GET
+
+    with ModelServer([], handler=Refusing) as server:
+        server.seen = []
+        for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+            monkeypatch.delenv(name)
+        monkeypatch.setenv("HTTP_PROXY", server.url.removesuffix("/v1"))
+        yield server

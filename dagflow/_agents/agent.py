@@ -14,11 +14,18 @@ from typing import Annotated, Any, Literal, TypedDict, TypeVar, Unpack, overload
 
 from pydantic import BaseModel, BeforeValidator
 
-from dagflow._agents.calls import HIDDEN, Caller, Models, Overflow, Prepare, call_hook
+from dagflow._agents.calls import (
+    HIDDEN,
+    Caller,
+    Models,
+    Overflow,
+    Prepare,
+    call_hook,
+    withdraw_reply,
+)
 from dagflow._agents.conversation import Conversation, Finished, Setup, ToolResult, typed_output
 from dagflow._agents.shortening import Compactor, Condenser, can_shorten
 from dagflow._agents.threads import Threader
-from dagflow._context import active
 from dagflow._errors import GraphError, PlanError
 from dagflow._graph import Flow, Node, Outcome, Retry, Task
 from dagflow._graph.internal import NotCalled, as_call, ended_before, tolerate, transcript_slot
@@ -41,8 +48,7 @@ def check_task(owner: str, check: Callable[[Any], object]) -> Task[str | None]:
             verdict = await call_hook(check, answer)
         except ValueError as error:
             problem = complaint(error) or "it did not pass a check"
-            attempt = active()
-            attempt.report("withdrawn", {"tokens_of": attempt.source, "problem": problem})
+            withdraw_reply(problem)
             return problem
         if verdict is False:  # Taking it for a pass would let through what it meant to stop.
             raise TypeError("check returned False; to refuse an answer, raise ValueError(reason)")
@@ -280,11 +286,12 @@ class Agent(Flow[T_co]):
             files=files_given(prompt, context),
         )
 
-    def _ask(self, talk: Conversation) -> Node[Any]:
+    def _ask(self, talk: Conversation, corrects: str | None = None) -> Node[Any]:
         if not talk.turns_left:
             raise self._out_of_turns()
         _leave_in_slot(talk)
-        return self._on_reply(talk, self._caller(talk.request(), shrinkable=can_shorten(talk)))
+        reply = self._caller(talk.request(), shrinkable=can_shorten(talk), corrects=corrects)
+        return self._on_reply(talk, reply)
 
     def _out_of_turns(self) -> ModelError:
         return ModelError(
@@ -301,7 +308,8 @@ class Agent(Flow[T_co]):
         stray = None if reply.tool_calls else calls_in_text(reply, talk.setup.tools)
         if stray is not None and not _is_typed_answer(talk, reply):
             if not stray:
-                return self._ask(talk.then(reply).correcting(prompts.STRAY_CALL))
+                talk = talk.then(reply).correcting(prompts.STRAY_CALL)
+                return self._ask(talk, "it holds a tool call that cannot be read")
             reply = reply.model_copy(update={"content": "", "tool_calls": tuple(stray)})
         if not reply.tool_calls:
             if _is_blank(talk, reply) and not ended_before():
@@ -363,7 +371,8 @@ class Agent(Flow[T_co]):
                 raise output.give_up(problems) from None
             listed = "\n".join(f"- {problem}" for problem in problems[:30])
             feedback = prompts.REPAIR.format(problems=listed)
-            return self._ask(talk.then(reply).correcting(feedback, repairs=talk.repairs + 1))
+            talk = talk.then(reply).correcting(feedback, repairs=talk.repairs + 1)
+            return self._ask(talk, "it needs repair")
         return self._conclude(talk.then(reply), answer)
 
 

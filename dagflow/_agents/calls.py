@@ -71,16 +71,18 @@ class Caller:
         shrinkable: bool = False,
         notice: dict[str, Any] | None = None,
         number: int = 0,
+        corrects: str | None = None,
     ) -> Node[Any]:
         """The reply. A `shrinkable` request that is too long gives an `Overflow`, not an error.
 
-        `number` tells apart the calls that one flow makes.
+        `number` tells apart the calls that one flow makes. `corrects` is what was wrong with the
+        reply that the flow has just read.
         """
         metadata = {"prompt": _excerpt(request), "earlier": len(request.messages) - 1}
 
         def wire() -> Node[Any]:
             tasks = (task.options(metadata=metadata) for task in self.tasks)
-            nodes = [task(request, shrinkable, notice) for task in tasks]
+            nodes = [task(request, shrinkable, notice, corrects) for task in tasks]
             return reduce(lambda rest, node: node.otherwise(rest), reversed(nodes))
 
         return as_call(f"model{number or ''}", wire, Message | Overflow, optional=False)
@@ -110,14 +112,23 @@ async def call_hook(hook: Callable[[Any], Any], value: Any) -> Any:
     return await result if inspect.isawaitable(result) else result
 
 
+def withdraw_reply(problem: str) -> None:
+    """Take back the tokens of the reply that led to the running task."""
+    attempt = active()
+    if attempt.source is not None:
+        attempt.report("withdrawn", {"tokens_of": attempt.source, "problem": problem})
+
+
 def _names(tools: Sequence[Any]) -> set[str]:
     return {tool.name for tool in tools}
 
 
 def _model_task(model: Model, key: str, prepare: Prepare | None) -> Task[Any]:
     async def call(
-        request: Request, shrinkable: bool, notice: dict[str, Any] | None
+        request: Request, shrinkable: bool, notice: dict[str, Any] | None, corrects: str | None
     ) -> Message | Overflow:
+        if corrects:
+            withdraw_reply(corrects)
         offered = request.tools
         if prepare is not None:
             request = await call_hook(prepare, request)

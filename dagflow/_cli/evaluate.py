@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shlex
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -17,6 +16,7 @@ from dagflow._engine.settings import make_deps, new_id
 from dagflow._errors import GraphError, Paused, RunError
 from dagflow._graph import Flow, Node, Task
 from dagflow._runs.run import RunOptions
+from dagflow._system import shell_line
 
 if TYPE_CHECKING:
     from dagflow._evaluation.cases import Case
@@ -201,7 +201,7 @@ def _as_task(graph: Any, reference: str, sample: Case) -> Task[Any]:
 
 def _drive(evaluator: Evaluator, journal: str) -> Exit:
     id = evaluator.run.id
-    again = f"the same command with --id {shlex.quote(id)}"
+    again = f"the same command with --id {shell_line(id)}"
     say(f"run {id}", "dim")
     try:
         shortfall = evaluator.finish(progress=True)

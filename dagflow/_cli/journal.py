@@ -5,7 +5,6 @@ from __future__ import annotations
 import operator
 import os
 import re
-import shlex
 import time
 from contextlib import nullcontext, suppress
 from datetime import UTC, datetime, timedelta
@@ -28,6 +27,7 @@ from dagflow._journal.upkeep import delete_ended, delete_run
 from dagflow._launch import report
 from dagflow._launch.report import messages_data
 from dagflow._runs.run import Run, filter_of
+from dagflow._system import shell_line
 from dagflow._values.codec import showable
 from dagflow._values.plain import read_json
 from dagflow._views.text import count, one_line
@@ -86,7 +86,7 @@ def runs(
         return say("No run matches." if filtered else "No runs yet.")
     stdout.print(_table(listings))
     if len(found) > len(listings) and temporal is None:
-        say(f"For older ones, add: --before {shlex.quote(listings[-1].id)}", "dim")
+        say(f"For older ones, add: --before {shell_line(listings[-1].id)}", "dim")
 
 
 def _table(listings: list[Listing]) -> Table:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import os
 import re
-import shlex
 from enum import IntEnum
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +13,7 @@ from rich.text import Text
 
 from dagflow._cli.options import DEFAULT_JOURNAL
 from dagflow._journal.address import shown
+from dagflow._system import shell_line
 from dagflow._views.text import printable
 
 if TYPE_CHECKING:
@@ -50,8 +50,8 @@ def print_json(data: Any, *, indent: int | None = 2) -> None:
 def command_line(*words: str, place: Place) -> str:
     """A command for the user to paste. It never holds a password."""
     if not isinstance(place, str):
-        return shlex.join(["dagflow", *words, "--cluster", place.address])
+        return shell_line("dagflow", *words, "--cluster", place.address)
     safe = shown(place)
     # A flag with no password would override the variable that has one.
     implied = place == DEFAULT_JOURNAL or safe != place == os.environ.get("DAGFLOW_JOURNAL")
-    return shlex.join(["dagflow", *words, *([] if implied else ["--journal", safe])])
+    return shell_line("dagflow", *words, *([] if implied else ["--journal", safe]))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import shlex
 import subprocess
 import tempfile
 from pathlib import Path
@@ -15,6 +14,7 @@ from dagflow._launch.job import PLAN_APPROVAL, Job, as_team
 from dagflow._plans import Plan
 from dagflow._plans.step import needs_of, text_of
 from dagflow._runs.run import Run
+from dagflow._system import IS_WINDOWS, shell_line
 
 
 def describe(plan: Plan) -> str:
@@ -63,9 +63,10 @@ def review_plan(run: Run[Any], job: Job) -> bool:
 
 
 def _edit(path: Path) -> None:
-    default = "notepad" if os.name == "nt" else "vi"
+    default = "notepad" if IS_WINDOWS else "vi"
     editor = os.environ.get("VISUAL") or os.environ.get("EDITOR") or default
     try:
-        subprocess.run([*shlex.split(editor, posix=os.name != "nt"), path], check=True)
+        # As for git, the variable holds a command for the system's shell.
+        subprocess.run(f"{editor} {shell_line(str(path))}", shell=True, check=True)
     except (OSError, ValueError, subprocess.CalledProcessError) as error:
         raise DagflowError(f"the editor {editor!r} failed ({error}); set EDITOR") from None

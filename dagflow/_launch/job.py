@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import shlex
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
@@ -22,6 +21,7 @@ from dagflow._launch.graph_file import instantiate, load_deps, load_graph
 from dagflow._plans import Plan
 from dagflow._plans.validation import input_problems
 from dagflow._runs.run import Run, RunOptions, listing_of
+from dagflow._system import shell_line
 from dagflow._teams import Team
 from dagflow.models import Message
 from dagflow.models._file import File
@@ -168,7 +168,7 @@ def refuse_an_evaluation(run: Listing) -> None:
     if run.launch.kind == "evaluation":
         raise GraphError(
             f"run {run.id!r} is an evaluation; to go on with it, give the same `dagflow eval` "
-            f"command with --id {shlex.quote(run.id)}, or call evaluate() with that id"
+            f"command with --id {shell_line(run.id)}, or call evaluate() with that id"
         )
 
 

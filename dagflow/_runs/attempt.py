@@ -40,7 +40,9 @@ class LocalAttempt(Attempt):
         "cancelled",
         "handle",
         "has_returned",
+        "has_streamed",
         "in_thread",
+        "is_hedge",
         "live",
         "read_deps",
         "undoable",
@@ -53,7 +55,7 @@ class LocalAttempt(Attempt):
         self.live = live
         self.attempt = live.attempt
         self.cancelled = self.read_deps = False
-        self.in_thread = self.has_returned = False
+        self.in_thread = self.has_returned = self.has_streamed = self.is_hedge = False
         self.undoable: Node[Any] | None = None  # Its call, if it is in a thread and has an undo.
         self.handle: Handle | None = None
         self.cached: CachedCall | None = None
@@ -106,6 +108,7 @@ class LocalAttempt(Attempt):
         return call
 
     def cancel(self) -> None:
+        self.withdraw("its attempt was stopped")
         self.cancelled = True
         self.stop_timer()
         # A task cancelled before its first step would never report back.
@@ -160,8 +163,17 @@ class LocalAttempt(Attempt):
         self.report("emitted", {"data": showable(data) if self._driver.recorder else data})
 
     def report(self, kind: str, data: dict[str, Any]) -> None:
+        if kind == "token":
+            if self.is_hedge:  # They would be mixed with those of the attempt beside it.
+                return
+            self.has_streamed = True
         if not self.cancelled or kind == "usage":
             self._driver.tell(lambda execution: execution.emit(kind, self.live, cast(Any, data)))
+
+    def withdraw(self, problem: str) -> None:
+        if self.has_streamed and self._driver.execution.status == "running":
+            self.has_streamed = False
+            self.report("withdrawn", {"tokens_of": self.live.id, "problem": problem})
 
     def asked(self, data: Asked, exchange: Exchange) -> None:
         driver, live = self._driver, self.live

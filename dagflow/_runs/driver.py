@@ -314,6 +314,7 @@ class Driver:
                 if live.spec.hedge and live.spec.definition is not None:
                     self._hedging.learn(live.spec.definition)
                 return
+        attempt.withdraw("its attempt failed")
         self._fail(live, error)
 
     def _fail(self, live: LiveNode, error: BaseException) -> None:
@@ -402,8 +403,9 @@ class Driver:
         if execution.slots.occupy_again(live):
             self._hedging.spend()
             execution.emit("hedged", live)
-            self._attempts[live].append(LocalAttempt(self, live))
-            self._launch(self._attempts[live][-1])
+            self._attempts[live].append(hedge := LocalAttempt(self, live))
+            hedge.is_hedge = True
+            self._launch(hedge)
 
     def _found_in_cache(
         self, attempt: LocalAttempt, args: list[Any], kwargs: dict[str, Any]

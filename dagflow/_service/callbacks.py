@@ -29,6 +29,7 @@ from dagflow._launch.report import result_of, status_of
 from dagflow._runs.run import Run
 from dagflow._service.operations import Metrics
 from dagflow._service.remote import shared_tls
+from dagflow._system import client_options
 
 _TIMEOUT = 10
 
@@ -71,7 +72,7 @@ class Callbacks:
         try:
             with anyio.fail_after(_TIMEOUT):
                 async with (
-                    httpx2.AsyncClient(follow_redirects=False, verify=shared_tls()) as client,
+                    httpx2.AsyncClient(**client_options(str(target), shared_tls())) as client,
                     client.stream("POST", target, content=body, headers=headers) as reply,
                 ):
                     return reply.is_success

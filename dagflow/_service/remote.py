@@ -20,7 +20,9 @@ from dagflow._errors import DagflowError, GraphError, Rejected, Severity
 from dagflow._formats.records import upgrade_error
 from dagflow._graph import Retry, Task
 from dagflow._prompting.text import files_given, inputs_with_files, sections_of, to_data, to_text
+from dagflow._system import client_options
 from dagflow.models import Message
+from dagflow.models._errors import SafetyStop
 
 _WAIT = 20  # Seconds that the service holds each request for the status.
 _LOST = ("failed", "cancelled")
@@ -69,7 +71,7 @@ def remote(
             base_url=url,
             headers={"Authorization": f"Bearer {token}"},
             timeout=httpx2.Timeout(_WAIT + 10, connect=5),
-            verify=shared_tls(),
+            **client_options(url, shared_tls()),
         ) as client:
             ended = await _run(client, body)
         if ended["status"] == "succeeded":
@@ -77,7 +79,7 @@ def remote(
             return Message(**answer, partial=ended["partial"], missing=ended["missing"])
         upgrade_error(ended)
         error = ended["error"] or {"type": "Cancelled", "message": "it was cancelled", "code": ""}
-        kind = Rejected if error["code"] == "rejected" else RemoteError
+        kind = {"rejected": Rejected, "safety_stop": SafetyStop}.get(error["code"], RemoteError)
         raise kind(f"run {ended['id']} at {url} failed: {error['type']}: {error['message']}")
 
     return Task(

@@ -61,6 +61,12 @@ class BadRequest(ModelError):
     """The server does not take the request in this form."""
 
 
+class SafetyStop(ModelError):
+    """The provider has stopped the conversation, and asks that nothing more be done for it."""
+
+    _severity, _code = Severity.FATAL, "safety_stop"
+
+
 class ContextOverflow(ModelError):
     """The prompt is longer than the model can read. `context` is its limit in tokens, if known.
 

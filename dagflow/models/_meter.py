@@ -70,6 +70,7 @@ class Meter:
         self._price = price
         self._attempt = active()
         self._ticket: object = None
+        self._reserved: Usage | None = None
         self._own_cap: int | None = None
         self._squeezed = False
 
@@ -86,7 +87,9 @@ class Meter:
         most, cap = _tokens.most_input(self.request), given or first_cap
         while True:
             try:
-                self._ticket = await attempt.reserve(most + cap, self._most_cost(most, cap))
+                cost = self._most_cost(most, cap)
+                self._ticket = await attempt.reserve(most + cap, cost)
+                self._reserved = Usage(input_tokens=most, output_tokens=cap, cost=cost)
                 break
             except OverBudget:
                 if given or cap <= _SMALLEST_CAP:
@@ -132,9 +135,15 @@ class Meter:
         self._attempt.report("truncated", {"model": self._name, "tokens": self.usage.output_tokens})
         return reply
 
+    def cut_off(self) -> None:
+        """The reply was lost, so its bill is unknown. A budget counts the most that it can be."""
+        self.usage = self._reserved
+
     def close(self, provider: str) -> None:
         """Record the call, failed or not, and release its reservation."""
         ticket, self._ticket = self._ticket, None
+        if self.streamed and self.reply is None:
+            self._attempt.withdraw("its model's reply broke off")
         if not self.counts and self.usage is None:
             return self._attempt.spend(ticket, None)
         used = self.usage or _NOTHING

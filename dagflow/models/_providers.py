@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
-from typing import Any
-from urllib.parse import urlsplit
+from typing import Any, NamedTuple
 
+from dagflow._system import is_loopback
 from dagflow.models._messages import Usage
 
 # Messages suggest these models, and a test keeps the docs to them.
@@ -16,20 +16,36 @@ SUGGESTED_STRONG = "gpt-6-sol"
 SUGGESTED_ANTHROPIC = "claude-sonnet-5-5"
 
 _CLOSED = re.compile(r"gpt-(?!oss)|o\d|claude-|gemini-")
-# By the end of the host's name, in the words of OpenTelemetry's conventions where it has them.
-_PROVIDERS = {
-    "openai.com": "openai",
-    "azure.com": "azure.ai.openai",
-    "anthropic.com": "anthropic",
-    "deepseek.com": "deepseek",
-    "generativelanguage.googleapis.com": "gcp.gemini",
-    "aiplatform.googleapis.com": "gcp.vertex_ai",
-    "groq.com": "groq",
-    "mistral.ai": "mistral_ai",
-    "perplexity.ai": "perplexity",
-    "x.ai": "x_ai",
-    "openrouter.ai": "openrouter",
-    "aliyuncs.com": "dashscope",
+
+
+class Provider(NamedTuple):
+    name: str  # In the words of OpenTelemetry's conventions, where it has them.
+    habits: Mapping[str, Any] = {}  # Fields of `Dialect`.
+
+
+# A reply that is streamed cannot be dropped, and billed again, only for being long.
+_STREAMS = {"stream": True}
+_OPENAI = _STREAMS | {"cap_field": "max_completion_tokens", "call_ids": ".{1,40}"}
+_GEMINI = _STREAMS | {"pdf_as_image": True, "wants_signatures": True}
+PROVIDERS = {  # By the end of the host's name.
+    "openai.com": Provider("openai", _OPENAI),
+    # Azure also hosts other builders' models, which may not know OpenAI's name for the cap.
+    "azure.com": Provider("azure.ai.openai", _OPENAI | {"cap_field": "max_tokens"}),
+    "anthropic.com": Provider("anthropic", _STREAMS),
+    "deepseek.com": Provider("deepseek", _STREAMS | {"best_format": "json_object"}),
+    "generativelanguage.googleapis.com": Provider("gcp.gemini", _GEMINI),
+    "aiplatform.googleapis.com": Provider("gcp.vertex_ai", _STREAMS),
+    "groq.com": Provider("groq"),
+    "mistral.ai": Provider("mistral_ai", _STREAMS | {"call_ids": "[a-zA-Z0-9]{9}"}),
+    "perplexity.ai": Provider("perplexity"),
+    "x.ai": Provider("x_ai", _STREAMS),
+    "openrouter.ai": Provider("openrouter", _STREAMS),
+    "aliyuncs.com": Provider("dashscope", _STREAMS),
+}
+_MODELS: dict[str, Mapping[str, Any]] = {  # By the start of the name, on any host.
+    "claude-": {"ascii_arguments": True},
+    "claude-sonnet-5-5": {"thinking_off": "between_tools"},
+    "claude-opus-5-5": {"thinking_off": None},
 }
 
 
@@ -38,18 +54,22 @@ def is_closed(model: str) -> bool:
     return bool(_CLOSED.match(model))
 
 
-def provider_at(host: str) -> str | None:
-    return next((name for end, name in _PROVIDERS.items() if f".{host}".endswith(f".{end}")), None)
+def provider_at(host: str) -> Provider | None:
+    return next((row for end, row in PROVIDERS.items() if f".{host}".endswith(f".{end}")), None)
 
 
-_LOOPBACK = ("localhost", "127.0.0.1", "::1")
+def habits_of(model: str, host: str) -> dict[str, Any]:
+    habits = {**provider.habits} if (provider := provider_at(host)) else {}
+    for start, more in _MODELS.items():
+        habits |= more if model.startswith(start) else {}
+    return habits
 
 
 @lru_cache(maxsize=256)
 def listing(model: str, base_url: str) -> Any:
     """The model's entry in the price list, or None. The first call is slow."""
     lookups: list[dict[str, Any]] = []
-    if urlsplit(base_url).hostname not in _LOOPBACK:
+    if not is_loopback(base_url):
         lookups.append({"provider_api_url": base_url})
     # Closed models cost their list price behind a proxy too. Open ones cost what their host asks.
     if is_closed(model):

@@ -18,7 +18,7 @@ from base64 import b64decode
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any, Self, cast
 from urllib.parse import urlsplit
 
 import anyio
@@ -30,6 +30,7 @@ from dagflow._extras import require
 from dagflow._graph import Task
 from dagflow._graph.spec import check_seconds
 from dagflow._plans.validation import suggestion
+from dagflow._system import client_options
 from dagflow._tools.tool import Tool, schema_tool
 from dagflow.models._file import READABLE, File
 from dagflow.workers._mcp_settings import ServerSettings, entries_in
@@ -243,14 +244,20 @@ class _Server:
 
         entry = self.entry
         headers = {name: value.strip() for name, value in entry.headers.items()}
+
+        def http_client(**options: Any) -> httpx2.AsyncClient:
+            return httpx2.AsyncClient(**options, **client_options(str(entry.target)))
+
         with anyio.fail_after(self.timeout) as connecting:
             async with AsyncExitStack() as stack:
                 if isinstance(entry.target, str) and entry.sse:
                     # A stream that is idle between calls is not broken.
-                    transport = sse_client(entry.target, headers, self.timeout, _IDLE_SECONDS)
+                    transport = sse_client(
+                        entry.target, headers, self.timeout, _IDLE_SECONDS, cast(Any, http_client)
+                    )
                 elif isinstance(entry.target, str):
                     hooks = {"response": [self._note_status]}
-                    http = httpx2.AsyncClient(headers=headers, timeout=None, event_hooks=hooks)
+                    http = http_client(headers=headers, timeout=None, event_hooks=hooks)
                     await stack.enter_async_context(http)
                     transport = streamable_http_client(entry.target, http_client=http)
                 else:

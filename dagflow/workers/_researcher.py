@@ -123,11 +123,11 @@ class Researcher(Specialist[Research]):
         setup = replace(talk.setup, tools=tools)
         return self._ask(replace(talk, setup=setup, inputs=talk.inputs | named, progress=found))
 
-    def _ask(self, talk: Conversation) -> Node[Any]:
+    def _ask(self, talk: Conversation, corrects: str | None = None) -> Node[Any]:
         assert isinstance(talk, Assignment)
         if talk.setup.output is not None:
             talk = replace(talk, setup=replace(talk.setup, output=self._citing(self._known(talk))))
-        return super()._ask(talk)
+        return super()._ask(talk, corrects)
 
     def _citing(self, known: list[str]) -> Output:
         """A small model invents URLs, so its grammar allows only the sources that it has seen."""

@@ -18,6 +18,7 @@ import anyio
 
 from dagflow._errors import GraphError
 from dagflow._prompting.text import clip
+from dagflow._system import client_options
 from dagflow.workers._documents import Found, Passage, Unreadable, pages_of, part_of, storable
 
 if TYPE_CHECKING:
@@ -30,6 +31,7 @@ _HITS = 5
 _QUERY = 300
 # SearXNG's limiter turns away a request that names no language, so this names them all.
 _HEADERS = {"User-Agent": "dagflow", "Accept-Encoding": "gzip", "Accept-Language": "*"}
+_SETTINGS = {403: "add json to search.formats", 429: "set server.limiter to false"}
 _KINDS = {"text/html": "html", "application/xhtml+xml": "html", "application/pdf": "pdf"}
 _NAT64 = ip_network("64:ff9b::/96")
 
@@ -70,10 +72,15 @@ class Web:
             url = httpx2.URL(self._service).copy_merge_params(
                 {"q": query[:_QUERY], "format": "json"}
             )
-            client = httpx2.AsyncClient(headers=_HEADERS, timeout=None, follow_redirects=True)
+            client = httpx2.AsyncClient(
+                headers=_HEADERS,
+                timeout=None,
+                follow_redirects=True,
+                **client_options(self._service),
+            )
             async with client, client.stream("GET", url) as response:
-                if response.status_code == 403:
-                    raise Unreadable("it answered 403; add json to search.formats in its settings")
+                if fix := _SETTINGS.get(response.status_code):
+                    raise Unreadable(f"it answered {response.status_code}; {fix} in its settings")
                 body = await _body(response)
             try:
                 answer = json.loads(body)

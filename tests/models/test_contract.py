@@ -1,5 +1,6 @@
 """What every transport must do, through its vendor's real SDK on loopback."""
 
+import asyncio
 import gzip
 import json
 import logging
@@ -18,10 +19,11 @@ from openai.types.chat.completion_create_params import CompletionCreateParamsBas
 from openai.types.responses.response_create_params import ResponseCreateParamsBase
 from pydantic import BaseModel, Field, TypeAdapter
 
-from dagflow import Agent, Budget, Message, Run, RunError, Team, arun, run
-from dagflow.models import ModelError, Request
+from dagflow import Agent, Budget, Message, Retry, Run, RunError, Team, arun, run, tool
+from dagflow.models import FakeModel, ModelError, Request, ToolCall
+from dagflow.models._meter import listening, text_listener
 from tests.support.cli import ROOT, environment
-from tests.support.model_apis import APIS, ApiServer, model_at, results, turns
+from tests.support.model_apis import APIS, ApiServer, bad_tool, model_at, results, turns
 from tests.support.model_server import DROP, TRICKLE, Raw, Reply, error
 from tests.support.teams import worker
 
@@ -319,3 +321,179 @@ def test_a_reply_past_the_limit_is_refused_before_it_fills_memory(api, status, k
             assert tracemalloc.get_traced_memory()[1] < 200 * 10**6
         finally:
             tracemalloc.stop()
+
+
+def shown(job):
+    """What a front end is left with, if it follows tokens and their withdrawals."""
+    texts = {}
+    for event in job.events():
+        if event.kind == "token":
+            texts[event.node] = texts.get(event.node, "") + event.data["text"]
+        elif event.kind == "withdrawn":
+            texts.pop(event.data["tokens_of"], None)
+    return [*texts.values()]
+
+
+@pytest.mark.parametrize("how", ["early", "drop", "error"])
+@pytest.mark.parametrize("models", [1, 2], ids=["retry", "fallback"])
+def test_the_tokens_of_a_reply_that_broke_off_are_withdrawn(api, how, models):
+    with ApiServer([Reply("Half of it", breaks=how), "All of it."]) as server:
+        model = [server.model(api, stream=True)] * models
+        job = Run(Agent("a", model=model, retry=Retry(2 - models, backoff=0))("Go."))
+        assert shown(job) == [str(job.result())] == ["All of it."]
+
+
+@pytest.mark.parametrize("models", [1, 2])
+def test_the_tokens_of_a_reply_that_needs_repair_are_withdrawn(api, models):
+    with ApiServer(["Seven", '{"value": 7}']) as server:
+        job = Run(Agent("a", model=[server.model(api, stream=True)] * models, output=int)("Go."))
+        assert (shown(job), job.result()) == (['{"value": 7}'], 7)
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("anyio_backend", ["asyncio"])
+async def test_a_reply_may_take_longer_than_the_timeout_while_it_keeps_coming(api, monkeypatch):
+    loop, skipped, heard = asyncio.get_running_loop(), [], threading.Semaphore(0)
+    monkeypatch.setattr(loop, "time", lambda now=loop.time: now() + sum(skipped))
+
+    def later(_):
+        skipped.append(200)
+        heard.release()
+
+    pieces = ["word ", lambda: heard.acquire(timeout=30)] * 5
+    with ApiServer([Reply(pieces=pieces)]) as server, listening(text_listener, later):
+        assert (await server.model(api, timeout=300)(HI)).content == "word " * 5
+    assert (sum(skipped), len(server.requests)) == (1000, 1)
+
+
+def test_a_long_request_to_anthropic_is_streamed_with_no_token_events():
+    with ApiServer(["ok"]) as server:
+        assert shown(Run(Agent("a", model=server.model("messages"))("Hi."))) == []
+    assert server.requests[0]["stream"]
+
+
+@pytest.mark.parametrize("fault", [TRICKLE, Reply("Half", breaks="drop")], ids=["silent", "lost"])
+def test_a_reply_that_is_lost_uses_up_its_reservation(api, fault):
+    with ApiServer(lambda _: fault) as server:
+        timeout = 0.3 if fault is TRICKLE else 60
+        model = server.model(api, stream=True, timeout=timeout, max_tokens=1000, prices=(0, 1000))
+        job = Run(Agent("a", model=model)("Hi."), budget=Budget(cost=1.5))
+        with pytest.raises(RunError, match=r"the budget is 1\.5 dollars: 1 are spent"):
+            job.result()
+    assert (job.usage.calls, job.usage.cost) == (1, 1)
+
+
+def failure_in_a_stream(api, code):
+    said = {"code": code, "message": "It was stopped."}
+    event = {
+        "chat": {"error": said},
+        "responses": {"type": "response.failed", "response": {"status": "failed", "error": said}},
+        "messages": {"type": "error", "error": said},
+    }[api]
+    text = f"event: {event.get('type', 'error')}\ndata: {json.dumps(event)}\n\n"
+    return Raw(200, text, content_type="text/event-stream")
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+def test_after_a_safety_stop_no_retry_model_worker_or_calling_agent_goes_on(api, streamed):
+    code = "misalignment_policy_violation"
+    stop = failure_in_a_stream(api, code) if streamed else error(403, "Blocked.", code=code)
+    spare = FakeModel(lambda _: "Done.")
+    with ApiServer(lambda _: stop) as server:
+        agent = Agent("a", model=[server.model(api, stream=True), spare])
+        steps = {"steps": [{"id": "x", "prompt": "Tidy up."}]}
+        team = Team([agent, Agent("b", model=spare)], model=FakeModel([steps]), replans=1)
+        boss = Agent(
+            "boss",
+            model=FakeModel([ToolCall(name="a", arguments={"prompt": "Go."})]),
+            tools=[agent],
+        )
+        for graph in (agent("Go.").otherwise("Fine."), team("Go."), boss("Go.")):
+            with pytest.raises(RunError, match="safety check") as caught:
+                run(graph)
+            assert "API key" not in str(caught.value)
+    assert (len(server.requests), spare.requests) == (3, [])
+
+
+@pytest.mark.parametrize(
+    "code", ["bio_policy", "image_too_large", "invalid_image", "data_residency_mismatch", None]
+)
+def test_a_spend_limit_or_a_policy_is_final_and_the_next_model_is_tried(api, code):
+    spent = error(429, "Over.", details={"error_code": "enforced_spend_limit_reached"})
+    with ApiServer(lambda _: failure_in_a_stream(api, code) if code else spent) as server:
+        models = [server.model(api, stream=True, max_wait=0), FakeModel(["Spare."])]
+        assert str(run(Agent("a", model=models)("Hi."))) == "Spare."
+    assert len(server.requests) == 1
+
+
+@both_ways
+@pytest.mark.parametrize("api", ["chat", "messages"])
+def test_a_reply_that_ends_for_an_unknown_reason_is_not_whole(api, stream):
+    with ApiServer([Reply("So far", finish="OTHER")]) as server:
+        assert run(Agent("a", model=server.model(api, stream=stream))("Hi.")).partial
+
+
+def test_tools_with_schemas_that_providers_refuse_are_offered_and_run(api):
+    def weather(point: tuple[float, float], days: list) -> str:
+        return f"sun at {point}"
+
+    def 查天气(城市: str) -> str:
+        return f"{城市}晴"
+
+    def echo(**arguments) -> str:
+        return json.dumps(arguments)
+
+    either = {
+        "oneOf": [{"properties": {key: {"type": "integer"}}, "required": [key]} for key in "ab"]
+    }
+    tools = [weather, 查天气, tool(echo, schema={"type": "object"})]
+    tools.append(tool(echo, name="either", schema={"type": "object", **either}))
+
+    def respond(body):
+        specs = [each.get("function", each) for each in body["tools"]]
+        schemas = [spec.get("parameters") or spec["input_schema"] for spec in specs]
+        if problem := bad_tool(schemas, is_anthropic=api == "messages"):
+            return error(400, problem)
+        if results(body):
+            return " | ".join(results(body))
+        assert [*schemas[3]["properties"]] == ["a", "b"]
+        [city] = schemas[1]["properties"]
+        given = [{"point": [1, 2], "days": []}, {city: "北京"}, {}, {"a": 1, "b": 2}]
+        return Reply(calls=[*zip((spec["name"] for spec in specs), given, strict=True)])
+
+    with ApiServer(respond) as server:
+        said = str(run(Agent("a", model=server.model(api), tools=tools, retry=0)("Go.")))
+    *ran, refused = said.split(" | ")
+    assert ran == ["sun at (1.0, 2.0)", "北京晴", "{}"] and "valid under each" in refused
+    assert len(server.requests) == 2 + (api == "messages")
+    assert ('"城市":' in json.dumps(server.requests[-1], ensure_ascii=False)) == (api != "messages")
+
+
+@pytest.mark.parametrize(("asked", "sent"), [("max", "high"), ("none", "low")])
+def test_an_effort_that_a_model_lacks_gives_way_to_the_nearest(api, asked, sent, caplog):
+    def effort(body):
+        settings = body.get("reasoning") or body.get("output_config") or {}
+        return body.get("reasoning_effort") or settings.get("effort")
+
+    def respond(body):
+        if effort(body) in ("low", "medium", "high"):
+            return "ok"
+        if effort(body) is None:
+            return error(400, f'"thinking.type.{body["thinking"]["type"]}" is not supported.')
+        if api == "messages":
+            return error(400, f"This model does not support effort level '{effort(body)}'.")
+        return error(400, f"Unsupported value: 'effort' does not support '{effort(body)}' here.")
+
+    with ApiServer(respond) as server:
+        agent = Agent("a", model=server.model(api, reasoning=asked), retry=0)
+        assert [str(run(agent("Hi."))) for _ in range(2)] == ["ok"] * 2
+    assert [effort(body) for body in server.requests[2:]] == [sent] * 2
+    assert [record.levelname for record in caplog.records] == ["WARNING"]
+
+
+def test_a_server_that_will_not_stream_is_asked_for_whole_replies(api):
+    refusal = error(400, "Your organization must be verified to stream this model.", param="stream")
+    with ApiServer(lambda body: refusal if body.get("stream") else "Tea.") as server:
+        agent = Agent("a", model=server.model(api, stream=True), retry=0)
+        assert [shown(Run(agent("Hi."))) for _ in range(2)] == [["Tea."]] * 2
+    assert len(server.requests) == 3

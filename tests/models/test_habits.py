@@ -7,7 +7,7 @@ import pytest
 from openai.types.chat import completion_create_params
 from pydantic import BaseModel
 
-from dagflow import Agent, Budget, Message, Run, RunError, run
+from dagflow import Agent, Budget, File, Message, Run, RunError, run, tool
 from dagflow.models import ModelError, OpenAIModel, Request, ToolCall, _providers
 from tests.models.test_contract import HI, double, doubling, finished
 from tests.support.cli import ROOT
@@ -267,3 +267,127 @@ async def test_an_edited_reply_goes_back_as_edited_and_a_foreign_id_is_made_acce
             await model(Request(messages=[*HI.messages, edited, result]))
         assert "secret" not in json.dumps(server.requests[1])
         assert results(server.requests[1]) in ([], [""])
+
+
+@pytest.fixture(params=["declared", "behind a proxy"])
+def hosted(request, monkeypatch):
+    """Has loopback stand for a provider's host, and gives how many refusals that leaves."""
+
+    def stand_for(host, refusals=1):
+        if request.param != "declared":
+            return refusals
+        monkeypatch.setitem(_providers.PROVIDERS, "127.0.0.1", _providers.provider_at(host))
+        return 0
+
+    return stand_for
+
+
+def foreign_call(id):
+    call = ToolCall(name="double", id=id, arguments={"number": 1})
+    result = Message(role="tool", tool_call_id=id, content="2")
+    return Request(messages=[*HI.messages, Message(tool_calls=(call,)), result])
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize(
+    ("host", "pattern", "words"),
+    [
+        ("api.mistral.ai", "[a-zA-Z0-9]{9}", "Tool call id was x but must be a-z, A-Z, 0-9"),
+        ("api.openai.com", ".{1,40}", "Invalid 'messages[1].tool_calls[0].id': string too long."),
+    ],
+)
+async def test_another_providers_call_gets_an_id_that_this_one_takes(hosted, host, pattern, words):
+    def respond(body):
+        _, call, result = body["messages"]
+        fits = re.fullmatch(pattern, result["tool_call_id"])
+        return "ok" if fits and call["tool_calls"][0]["id"] == fits[0] else error(400, words)
+
+    refusals = hosted(host)
+    with ApiServer(respond) as server:
+        model = server.model("chat")
+        for id in ("chatcmpl-tool-" + "a" * 32, "call_" + "b" * 70):
+            assert (await model(foreign_call(id))).content == "ok"
+    assert len(server.requests) == 2 + refusals
+
+
+@pytest.mark.anyio
+async def test_responses_gets_no_id_longer_than_it_takes():
+    with ApiServer(["ok"]) as server:
+        await server.model("responses")(foreign_call("c" * 65))
+    assert [len(item["call_id"]) for item in server.requests[0]["input"][1:]] == [9, 9]
+
+
+@pytest.mark.anyio
+async def test_gemini_takes_over_a_call_that_it_did_not_sign(hosted):
+    refusals = hosted("generativelanguage.googleapis.com")
+    with ApiServer(["ok"], plays="gemini") as server:
+        assert (await server.model("chat")(foreign_call("call_1"))).content == "ok"
+    assert len(server.requests) == 1 + refusals
+
+
+def test_gemini_gets_a_pdf_as_an_image(hosted):
+    def respond(body):
+        part = body["messages"][0]["content"][0]
+        if part["type"] == "file":
+            return error(400, "Invalid content part type: file")
+        return part["image_url"]["url"].partition(";")[0]
+
+    refusals = hosted("generativelanguage.googleapis.com")
+    with ApiServer(respond) as server:
+        said = run(Agent("a", model=server.model("chat"))("Total?", {"a": File(b"%PDF-1.4 ")}))
+    assert (str(said), len(server.requests)) == ("data:application/pdf", 1 + refusals)
+
+
+def test_text_that_geminis_filter_cut_off_is_no_answer():
+    cut = Reply("The three clauses are", finish="content_filter: RECITATION")
+    with ApiServer([cut]) as server, pytest.raises(RunError, match="content filter"):
+        run(Agent("a", model=server.model("chat", stream=True))("Quote it."))
+
+
+@pytest.mark.parametrize(
+    ("host", "plays"), [("openai.com", "openai-reasoning"), ("deepseek.com", "deepseek")]
+)
+def test_a_known_provider_is_asked_rightly_the_first_time(hosted, host, plays):
+    refusals = hosted(host)
+    with ApiServer([{"n": 1}], plays=plays) as server:
+        run(Agent("a", model=server.model("chat", max_tokens=99), output=Count)("Go."))
+    assert (len(server.requests), "stream" in server.requests[-1]) == (1 + refusals, not refusals)
+
+
+@pytest.mark.parametrize(
+    ("name", "sent"),
+    [
+        ("claude-sonnet-5-5", ["between_tools"]),
+        ("claude-opus-5-5", ["adaptive"]),
+        ("our-sonnet", ["disabled", "between_tools"]),
+    ],
+)
+def test_claude_thinks_as_little_as_it_can_when_asked_not_to(name, sent):
+    refusal = error(400, 'Send "thinking": {"type": "between_tools"} instead.')
+    with ApiServer(lambda b: "ok" if b["thinking"]["type"] == sent[-1] else refusal) as server:
+        run(Agent("a", model=server.model("messages", name, reasoning="none"))("Hi."))
+    assert [body["thinking"]["type"] for body in server.requests] == sent
+
+
+@pytest.mark.parametrize("name", ["set_temperature", "temperature"])
+def test_a_change_that_did_not_help_is_not_remembered(name, caplog):
+    refusal = error(400, f"The function '{name}' is not allowed.")
+    with ApiServer(lambda body: refusal if "tools" in body else "ok") as server:
+        model = server.model("chat", temperature=0)
+        with pytest.raises(RunError, match=name):
+            run(Agent("a", model=model, tools=[tool(double, name=name)])("Go."))
+        run(Agent("b", model=model)("Hi."))
+    assert (server.requests[-1]["temperature"], caplog.text) == (0, "")
+
+
+def test_only_the_change_that_helped_is_remembered_and_it_is_logged(caplog):
+    refusal = error(400, "Invalid schema for response_format: 'temperature' has no type.")
+    caplog.set_level("INFO", "dagflow")
+    with ApiServer(lambda body: refusal if "response_format" in body else {"n": 1}) as server:
+        agent = Agent("a", model=server.model("chat", temperature=0), output=Count)
+        run(agent("Go."))
+        before = len(server.requests)
+        run(agent("Go."))
+    assert [body["temperature"] for body in server.requests[before - 1 :]] == [0, 0]
+    [told] = [message for message in caplog.messages if "from now on" in message]
+    assert "'prompt'" in told and "temperature" not in told

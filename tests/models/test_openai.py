@@ -112,7 +112,7 @@ async def test_retry_after_is_read_in_each_form(headers, seconds):
 
 @both_ways
 async def test_keep_alives_do_not_defeat_the_deadline(stream):
-    with ModelServer([TRICKLE]) as server, pytest.raises(TransientModelError, match=r"in 0\.2 s"):
+    with ModelServer([TRICKLE]) as server, pytest.raises(TransientModelError, match=r"for 0\.2 s"):
         await model_at(server, timeout=0.2, stream=stream)(ask())
 
 

@@ -3,11 +3,14 @@
 from datetime import date
 from functools import partial
 
+import pytest
 from fastapi.testclient import TestClient
 
-from dagflow import approval
-from dagflow.cluster import app
-from tests.support.service import TOKEN, eventually, serving
+from dagflow import Agent, RunError, approval, run
+from dagflow.cluster import app, remote
+from dagflow.models import OpenAIModel
+from tests.support.model_server import ModelServer, error
+from tests.support.service import TOKEN, eventually, mounted, serving
 from tests.support.tasks import echo
 
 
@@ -60,3 +63,12 @@ def test_a_service_takes_only_its_own_runs(tmp_path):
     (tmp_path / "staging.py").rename(tmp_path / "moved.py")
     with serving(tmp_path, "--graph", "moved.py:order", "--name", "staging") as moved:
         eventually(lambda: moved.stopped(id)["status"] == "succeeded")
+
+
+def test_a_safety_stop_at_a_remote_worker_has_no_fallback(tmp_path):
+    with ModelServer([error(403, code="misalignment_policy_violation")]) as server:
+        graphs = {"a": Agent("a", model=OpenAIModel("m", base_url=server.url))}
+        with mounted(app(graphs=graphs, token=TOKEN, journal=tmp_path / "j.db"), "/flows") as far:
+            worker = remote(str(far.base_url), token=TOKEN, graph="a")
+            with pytest.raises(RunError, match="safety check"):
+                run(worker("Tidy up.").otherwise("Done anyway."))

@@ -93,6 +93,20 @@ def _responses(body, reply):
     return bad_schema(_json_schema(body.get("text", {}))) or reply()
 
 
+def bad_tool(schemas, *, is_anthropic):
+    """Why OpenAI or Anthropic would refuse tools with these parameters."""
+    for schema in schemas:
+        if schema.keys() & {"anyOf", "oneOf", "allOf"} or "properties" not in schema:
+            return "Invalid schema for function: it must be an object with properties"
+        if any(
+            p.get("type") == "array" and "items" not in p for p in schema["properties"].values()
+        ):
+            return "Invalid schema for function: array schema missing items"
+        if is_anthropic and not all(map(str.isascii, schema["properties"])):
+            return "tools.0.custom.input_schema.properties: Property keys should match pattern"
+    return None
+
+
 def _json_schema(options):
     spec = options.get("format", {})
     return spec if spec.get("type") == "json_schema" else {}
@@ -212,7 +226,7 @@ class _Handler(Handler):
             blocks.append(
                 (use | ({} if reply.finish else {"input": json.loads(arguments)}), use, deltas)
             )
-        stops = {"length": "max_tokens", "content_filter": "refusal"}
+        stops = {"length": "max_tokens", "content_filter": "refusal", "OTHER": "other"}
         stop = {"stop_reason": stops.get(reply.finish, "tool_use" if reply.calls else "end_turn")}
         message = {"type": "message", "role": "assistant", "model": f"{body['model']}-2026"}
         if not body.get("stream"):

@@ -128,7 +128,9 @@ def _deepseek(body, reply):
 
 def _gemini(body, reply):
     signature = {"extra_content": {"google": {"thought_signature": "c2ln"}}}
-    if not all(signature.items() <= m["tool_calls"][0].items() for m in _asked_calls(body)):
+    firsts = [m["tool_calls"][0] for m in _asked_calls(body)]
+    given = {c.get("extra_content", {}).get("google", {}).get("thought_signature") for c in firsts}
+    if given - {"c2ln", "skip_thought_signature_validator"}:
         return error(400, "Function call is missing a thought_signature")
     return _changed(reply(), call_fields=signature, finish="stop")
 

@@ -132,13 +132,13 @@ def test_an_entry_fills_in_variables_and_hides_them_from_errors(monkeypatch):
 
 
 @pytest.mark.parametrize(("kind", "path"), [("streamable-http", "mcp"), ("sse", "sse")])
-def test_a_whole_config_gives_the_tools_of_its_enabled_servers(kind, path, url, caplog):
+def test_a_whole_config_gives_the_tools_of_its_enabled_servers(kind, path, url, caplog, proxy):
     caplog.set_level("DEBUG")
     on = {"type": kind, "url": url.removesuffix("mcp") + path, "headers": HEADERS}
     off = {"command": "absent", "env": {"KEY": "${ABSENT}"}, "disabled": True}
     with mcp_tools({"mcpServers": {"on": on, "off": off}}) as tools:
         assert told(tools, "greet", name="Bo") == "Hello, Bo"
-    assert "open-sesame" not in caplog.text
+    assert "open-sesame" not in caplog.text and not proxy.seen
     assert mcp_tools(off, only=["add"]) == []
 
 

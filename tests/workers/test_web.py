@@ -154,7 +154,11 @@ def test_size_type_and_time_are_capped(monkeypatch):
 
 @pytest.mark.parametrize(
     ("answer", "message"),
-    [((403, {}, b""), "add json to search.formats"), (PAGE, "not SearXNG's JSON")],
+    [
+        ((403, {}, b""), "add json to search.formats"),
+        ((429, {}, b""), "set server.limiter to false"),
+        (PAGE, "not SearXNG's JSON"),
+    ],
 )
 def test_a_broken_service_fails_the_step_or_is_noted_beside_a_folder(answer, message, tmp_path):
     (tmp_path / "tides.txt").write_text("Tides.")

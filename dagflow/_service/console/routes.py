@@ -6,7 +6,6 @@ A run's id travels in the query, since one that a program chose may hold a slash
 from __future__ import annotations
 
 import re
-import shlex
 from dataclasses import replace
 from functools import cache
 from importlib.resources import files
@@ -27,6 +26,7 @@ from dagflow._service.console.lists import Summaries, inbox_of, page_of_runs
 from dagflow._service.console.run_state import earlier_failures, latest_turn, run_state
 from dagflow._service.errors import Refused
 from dagflow._service.runs import Runs, StoredRuns
+from dagflow._system import shell_line
 from dagflow._views import page as view
 from dagflow._views.details import details as details_of
 from dagflow._views.details import edit_of
@@ -105,7 +105,7 @@ def state(
 
 def _plain_command_line(*words: str) -> str:
     """Where a service keeps its journal is not for its clients to know."""
-    return shlex.join(["dagflow", *words])
+    return shell_line("dagflow", *words)
 
 
 @router.get("/view/details")

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
-import re
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 from dagflow._extras import require
 from dagflow.models._errors import ModelError
 from dagflow.models._file import PDF, File
 from dagflow.models._http.api import Exchange, arguments_of, parts, pieces, tokens
-from dagflow.models._http.dialect import FIRST_CAP, Dialect
+from dagflow.models._http.dialect import FIRST_CAP, Dialect, Lesson
 from dagflow.models._http.model import HttpModel
 from dagflow.models._messages import Message, Request, ToolCall
 from dagflow.models._model import MAX_WAIT, Prices
@@ -20,16 +18,19 @@ from dagflow.models._model import MAX_WAIT, Prices
 Block = dict[str, Any]
 _CACHED = {"cache_control": {"type": "ephemeral"}}
 _CUT = ("max_tokens", "model_context_window_exceeded", "pause_turn")
-_GROWING = {"text_delta": "text", "thinking_delta": "thinking", "signature_delta": "signature"}
+_WHOLE = ("end_turn", "tool_use", "stop_sequence")
+_GROWING = {f"{field}_delta": field for field in ("text", "thinking", "signature")}
+_GROWING["input_json_delta"] = "partial_json"
 
 
 class Messages(Exchange):
     api, path = "messages", "/v1/messages"
+    call_ids = "[a-zA-Z0-9_-]+"
 
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
         self._blocks: dict[int, Block] = {}
-        self._inputs: dict[int, list[str]] = {}  # The pieces of each tool call's arguments.
+        self._pieces: dict[int, dict[str, list[str]]] = {}  # Of each block's fields.
         self._counts: dict[str, Any] = {}
         self._stop: str | None = None
 
@@ -42,10 +43,11 @@ class Messages(Exchange):
         config: dict[str, Any] = {}
         if schema := self._strict_schema():
             config["format"] = {"type": "json_schema", "schema": schema}
-        if effort:
-            body["thinking"] = {"type": "disabled" if effort == "none" else "adaptive"}
-        if effort and effort != "none":
-            config["effort"] = "low" if effort == "minimal" else effort
+        if effort == "none" and (off := self.form.dialect.thinking_off):
+            body["thinking"] = {"type": off}
+        elif effort:
+            body["thinking"] = {"type": "adaptive"}
+            config["effort"] = "low" if effort in ("none", "minimal") else effort
         return body | ({"output_config": config} if config else {})
 
     def _strict_schema(self) -> dict[str, Any] | None:
@@ -83,12 +85,12 @@ class Messages(Exchange):
             content = [*map(self._part, pieces(message))]
             if message.role == "user":
                 return content
-            result = {"type": "tool_result", "tool_use_id": _call_id(message.tool_call_id or "")}
+            result = {"type": "tool_result", "tool_use_id": self._call_id(message.tool_call_id)}
             return [result | ({"content": content} if content else {})]
         blocks = []
         for slot, part in parts(message, self.form.origin):
             if isinstance(part, ToolCall):
-                call = {"id": _call_id(part.id), "name": part.name}
+                call = {"id": self._call_id(part.id), "name": part.name}
                 blocks.append({"type": "tool_use", **call, "input": json.loads(arguments_of(part))})
             else:
                 blocks += [slot["item"]] if part is None else _text(part)
@@ -109,6 +111,7 @@ class Messages(Exchange):
             self._read_totals(data["message"])
         elif kind == "content_block_start":
             self._blocks[data["index"]] = dict(data["content_block"])
+            self._pieces[data["index"]] = {}
         elif kind == "content_block_delta":
             self._read_delta(data["index"], data["delta"])
         elif kind == "message_delta":
@@ -124,10 +127,8 @@ class Messages(Exchange):
             self._show("".join(self._text))
 
     def _read_delta(self, index: int, delta: dict[str, Any]) -> None:
-        if delta["type"] == "input_json_delta":
-            self._inputs.setdefault(index, []).append(delta["partial_json"])
-        elif field := _GROWING.get(delta["type"]):
-            self._blocks[index][field] = self._blocks[index].get(field, "") + delta[field]
+        if field := _GROWING.get(delta["type"]):
+            self._pieces[index].setdefault(field, []).append(delta[field])
             if field == "text":
                 self._show(delta[field])
 
@@ -143,12 +144,12 @@ class Messages(Exchange):
         self._count(plain + sum(cached), tokens(self._counts, "output_tokens"), *cached)
 
     def _end(self) -> None:
-        self._ended = self._stop not in (None, "schema_enforcement_failed")
-        self._cut = self._stop in _CUT
         if self._stop == "refusal":
             self._refusal = "its safety check stopped the reply"
         for index, block in self._blocks.items():
-            streamed = "".join(self._inputs.get(index, ()))
+            for field, more in self._pieces.get(index, {}).items():
+                block[field] = block.get(field, "") + "".join(more)
+            streamed = block.pop("partial_json", "")
             if block["type"] == "text":
                 self._text.append(block["text"])
                 self._layout.append({"text": len(block["text"])})
@@ -159,11 +160,14 @@ class Messages(Exchange):
                 )
                 self._layout.append({"call": True})
             else:  # Thinking, or the work of a tool that the provider runs.
-                whole = block | (
-                    {"input": json.loads(streamed)} if streamed and not self._cut else {}
-                )
-                self._layout.append({"item": whole})
+                if streamed and self._stop in _WHOLE:
+                    block["input"] = json.loads(streamed)
+                self._layout.append({"item": block})
         self._blocks = {}
+        if self._stop == "schema_enforcement_failed":
+            self.ending = "failed"
+        elif self._stop:
+            self._end_with(self._stop, whole=_WHOLE, cut=_CUT)
 
 
 def mark_for_cache(body: dict[str, Any]) -> None:
@@ -184,13 +188,6 @@ def _text(text: str) -> list[Block]:
     return [{"type": "text", "text": text}] if text.strip() else []
 
 
-def _call_id(id: str) -> str:
-    """Other providers write ids, such as `functions.add:0`, that this one refuses."""
-    if re.fullmatch(r"[a-zA-Z0-9_-]+", id):
-        return id
-    return f"call_{hashlib.sha256(id.encode(errors='replace')).hexdigest()[:16]}"
-
-
 class AnthropicModel(HttpModel):
     """A model at Anthropic, or on any server with its Messages API. Needs the `anthropic` extra.
 
@@ -200,6 +197,7 @@ class AnthropicModel(HttpModel):
     """
 
     _vendor, _home, _url_hint = "anthropic", "https://api.anthropic.com", "ends before /v1/messages"
+    _habits: ClassVar[Lesson] = {"stream": True}  # Its SDK sends no long request unstreamed.
 
     def __init__(
         self,

@@ -6,15 +6,14 @@ import hashlib
 import json
 import re
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 from dagflow.models._errors import ModelError, TransientModelError
 from dagflow.models._file import File
 from dagflow.models._http.dialect import Dialect, Format
+from dagflow.models._http.schemas import rooted, short_digest, strict, unwrapped
 from dagflow.models._json_text import without_thinking
-from dagflow.models._json_tools import closed_object
 from dagflow.models._messages import Message, Request, ToolCall, Usage
 from dagflow.models._meter import stream_text
 from dagflow.models._providers import is_closed
@@ -26,12 +25,6 @@ from dagflow.models._providers import is_closed
 
 ORIGIN, LAYOUT = "dagflow_origin", "dagflow_layout"
 Slot = dict[str, Any]  # Has `item` to send as it is, or `text` (a length), or `call`.
-
-_REFUSED = re.compile(
-    r"reasoning_(content|details)|extra_content|encrypted.content|thinking.{0,30}block"
-    r"|of type .{1,2}reasoning|item with id",
-    re.I,
-)
 
 
 def origin_of(api: str, url: str, model: str) -> str:
@@ -54,109 +47,6 @@ def parts(message: Message, origin: str) -> Iterator[tuple[Slot, str | ToolCall 
             yield slot, next(remaining)
         elif text := message.content[start : (start := start + slot["text"])]:
             yield slot, text
-
-
-def without_refused(request: Request, complaint: str) -> Request | None:
-    """The request with no private fields, if it had some and the complaint is about them.
-
-    Signed reasoning is refused once the instructions, tools or earlier turns have changed.
-    """
-    if not _REFUSED.search(complaint):
-        return None
-    messages = tuple(map(_public, request.messages))
-    return (
-        None if messages == request.messages else request.model_copy(update={"messages": messages})
-    )
-
-
-def _public(message: Message) -> Message:
-    calls = tuple(call.model_copy(update={"extra": {}}) for call in message.tool_calls)
-    return message.model_copy(update={"extra": {}, "tool_calls": calls})
-
-
-# Rewrites a JSON schema for the strict modes of hosted models. They want an object at the root,
-# every object closed with all its properties required, and a type for every value. Whatever follows
-# the strict schema also follows the original, once unwrapped.
-
-_FORMATS = {"date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid"}
-_LEFT_OUT = {"default", "discriminator", "examples", "uniqueItems", "$schema"}
-_IMPOSSIBLE = {"allOf", "not", "if", "prefixItems", "patternProperties", "propertyNames"}
-_TYPES = {str: "string", bool: "boolean", int: "integer", float: "number", type(None): "null"}
-
-
-class _NotStrict(Exception):
-    pass
-
-
-def rooted(schema: dict[str, Any]) -> tuple[dict[str, Any], bool]:
-    """The schema with an object at its root, and whether the value had to be wrapped in one."""
-    definitions = {"$defs": schema["$defs"]} if schema.get("$defs") else {}
-    root = {key: value for key, value in schema.items() if key != "$defs"}
-    root = schema.get("$defs", {}).get(str(root.get("$ref")).removeprefix("#/$defs/"), root)
-    if root.get("type") == "object":
-        return root | definitions, False
-    return closed_object(value=root) | definitions, True
-
-
-def unwrapped(text: str) -> str:
-    with suppress(ValueError, RecursionError):
-        if isinstance(data := json.loads(text), dict) and data.keys() == {"value"}:
-            return json.dumps(data["value"], ensure_ascii=False)
-    return text
-
-
-def strict(schema: dict[str, Any]) -> dict[str, Any] | None:
-    """None if it has no strict form, as with a dict of any keys or a value of any type."""
-    try:
-        return _strict(schema)
-    except _NotStrict:
-        return None
-
-
-def _strict(schema: Any) -> dict[str, Any]:
-    if not isinstance(schema, dict) or schema.keys() & _IMPOSSIBLE:
-        raise _NotStrict
-    if "$ref" in schema:  # It may have nothing beside it.
-        return {"$ref": schema["$ref"]}
-    made = {key: value for key, value in schema.items() if key not in _LEFT_OUT}
-    if made.get("format") not in _FORMATS:
-        made.pop("format", None)
-    if "$defs" in made:
-        made["$defs"] = {name: _strict(each) for name, each in made["$defs"].items()}
-    if choices := made.pop("oneOf", None) or made.get("anyOf"):
-        return made | {"anyOf": [_strict(choice) for choice in choices]}
-    if "type" not in made:
-        values = [made["const"]] if "const" in made else made.get("enum", ())
-        kinds = {_TYPES.get(type(value)) for value in values}
-        if len(kinds) != 1 or None in kinds:
-            raise _NotStrict
-        made["type"] = kinds.pop()
-    if "array" in made["type"]:
-        made["items"] = _strict(made.get("items"))
-    if "object" in made["type"]:
-        made |= _closed(made)
-    return made
-
-
-def _closed(schema: dict[str, Any]) -> dict[str, Any]:
-    properties = schema.get("properties", {})
-    if schema.get("additionalProperties", not properties) is not False:
-        raise _NotStrict
-    for name, each in properties.items():
-        if name not in schema.get("required", ()) and not _can_say_nothing(each):
-            raise _NotStrict  # The model would have to make a value up.
-    return {
-        "properties": {name: _strict(each) for name, each in properties.items()},
-        "required": list(properties),
-        "additionalProperties": False,
-    }
-
-
-def _can_say_nothing(schema: Any) -> bool:
-    if not isinstance(schema, dict):
-        return False
-    empty = schema.get("type") in ("array", "null")
-    return empty or "default" in schema or any(map(_can_say_nothing, schema.get("anyOf", ())))
 
 
 _MOST_TOKENS = 10**9
@@ -182,6 +72,7 @@ class Exchange:
     api: ClassVar[str]
     path: ClassVar[str]
     formats_with_tools: ClassVar[bool] = True
+    call_ids: ClassVar[str | None] = None  # The pattern that they must match on any server.
 
     def __init__(self, request: Request, form: Form) -> None:
         self.request = request
@@ -189,8 +80,9 @@ class Exchange:
         self.format = self._choose_format()
         self.error: Any = None  # One that came inside a 200.
         self.usage: Usage | None = None
+        self.has_begun = self.has_shown = False
+        self.ending: Literal["whole", "cut", "failed"] | None = None
         self._wrapped = False
-        self._ended = self._cut = False
         self._refusal = ""
         self._text: list[str] = []
         self._calls: list[dict[str, Any]] = []
@@ -209,18 +101,18 @@ class Exchange:
         who = self.form.who
         if self._refusal:
             raise ModelError(f"{who} declined to answer: {self._refusal}")
-        if not self._ended:
+        if self.ending in (None, "failed"):
             raise TransientModelError(f"{who} ended its reply early")
-        extra = self._extra
+        extra, is_cut = self._extra, self.ending == "cut"
         # Reasoning that led to nothing whole may not be sent back.
-        if not self._cut and any("item" in slot or "phase" in slot for slot in self._layout):
+        if not is_cut and any("item" in slot or "phase" in slot for slot in self._layout):
             extra = {LAYOUT: self._layout}
         if extra or any(call.get("extra") for call in self._calls):
             extra = {**extra, ORIGIN: self.form.origin}
         text, asked, extra = encodable(["".join(self._text), self._calls, extra])
         text = without_thinking(text)
         if not text.strip() and not asked:
-            if not self._cut:
+            if not is_cut:
                 error = TransientModelError(f"{who} sent an empty reply")
                 error.is_empty_reply = True
                 raise error
@@ -228,10 +120,20 @@ class Exchange:
         return Message(
             content=unwrapped(text) if self._wrapped else text,
             tool_calls=tuple(ToolCall(**call) for call in asked),
-            partial=self._cut,
+            partial=is_cut,
             extra=extra,
             usage=self.usage,
         )
+
+    def _end_with(self, reason: str, *, whole: tuple[str, ...], cut: tuple[str, ...]) -> None:
+        """Only a reason that is known to mean so makes a reply whole."""
+        is_cut = reason in cut or any(self._text)
+        self.ending = "whole" if reason in whole else "cut" if is_cut else "failed"
+
+    def _call_id(self, id: str | None) -> str:
+        """Another provider may have written it. Every provider takes nine letters and digits."""
+        id, rules = id or "", filter(None, (self.call_ids, self.form.dialect.call_ids))
+        return id if all(re.fullmatch(rule, id) for rule in rules) else short_digest(id)
 
     def _choose_format(self) -> Format:
         # A forced format stops most servers from calling tools at all.
@@ -255,6 +157,7 @@ class Exchange:
         if not isinstance(text, str):
             raise TypeError
         if text and self.form.show_text:
+            self.has_shown = True
             stream_text(text)
 
     def _count(self, prompt: int, reply: int, cache_reads: int, cache_writes: int) -> None:

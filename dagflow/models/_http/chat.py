@@ -13,8 +13,11 @@ from dagflow.models._http.api import ORIGIN, Exchange, arguments_of, pieces, tok
 from dagflow.models._messages import Message, user
 from dagflow.models._meter import reading_listener
 
+_WHOLE = ("stop", "tool_calls", "function_call", "eos", "eos_token", "end_turn", "stop_sequence")
 _BROKEN_OFF = ("error", "insufficient_system_resource")
 _GROWING = ("text", "summary", "data")  # The fields of a reasoning detail that come in pieces.
+# Gemini takes this in place of its signature, on a call that it did not write.
+_UNSIGNED = {"extra_content": {"google": {"thought_signature": "skip_thought_signature_validator"}}}
 
 
 class Chat(Exchange):
@@ -65,24 +68,26 @@ class Chat(Exchange):
         if message.files and message.role == "user":
             turn["content"] = [*map(self._part, pieces(message))]
         if message.tool_call_id is not None:
-            turn["tool_call_id"] = message.tool_call_id
+            turn["tool_call_id"] = self._call_id(message.tool_call_id)
         if message.tool_calls:
             turn["content"] = message.content or None
             turn["tool_calls"] = [
                 {
                     **(call.extra if own else {}),
-                    "id": call.id,
+                    "id": self._call_id(call.id),
                     "type": "function",
                     "function": {"name": call.name, "arguments": arguments_of(call)},
                 }
                 for call in message.tool_calls
             ]
+            if self.form.dialect.wants_signatures:
+                turn["tool_calls"][0] = _UNSIGNED | turn["tool_calls"][0]
         return turn
 
     def _part(self, piece: str | File) -> dict[str, Any]:
         if isinstance(piece, str):
             return {"type": "text", "text": piece}
-        if piece.media_type != PDF:
+        if piece.media_type != PDF or (self.form.dialect.pdf_as_image and not piece.url):
             return {"type": "image_url", "image_url": {"url": as_url(piece)}}
         if piece.url:
             raise ModelError(
@@ -102,14 +107,15 @@ class Chat(Exchange):
         for choice in (data.get("choices") or ())[:1]:
             self.error = self.error or choice.get("error")
             if whole := choice.get("message"):
-                self._ended = True
+                self.ending = "whole"
                 for index, call in enumerate(whole.get("tool_calls") or ()):
                     call["index"] = index
             self._read_delta(whole or choice.get("delta") or {})
-            if finish := choice.get("finish_reason"):
-                self._ended = finish not in _BROKEN_OFF
-                self._cut = finish in ("length", "model_length")
-                if finish == "content_filter" and not self._refusal:
+            if finish := (choice.get("finish_reason") or "").lower():
+                self._end_with(finish, whole=_WHOLE, cut=("length", "model_length"))
+                if finish in _BROKEN_OFF:
+                    self.ending = "failed"
+                elif finish.startswith("content_filter") and not self._refusal:
                     self._refusal = "its content filter stopped the reply"
 
     def _read_usage(self, usage: dict[str, Any]) -> None:

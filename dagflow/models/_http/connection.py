@@ -14,6 +14,7 @@ from typing import Any
 import httpx2
 from anyio.lowlevel import current_token
 
+from dagflow._system import client_options
 from dagflow.models._http.endpoint import Address
 
 MAX_REPLY_BYTES = 50_000_000
@@ -41,7 +42,9 @@ def client_for(address: Address, sdk: Any, make: Callable[..., Any]) -> Any:
             max_retries=0,
             timeout=sdk.Timeout(None, connect=_CONNECT_SECONDS),
             # The built-in one closes itself, when collected, on whichever loop is running.
-            http_client=sdk.DefaultAsyncHttpxClient(auth=address.login, event_hooks=hooks),
+            http_client=sdk.DefaultAsyncHttpxClient(
+                auth=address.login, event_hooks=hooks, **client_options(address.url)
+            ),
         )
     return _thread.clients[identity]
 

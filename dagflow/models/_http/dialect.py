@@ -1,11 +1,14 @@
-"""The form of request that one model on one server takes, learnt from its refusals."""
+"""The form of request that one model on one server takes, and what its refusals mean.
+
+`_providers` declares what is known. For any other server, a refusal suggests what to try next.
+"""
 
 from __future__ import annotations
 
 import json
 import re
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from email.utils import parsedate_to_datetime
@@ -17,14 +20,21 @@ from dagflow.models._errors import (
     ContextOverflow,
     ModelError,
     RateLimited,
+    SafetyStop,
     TransientModelError,
 )
+from dagflow.models._http.schemas import with_plain_tools
 from dagflow.models._json_tools import without_native_tools
-from dagflow.models._messages import Request, instructed
+from dagflow.models._messages import Message, Request, instructed
+from dagflow.models._options import EFFORTS
 
 LONGEST_WAIT = 600.0
 _LONGEST_DETAIL = 20_000
-_QUOTA = re.compile(r"insufficient[_ ](quota|balance|credit)|credit balance|arrearage", re.I)
+_QUOTA = re.compile(
+    r"insufficient[_ ](quota|balance|credit)|credit balance|arrearage|spend_limit_reached"
+    r"|API usage limits",
+    re.I,
+)
 # DashScope words its limit of tokens a minute as an empty account, but links to this anchor.
 _THROTTLE = re.compile(r"#token-limit")
 _OVERFLOW = re.compile(
@@ -46,10 +56,8 @@ _NO_FILES = re.compile(
 )
 # An error inside a stream has no status of its own, so its type stands in.
 _STATUSES = {
-    "rate_limit_error": 429,
-    "rate_limit_exceeded": 429,
-    "invalid_request_error": 400,
-    "invalid_prompt": 400,
+    429: re.compile("rate_limit"),
+    400: re.compile("^invalid_|policy|image|_mismatch"),
 }
 
 
@@ -62,20 +70,19 @@ class Complaint(Exception):
         if isinstance(body, dict) and body.get("error"):
             body = body["error"]
         fields = body if isinstance(body, dict) else {}
-        code = str(fields.get("code") or fields.get("type"))
-        self.status = status or (
-            int(code) if re.fullmatch("[0-9]{3}", code) else _STATUSES.get(code)
-        )
+        self._code = code = str(fields.get("code") or fields.get("type"))
+        implied = next((number for number, words in _STATUSES.items() if words.search(code)), None)
+        self.status = status or (int(code) if re.fullmatch("[0-9]{3}", code) else implied)
         self.detail = str(body)[:_LONGEST_DETAIL]  # All that it said, for matching only.
         self._headers = headers
-        self._message = str(fields.get("message") or body or "")
+        self.message = str(fields.get("message") or body or "")
         # OpenRouter says only that its provider failed, and keeps the cause here.
         if isinstance(fields.get("metadata"), dict) and fields["metadata"].get("raw"):
-            self._message += f": {fields['metadata']['raw']}"
+            self.message += f": {fields['metadata']['raw']}"
 
     @property
     def is_about_the_request(self) -> bool:
-        return self.status in (400, 404, 422)
+        return self.status in (400, 404, 422) and "policy" not in self._code
 
     @property
     def context(self) -> int | None:
@@ -87,8 +94,13 @@ class Complaint(Exception):
         self, who: str, key_variable: str, redact: Callable[[str], str], *, had_files: bool
     ) -> ModelError:
         status, detail = self.status, self.detail
-        said = " ".join(redact(self._message)[:_LONGEST_DETAIL].split())[:400]
+        said = " ".join(redact(self.message)[:_LONGEST_DETAIL].split())[:400]
         reply = f"HTTP {status}: {said}" if status else said
+        if self._code == "misalignment_policy_violation":
+            return SafetyStop(
+                f"{who} was stopped by its provider's safety check; review what the run has done "
+                f"before you try it again ({reply})"
+            )
         if status == 402 or (_QUOTA.search(detail) and not _THROTTLE.search(detail)):
             return ModelError(f"{who} is out of quota or credit; check the account ({reply})")
         if status in (401, 403):
@@ -126,13 +138,15 @@ class Complaint(Exception):
 
 
 Format = Literal["json_schema", "json_object", "prompt"]
+Lesson = dict[str, Any]  # Fields of a `Dialect`.
+FOR_ONE_CALL = ("cap", "sends_private")  # These depend on the prompt, so they are not remembered.
 
 # Reasoning counts towards a reply's cap, so a cap that dagflow chooses has to leave room for it.
 FIRST_CAP = 32_768
 _SMALLEST_CAP = 1024
 _SCHEMAS_REMEMBERED = 200
 _OPTIONAL = {  # The fields that a request can do without, and the words that refuse each.
-    "temperature": re.compile("temperature"),
+    "temperature": re.compile(r"\btemperature\b"),
     "stream_options": re.compile("stream_options"),
     "grammar": re.compile("grammar"),
     "include": re.compile(r"['\"`]include['\"`]|Encrypted content is not supported"),
@@ -149,25 +163,47 @@ _NO_TOOLS = re.compile(
 )
 _USE_RESPONSES = re.compile(r"v1/responses|not a chat model", re.I)
 _USE_STREAM = re.compile(r"non-streaming|only supports? stream|stream=false", re.I)
-_WANTS_REASONING = re.compile(
-    r"missing.{0,3}reasoning_content|reasoning_content.{0,40}(must|miss)", re.I
-)
+_NO_STREAM = re.compile(r"verified to stream|'param': 'stream'|not support.{0,20}stream", re.I)
+_HABITS: dict[str, Lesson] = {  # The words in which a server, or a proxy before it, shows each.
+    r"missing.{0,3}reasoning_content|reasoning_content.{0,40}(must|miss)": {
+        "wants_reasoning": True
+    },
+    r"missing.{0,5}thought_signature": {"wants_signatures": True},
+    r"content part type: file": {"pdf_as_image": True},
+    r"property keys should match": {"ascii_arguments": True},
+    r"tool call id was|(call_id|calls\[\d+\]\.id)\W+string too long": {
+        "call_ids": "[a-zA-Z0-9]{9}"
+    },
+    # Signed reasoning is refused once the instructions, tools or earlier turns have changed.
+    r"reasoning_(content|details)|extra_content|encrypted.content|thinking.{0,30}block"
+    r"|of type .{1,2}reasoning|item with id": {"sends_private": False},
+}
+_THINKING_OFF = re.compile(r"thinking.{1,20}(disabled|between_tools)")
 _CAP_NAMED = re.compile(r"max_(completion_|output_|new_)?tokens|output tokens|in the completion")
 _CAP_TOO_HIGH = re.compile(r"too large|maximum|at most|exceed|range|less than|<=", re.I)
 
 
 @dataclass(frozen=True, slots=True)
 class Dialect:
-    """Starts with every feature. Each change gives one up, so learning always ends."""
+    """By default, it has every feature and no quirk."""
 
     responses: bool = False
+    stream: bool | None = None  # None streams only if someone wants the pieces.
     cap_field: str = "max_tokens"
     most_tokens: int | None = None  # A cap on the reply that is known to be low enough.
+    cap: int | None = None  # One that leaves room for this prompt.
     dropped: frozenset[str] = frozenset()
-    must_stream: bool = False
     native_tools: bool = True
+    ascii_arguments: bool = False
+    call_ids: str | None = None  # The pattern that they must match.
+    sends_private: bool = True
     wants_reasoning: bool = False  # On every turn of the assistant's, even if it is empty.
+    wants_signatures: bool = False  # On every turn with tool calls.
+    pdf_as_image: bool = False
+    thinking_off: str | None = "disabled"  # None if the model always thinks.
+    efforts: Mapping[str, str] = field(default_factory=dict)  # What to send for each that it lacks.
     llama_cpp: bool = False
+    best_format: Format = "json_schema"
     # By schema, since a server that refuses one may well take another.
     formats: Mapping[str, Format] = field(default_factory=dict)
 
@@ -177,47 +213,66 @@ class Dialect:
         if not self.native_tools:
             # Given a list, a small model writes all its calls at once, and guesses their results.
             request = without_native_tools(request, one_call=self.llama_cpp)
+        elif request.tools and not self.llama_cpp:  # That one enforces any schema as it stands.
+            request = with_plain_tools(request, ascii_names=self.ascii_arguments)
+        if not self.sends_private:
+            request = request.model_copy(update={"messages": (*map(_public, request.messages),)})
         # Servers that enforce a schema do not show it to the model, and the others need it more.
         if request.output and not any("JSON" in message.content for message in request.messages):
             shape = _prompts.OUTPUT.format(schema=json.dumps(request.output, ensure_ascii=False))
             request = request.model_copy(update={"messages": instructed(request.messages, shape)})
-        if self.most_tokens and self.most_tokens < (request.max_tokens or 0):
-            request = request.model_copy(update={"max_tokens": self.most_tokens})
+        if (cap := self.cap or self.most_tokens) and cap < (request.max_tokens or 0):
+            request = request.model_copy(update={"max_tokens": cap})
         return request
 
     def format_of(self, request: Request) -> Format:
-        return self.formats.get(json.dumps(request.output), "json_schema")
+        return self.formats.get(json.dumps(request.output), self.best_format)
 
-    def lesson(
-        self, request: Request, body: dict[str, Any], format: Format, complaint: Complaint
-    ) -> dict[str, Any]:
-        """The fields to change, if the complaint is about a feature that `body` used."""
+    def lessons(
+        self, complaint: Complaint, request: Request, format: Format, effort: str | None
+    ) -> Iterator[Lesson]:
+        """The changes that may answer the complaint, the likeliest and smallest first."""
         said = complaint.detail
-        if _USE_RESPONSES.search(said) and "input" not in body:
-            return {"responses": True}
-        if "max_tokens" in body and "max_completion_tokens" in said and not _is_about_cap(said):
-            return {"cap_field": "max_completion_tokens"}
-        for name, refusal in _OPTIONAL.items():
-            if name in body and refusal.search(said):
-                return {"dropped": self.dropped | {name}}
-        if "stream" not in body and _USE_STREAM.search(said):
-            return {"must_stream": True}
-        if _WANTS_REASONING.search(said):
-            return {"wants_reasoning": True}
-        if "tools" in body and _NO_TOOLS.search(said):
-            return {"native_tools": False}
+        is_about_cap = _CAP_NAMED.search(said) and _CAP_TOO_HIGH.search(said)
+        if _USE_RESPONSES.search(said):
+            yield {"responses": True}
+        if "max_completion_tokens" in said and not is_about_cap:
+            yield {"cap_field": "max_completion_tokens"}
+        yield from ({"dropped": frozenset([n])} for n, no in _OPTIONAL.items() if no.search(said))
+        if _USE_STREAM.search(said):
+            yield {"stream": True}
+        elif _NO_STREAM.search(said):
+            yield {"stream": False}
+        yield from (habit for words, habit in _HABITS.items() if re.search(words, said, re.I))
+        if _THINKING_OFF.search(said):
+            yield from ({"thinking_off": "between_tools"}, {"thinking_off": None})
+        if effort and (sent := self.efforts.get(effort, effort)) != "medium":
+            at = EFFORTS.index(sent)
+            nearer = EFFORTS[at + (1 if at < EFFORTS.index("medium") else -1)]
+            if re.search(rf"not support[a-z ]*\W{{1,3}}{sent}\b", said):
+                yield {"efforts": {effort: nearer}}
+        if _NO_TOOLS.search(said):
+            yield {"native_tools": False}
         if format != "prompt" and _FORMAT.search(said):
-            lesser = "json_object" if format == "json_schema" else "prompt"
-            recent = dict([*self.formats.items()][-_SCHEMAS_REMEMBERED:])
-            return {"formats": recent | {json.dumps(request.output): lesser}}
-        return {}
+            for lesser in ("json_object", "prompt"):
+                yield {"formats": {json.dumps(request.output): lesser}}
+        cap = request.max_tokens or 0
+        while is_about_cap and cap > _SMALLEST_CAP:
+            cap = max(cap // 2, _SMALLEST_CAP)
+            most = max(cap, (complaint.context or 0) // 2)
+            yield {"cap": cap, "most_tokens": min(most, self.most_tokens or most)}
 
 
-def lower_cap(cap: int, complaint: Complaint) -> int | None:
-    """The cap to try next, if the complaint is that this one is too high."""
-    too_high = cap > _SMALLEST_CAP and _is_about_cap(complaint.detail)
-    return max(cap // 2, _SMALLEST_CAP) if too_high else None
+def combined(*lessons: Lesson) -> Lesson:
+    """Sets and tables grow. For any other field, the last lesson holds."""
+    whole: Lesson = {}
+    for name, value in (pair for lesson in lessons for pair in lesson.items()):
+        if isinstance(value, dict):
+            value = dict([*(whole.get(name, {}) | value).items()][-_SCHEMAS_REMEMBERED:])
+        whole[name] = value.union(whole.get(name, ())) if isinstance(value, frozenset) else value
+    return whole
 
 
-def _is_about_cap(said: str) -> bool:
-    return bool(_CAP_NAMED.search(said) and _CAP_TOO_HIGH.search(said))
+def _public(message: Message) -> Message:
+    calls = tuple(call.model_copy(update={"extra": {}}) for call in message.tool_calls)
+    return message.model_copy(update={"extra": {}, "tool_calls": calls})

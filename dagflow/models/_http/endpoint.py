@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import threading
 from base64 import b64encode
-from collections import defaultdict
 from urllib.parse import quote, unquote, unquote_plus, urlsplit
 from weakref import WeakValueDictionary
 
 from dagflow.models._errors import ModelError
-from dagflow.models._http.dialect import Dialect
+from dagflow.models._http.dialect import Lesson
 from dagflow.models._limits import Limiter, Throttle
 
 _SHORTEST_SECRET = 6  # Anything shorter is a placeholder, and would match inside words.
@@ -68,11 +67,11 @@ _endpoints: WeakValueDictionary[str, Endpoint] = WeakValueDictionary()
 
 
 class Endpoint:
-    """One base URL: its limits, and the pace and dialect learnt for each model on it."""
+    """One base URL: its limits, and the pace and habits learnt for each model on it."""
 
     def __init__(self) -> None:
         self.limiter = Limiter()
-        self.dialects: defaultdict[str, Dialect] = defaultdict(Dialect)
+        self.lessons: dict[str, Lesson] = {}
         self._throttles: dict[str, Throttle] = {}
 
     @staticmethod

@@ -1,16 +1,17 @@
 """A model behind an HTTP API, called through its vendor's SDK.
 
 `complete` sends a request in the form that the server is known to take. If the server refuses a
-feature, the request goes again without it, and that is remembered. Such a refusal costs nothing,
-so it counts as neither a call nor a retry.
+feature, the request goes again without it, and once that has worked it is remembered. Such a
+refusal costs nothing, so it counts as neither a call nor a retry.
 """
 
 from __future__ import annotations
 
 import importlib
 import json
+import logging
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, ClassVar
@@ -18,20 +19,31 @@ from typing import Any, ClassVar
 import anyio
 import anyio.to_thread
 
+from dagflow._context import active
 from dagflow._graph.spec import check_seconds
 from dagflow.models import _providers, _tokens
 from dagflow.models._errors import ContextOverflow, ModelError, TransientModelError
 from dagflow.models._file import READABLE
-from dagflow.models._http.api import Exchange, Form, encodable, origin_of, without_refused
-from dagflow.models._http.dialect import FIRST_CAP, Complaint, Dialect, lower_cap
+from dagflow.models._http.api import Exchange, Form, encodable, origin_of
+from dagflow.models._http.dialect import (
+    FIRST_CAP,
+    FOR_ONE_CALL,
+    Complaint,
+    Dialect,
+    Lesson,
+    combined,
+)
 from dagflow.models._http.endpoint import Address, Endpoint
+from dagflow.models._http.schemas import with_own_names
 from dagflow.models._json_tools import involves_tools, read_choice
 from dagflow.models._limits import Limiter, Throttle
 from dagflow.models._messages import Message, Request, Usage, files_of, with_files_from_user
-from dagflow.models._meter import guess_usage, text_listener
+from dagflow.models._meter import guess_usage, open_meter, text_listener
 from dagflow.models._model import Model
 from dagflow.models._options import EFFORTS, check_choice, check_temperature, check_texts, json_body
-from dagflow.models._providers import provider_at
+from dagflow.models._providers import habits_of, provider_at
+
+logger = logging.getLogger("dagflow")
 
 NO_KEY = "none"  # The clients insist on a key, and local servers ignore it.
 _SMALLEST_CONTEXT = 1000
@@ -44,6 +56,7 @@ class HttpModel(Model):
     _vendor: ClassVar[str]  # The name of its SDK, and the start of its environment variables.
     _home: ClassVar[str]
     _url_hint: ClassVar[str]
+    _habits: ClassVar[Lesson] = {}
 
     def __init__(
         self,
@@ -69,6 +82,7 @@ class HttpModel(Model):
         self._address = Address(url, key)
         self._endpoint = Endpoint.at(self._address.url)
         super().__init__(name, media_types=READABLE, **options)
+        self._known = self._habits | habits_of(name, self._address.host)
         self._who = f"model {name!r} at {self._address.url}"
         self._temperature = temperature
         self._reasoning = reasoning
@@ -104,8 +118,9 @@ class HttpModel(Model):
 
     @property
     def _provider_name(self) -> str:
-        known = provider_at(self._address.host)
-        return known or ("llama.cpp" if self._dialect.llama_cpp else self._vendor)
+        if known := provider_at(self._address.host):
+            return known.name
+        return "llama.cpp" if self._dialect().llama_cpp else self._vendor
 
     @property
     def _identity(self) -> str:
@@ -132,23 +147,47 @@ class HttpModel(Model):
             await self._ask_for_props()
         request, wasted = with_files_from_user(request), Usage()
         while True:
-            dialect = self._dialect
-            exchange = self._begin(dialect, dialect.adapt(request))
-            body = self._body(exchange)
-            try:
-                reply = await self._send(exchange, body)
-            except Complaint as complaint:
-                if (lesser := self._after(complaint, exchange, body, request)) is None:
-                    raise self._error(complaint, exchange) from None
-                request = lesser
-                continue
+            exchange, reply = await self._negotiate(request)
+            dialect = exchange.form.dialect
             used = _added(reply.usage or guess_usage(exchange.request, reply), wasted)
             reply = reply.model_copy(update={"usage": used})
             if not dialect.native_tools and involves_tools(request):
                 return read_choice(reply)
+            if reply.tool_calls and dialect.ascii_arguments:
+                return with_own_names(reply, request)
             if not request.tools or reply.tool_calls or not await self._tools_were_dropped():
                 return reply
+            active().withdraw("the server left the tools out")
             wasted = used
+
+    async def _negotiate(self, request: Request) -> tuple[Exchange, Message]:
+        """A change stays while it gets another answer. If the refusal is the same, it is undone."""
+        kept: Lesson = {}
+        lesson: Lesson = {}
+        untried: Iterator[Lesson] = iter(())
+        refused, said = [], None
+        exchange, body = self._begin(request)
+        while True:
+            try:
+                reply = await self._send(exchange, body)
+            except Complaint as complaint:
+                if exchange.has_shown or not complaint.is_about_the_request:
+                    raise self._error(complaint, exchange) from None
+                refused.append(body)
+                if complaint.message != said:
+                    kept, said = combined(kept, lesson), complaint.message
+                    sent = exchange.request, exchange.format, self._reasoning
+                    untried = exchange.form.dialect.lessons(complaint, *sent)
+                for lesson in untried:
+                    exchange, body = self._begin(request, kept, lesson)
+                    if body not in refused:
+                        break
+                else:
+                    raise self._error(complaint, exchange) from None
+            else:
+                if lesson:
+                    self._learn(combined(kept, lesson))
+                return exchange, reply
 
     async def _load(self) -> None:
         if self._sdk is not None:
@@ -168,22 +207,34 @@ class HttpModel(Model):
 
     # Writing a request
 
-    @property
-    def _dialect(self) -> Dialect:
-        dialect = self._endpoint.dialects[self.name]
-        return dialect if self._native_tools else replace(dialect, native_tools=False)
+    def _dialect(self, *lessons: Lesson) -> Dialect:
+        asked: Lesson = {} if self._native_tools else {"native_tools": False}
+        learnt = self._endpoint.lessons.get(self.name, {})
+        return Dialect(**combined(self._known, asked, learnt, *lessons))
 
-    def _learn(self, **facts: Any) -> None:
-        self._endpoint.dialects[self.name] = replace(self._endpoint.dialects[self.name], **facts)
+    def _learn(self, lesson: Lesson) -> None:
+        lesson = {name: value for name, value in lesson.items() if name not in FOR_ONE_CALL}
+        before = self._endpoint.lessons.get(self.name, {})
+        if (after := combined(before, lesson)) != before:
+            self._endpoint.lessons[self.name] = after
+            overrules_user = {"efforts", "thinking_off", "temperature"} & {
+                *lesson,
+                *lesson.get("dropped", ()),
+            }
+            level = logging.WARNING if overrules_user else logging.INFO
+            logger.log(level, "from now on, %s is called with %s", self._who, lesson)
 
-    def _begin(self, dialect: Dialect, request: Request) -> Exchange:
+    def _begin(self, request: Request, *lessons: Lesson) -> tuple[Exchange, dict[str, Any]]:
+        dialect = self._dialect(*lessons)
         kind = self._exchange_type(dialect)
         origin = origin_of(kind.api, self._address.url, self.name)
         show = self._stream or text_listener.get() is not None
-        stream = show or dialect.must_stream
+        stream = show if dialect.stream is None else dialect.stream
+        effort = self._reasoning and dialect.efforts.get(self._reasoning, self._reasoning)
         redact = self._address.redact
-        form = Form(self.name, self._who, redact, origin, dialect, stream, show, self._reasoning)
-        return kind(request, form)
+        form = Form(self.name, self._who, redact, origin, dialect, stream, show, effort)
+        exchange = kind(dialect.adapt(request), form)
+        return exchange, self._body(exchange)
 
     def _body(self, exchange: Exchange) -> dict[str, Any]:
         body = {"model": self.name, **exchange.body()}
@@ -216,6 +267,8 @@ class HttpModel(Model):
             self._check_all_was_read(exchange)
         except ModelError as error:
             error.args, error.usage = (self._address.redact(str(error)),), exchange.usage
+            if exchange.has_begun and not exchange.ending and (meter := open_meter.get()):
+                meter.cut_off()
             raise error from None
         return reply
 
@@ -226,13 +279,14 @@ class HttpModel(Model):
 
         sdk, who = self._sdk, self._who
         try:
-            with anyio.fail_after(self._timeout):
-                await self._post(exchange, body)
+            with anyio.fail_after(self._timeout) as silence:
+                await self._post(exchange, body, silence)
             if exchange.error:
                 raise Complaint(None, exchange.error, {})
             return exchange.message()
         except TimeoutError:
-            late = f"{who} did not finish its reply in {self._timeout:g} s"
+            exchange.has_begun = True  # As far as we know, it is still writing.
+            late = f"{who} sent nothing of its reply for {self._timeout:g} s; raise its timeout"
             raise TransientModelError(late) from None
         except sdk.APIStatusError as error:
             status = error.status_code if error.status_code != 200 else None
@@ -255,7 +309,9 @@ class HttpModel(Model):
                 f"which {self._url_hint}"
             ) from None
 
-    async def _post(self, exchange: Exchange, body: dict[str, Any]) -> None:
+    async def _post(
+        self, exchange: Exchange, body: dict[str, Any], silence: anyio.CancelScope
+    ) -> None:
         # Plain JSON: the SDKs' typed replies cost CPU, and are not validated anyway. A whole reply
         # is opened as a stream too, since a server may answer in either way.
         events = await self._client().post(
@@ -268,39 +324,20 @@ class HttpModel(Model):
         try:
             headers = events.response.headers
             if headers.get("server") == "llama.cpp" and not exchange.form.dialect.llama_cpp:
-                self._learn(llama_cpp=True)
-                exchange.form = replace(exchange.form, dialect=self._dialect)
+                self._learn({"llama_cpp": True})
+                dialect = replace(exchange.form.dialect, llama_cpp=True)
+                exchange.form = replace(exchange.form, dialect=dialect)
             expected = "event-stream" if body.get("stream") else "json"
             if "event-stream" not in headers.get("content-type", expected):
                 return exchange.read(json.loads(await events.response.aread()))
-            async for event in events:
+            async for event in events:  # Comments and pings are not among them.
+                silence.deadline, exchange.has_begun = anyio.current_time() + self._timeout, True
                 exchange.read(event)
         finally:
             with anyio.CancelScope(shield=True):
                 await events.close()
 
-    # Learning from the answer
-
-    def _after(
-        self, complaint: Complaint, exchange: Exchange, body: dict[str, Any], request: Request
-    ) -> Request | None:
-        """The request to send next, if the complaint has shown a form that may work."""
-        if not complaint.is_about_the_request:
-            return None
-        used, sent = exchange.form.dialect, exchange.request
-        lesson = used.lesson(sent, body, exchange.format, complaint)
-        wiser = replace(used, **lesson)
-        if "responses" in lesson and self._exchange_type(wiser) is type(exchange):
-            return None  # The API was not ours to choose.
-        if wiser != used:
-            self._learn(**lesson)
-            return request
-        if sent.max_tokens and (cap := lower_cap(sent.max_tokens, complaint)):
-            # A refusal that names the context depends on the prompt, so this cap is not kept.
-            most = max(cap, complaint.context // 2) if complaint.context else cap
-            self._learn(most_tokens=min(most, used.most_tokens or most))
-            return request.model_copy(update={"max_tokens": cap})
-        return without_refused(request, complaint.detail)
+    # Reading the answer
 
     def _error(self, complaint: Complaint, exchange: Exchange) -> ModelError:
         had_files = any(files_of(exchange.request))
@@ -323,9 +360,9 @@ class HttpModel(Model):
 
     async def _tools_were_dropped(self) -> bool:
         """llama.cpp ignores tools that its chat template lacks, but says so when asked."""
-        if self._dialect.llama_cpp:
+        if self._dialect().llama_cpp:
             await self._ask_for_props()
-        return not self._dialect.native_tools
+        return not self._dialect().native_tools
 
     async def _ask_for_props(self) -> None:
         """Once, read the page on which llama.cpp describes itself."""
@@ -343,8 +380,8 @@ class HttpModel(Model):
                 # A template may offer tools, and still leave the calls out of past turns.
                 able = props["chat_template_caps"]
                 if not (able["supports_tools"] and able.get("supports_tool_calls", True)):
-                    self._learn(native_tools=False)
-                self._learn(llama_cpp=True)
+                    self._learn({"native_tools": False})
+                self._learn({"llama_cpp": True})
         except (self._sdk.APIError, ReplyTooLarge, TimeoutError, *_MALFORMED):
             pass  # Another server, a proxy or an old build.
         finally:

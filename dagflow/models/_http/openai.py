@@ -19,7 +19,7 @@ class OpenAIModel(HttpModel):
 
     `base_url` and `api_key` default to OPENAI_BASE_URL and OPENAI_API_KEY. With no `api`, it uses
     chat completions until the server asks for Responses. `reasoning` is an effort such as `low`.
-    `timeout` is each call's deadline in seconds. `stream=True` reports the reply as `token` events.
+    `timeout` is the seconds of silence to bear. `stream=True` reports the reply as `token` events.
     `concurrency` and the two rates hold for the whole endpoint, across runs; the lowest given wins.
     `native_tools=False` calls tools through JSON replies. `extra_body` goes into every request.
     """

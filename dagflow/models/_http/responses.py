@@ -17,6 +17,7 @@ _ENDS = ("response.completed", "response.incomplete", "response.failed")
 
 class Responses(Exchange):
     api, path = "responses", "/responses"
+    call_ids = ".{1,64}"
 
     def body(self) -> dict[str, Any]:
         request, form = self.request, self.form
@@ -44,7 +45,7 @@ class Responses(Exchange):
 
     def _items(self, message: Message) -> Iterator[dict[str, Any]]:
         if message.role == "tool":
-            call = {"type": "function_call_output", "call_id": message.tool_call_id}
+            call = {"type": "function_call_output", "call_id": self._call_id(message.tool_call_id)}
             yield call | {"output": _content(message)}
             return
         if message.role != "assistant":
@@ -53,8 +54,8 @@ class Responses(Exchange):
         for slot, part in parts(message, self.form.origin):
             kept = _labels(slot)
             if isinstance(part, ToolCall):
-                call = {"call_id": part.id, "name": part.name, "arguments": arguments_of(part)}
-                yield {"type": "function_call", **call, **kept}
+                call = {"call_id": self._call_id(part.id), "name": part.name}
+                yield {"type": "function_call", **call, "arguments": arguments_of(part), **kept}
             elif part is None:
                 yield slot["item"]
             elif "id" in kept:
@@ -90,10 +91,10 @@ class Responses(Exchange):
         if whole:
             self._show("".join(self._text))
         status = response.get("status", "completed")
-        self._ended = status in ("completed", "incomplete")
         # llama.cpp calls a reply complete even when the cap has cut it off.
         full = self.form.dialect.llama_cpp and written == self.request.max_tokens
-        self._cut = status == "incomplete" or full
+        is_cut = status == "incomplete" or full
+        self.ending = "cut" if is_cut else "whole" if status == "completed" else "failed"
         if (response.get("incomplete_details") or {}).get("reason") == "content_filter":
             self._refusal = "its content filter stopped the reply"
 

@@ -21,7 +21,6 @@ from dagflow._extras import require
 from dagflow._graph.spec import check_count, check_seconds
 from dagflow._progress import bar
 from dagflow.models._errors import ModelError
-from dagflow.models._http.dialect import Dialect
 from dagflow.models._http.endpoint import Endpoint
 from dagflow.models._http.openai import OpenAIModel
 from dagflow.models._local.weights import find_gguf
@@ -155,7 +154,7 @@ class LocalModel(Model):
                 _servers[settings] = _Server(path, self._context, self._threads or _free_cores())
             server = _servers[settings]
         tiny = path.stat().st_size < _TINY_BYTES
-        server.endpoint.dialects.setdefault(self.name, Dialect(llama_cpp=True, must_stream=True))
+        server.endpoint.lessons.setdefault(self.name, {"llama_cpp": True, "stream": True})
         return server, OpenAIModel(
             self.name,
             base_url=server.url,
