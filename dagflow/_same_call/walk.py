@@ -209,7 +209,8 @@ class Walk:
         for use in reading.uses:
             if use.is_global:
                 self._reach(space, use.path, use.is_target)
-            elif use.path[0] in cells:
+            # From Python 3.14, a class's annotations are a function that holds the whole class.
+            elif use.path[0] in cells and use.path[0] != "__classdict__":
                 if _is_log(cells[use.path[0]], use.path[1:], use.is_target):
                     self.written.add(use.path[0])
                 else:

@@ -221,7 +221,7 @@ def test_the_picture_does_not_depend_on_which_branch_expanded_first():
 
 @pytest.mark.parametrize(
     ("text", "cause"),
-    [("", "empty"), ("\x1b[32mdigraph { a }\x1b[0m", "colour codes"), ("digraph { a\0 }", "NUL")],
+    [("", "empty"), ("\x1b[32mdigraph { a }\x1b[0m", "colour codes"), ("digraph { a\0 }", "not text")],
 )
 def test_a_dot_file_that_was_saved_wrongly_is_refused_with_the_cause(text, cause, tmp_path):
     (path := tmp_path / "plan.dot").write_text(text)
