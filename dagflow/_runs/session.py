@@ -6,7 +6,7 @@ import math
 import threading
 import time
 import uuid
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import closing
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Protocol, cast
@@ -15,7 +15,7 @@ from dagflow._context import acting_user
 from dagflow._engine import answers
 from dagflow._engine.answers import Decision, Inbox, misfit, schema_of_signal
 from dagflow._errors import GraphError
-from dagflow._history.events import Received
+from dagflow._history.events import Entry, Received
 from dagflow._history.lifecycle import Stage, stage_of
 from dagflow._history.log import Log
 from dagflow._history.records import ENDED, NodeRecord, RunStatus
@@ -24,9 +24,11 @@ from dagflow._journal.store import Claim, Launch, Owned, Store
 from dagflow._resume.opening import cancel_recorded, needs_undoing
 
 if TYPE_CHECKING:
+    from dagflow._batches.batch import Batch
     from dagflow._concurrency.loops import Loop
     from dagflow._engine.settings import Settings
     from dagflow._graph.node import Node
+    from dagflow._journal.items import ItemTable
     from dagflow._journal.store import Listing
     from dagflow._runs.watchers import Watchers
 
@@ -100,6 +102,16 @@ class Session:
     def id_of(self, node: Node[Any]) -> str | None:
         """None unless this process has run it, or opened its run."""
         return None
+
+    def batch(self, id: str) -> Batch | None:
+        """None unless this process has begun it."""
+        return None
+
+    def item_events(self, batch: str, name: str) -> list[Entry]:
+        return []
+
+    def all_item_events(self, batch: str) -> Iterable[list[Entry]]:
+        return ()
 
     def answered(self) -> set[str]:
         """The `node` of each request that waits for the run's next owner."""
@@ -176,6 +188,21 @@ class StoredSession(Session):
 
     def answered(self) -> set[str]:
         return self._answered
+
+    def item_events(self, batch: str, name: str) -> list[Entry]:
+        table = self._items_of(batch)
+        return table.history(found[name][0]) if (found := table.find([name])) else []
+
+    def all_item_events(self, batch: str) -> Iterable[list[Entry]]:
+        """But for the items that another run has lent."""
+        table = self._items_of(batch)
+        return map(table.history, filter(table.is_own, table.numbers()))
+
+    def _items_of(self, batch: str) -> ItemTable:
+        from dagflow._journal.items import ItemTable
+
+        assert self.store is not None
+        return ItemTable(self.store, self._number, batch)
 
     def decide(self, node: str, decision: Decision) -> None:
         assert self.store is not None
