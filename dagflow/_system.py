@@ -1,9 +1,12 @@
-"""What depends on the user's machine: how its shell quotes, and where its proxy applies."""
+"""What depends on the user's machine: its shell, its proxy and its Python."""
 
+import inspect
 import ipaddress
 import os
 import re
 import shlex
+import sys
+from collections.abc import Callable
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -36,3 +39,12 @@ def client_options(url: str, tls: Any = None) -> dict[str, Any]:
 
     # The environment's certificates apply either way.
     return {"trust_env": not is_loopback(url), "verify": tls or httpx2.create_ssl_context()}
+
+
+def read_signature(fn: Callable[..., Any], **options: Any) -> inspect.Signature:
+    """From Python 3.14, annotations are evaluated here, and may name what was never imported."""
+    if sys.version_info >= (3, 14):
+        from annotationlib import Format
+
+        options["annotation_format"] = Format.FORWARDREF
+    return inspect.signature(fn, **options)

@@ -13,6 +13,7 @@ from dagflow._engine.budget import Budget
 from dagflow._errors import GraphError
 from dagflow._graph.spec import check_count, check_seconds
 from dagflow._history.events import Entry
+from dagflow._system import read_signature
 
 _LONGEST_ID = 200
 _MOST_TAGS = 50
@@ -99,7 +100,7 @@ def check_user(user: object) -> None:
 
 def check_make_deps(make: object) -> None:
     try:
-        inspect.signature(make).bind("id", {})  # type: ignore[arg-type]
+        read_signature(make).bind("id", {})  # type: ignore[arg-type]
     except TypeError:
         pass
     else:

@@ -8,6 +8,8 @@ from collections.abc import Callable
 from types import MethodType
 from typing import Any
 
+from dagflow._system import read_signature
+
 _MOST_LAYERS = 100  # A proxy may claim a `__wrapped__` at every depth.
 
 
@@ -33,7 +35,7 @@ def bound_keywords(fn: Any) -> set[str]:
 def bound_names(fn: Any) -> set[str]:
     """The parameters that are bound, by keyword or by position."""
     try:
-        every = inspect.signature(layers(fn)[-1]).parameters.keys()
+        every = read_signature(layers(fn)[-1]).parameters.keys()
         return bound_keywords(fn) | (every - open_signature(fn).parameters.keys())
     except ValueError:  # Some built-in functions have no signature.
         return bound_keywords(fn)
@@ -48,7 +50,7 @@ def open_signature(fn: Callable[..., Any]) -> inspect.Signature:
     found = layers(fn)
     stated = (at for at, layer in enumerate(found) if _states_signature(layer))
     *outer, core = found[: next(stated, len(found)) + 1]
-    signature = inspect.signature(core)
+    signature = read_signature(core)
     for layer in reversed(outer):
         if isinstance(layer, functools.partial):
             signature = _applied(signature, len(layer.args), [*layer.keywords])
@@ -71,6 +73,6 @@ def _applied(signature: inspect.Signature, count: int, names: list[str]) -> insp
     # With None for each value, so that no error can show a real one.
     args, keywords = [None] * count, dict.fromkeys(names)
     try:
-        return inspect.signature(functools.partial(stand_in, *args, **keywords))
+        return read_signature(functools.partial(stand_in, *args, **keywords))
     except ValueError as error:
         raise ValueError(f"its bound arguments do not fit it: {error.__cause__}") from None

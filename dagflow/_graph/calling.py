@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 from dagflow._context import active
 from dagflow._errors import GraphError
 from dagflow._graph.callables import layers
+from dagflow._system import read_signature
 
 
 def in_process(fn: Callable[..., Any]) -> Callable[..., Awaitable[Any]]:
@@ -59,7 +60,7 @@ class Member(NamedTuple):
 
 
 def in_batches(fn: Callable[..., Any], size: int, name: str) -> Callable[..., Awaitable[Any]]:
-    signature = inspect.signature(fn)
+    signature = read_signature(fn)
     parameters = [*signature.parameters.values()]
     place = int([p.name for p in parameters[:1]] in (["self"], ["cls"]))
     if len(parameters) <= place or parameters[place].kind > inspect.Parameter.POSITIONAL_OR_KEYWORD:

@@ -23,6 +23,7 @@ from dagflow._graph.spec import (
     check_count,
     check_seconds,
 )
+from dagflow._system import read_signature
 
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
@@ -188,7 +189,7 @@ def fallback_for(task: Task[Any], fallback: Task[Any]) -> Task[Any]:
 def signature_of(task: Task[Any]) -> inspect.Signature | None:
     try:
         fn = task._definition.fn
-        return inspect.signature(MethodType(fn, *task._bound) if task._bound else fn)
+        return read_signature(MethodType(fn, *task._bound) if task._bound else fn)
     except ValueError:  # Some built-in functions have none.
         return None
 

@@ -20,6 +20,7 @@ from dagflow._errors import GraphError
 from dagflow._graph import Node, Task
 from dagflow._graph.tasks import sink_of
 from dagflow._launch.parameters import checked
+from dagflow._system import read_signature
 
 if TYPE_CHECKING:
     from dagflow._launch.crew import Choices
@@ -92,7 +93,7 @@ def load_graph(
     found = _defined(module or load_module(path), name)
     if not inspect.isfunction(found):
         return found
-    signature = inspect.signature(found)
+    signature = read_signature(found)
     takes = signature.parameters
     supplied: dict[str, Any] = {"docs": crew.docs} if crew.docs and "docs" in takes else {}
     if "model" in takes and (crew.models or takes["model"].default is signature.empty):
@@ -111,7 +112,7 @@ def load_graph(
 
 def refuse_operators(graph: Callable[..., Any], input: dict[str, Any]) -> None:
     """A `**kwargs` would let in even those that `load_graph` has left out of the signature."""
-    optional = (p for p in inspect.signature(graph).parameters.values() if p.default is not p.empty)
+    optional = (p for p in read_signature(graph).parameters.values() if p.default is not p.empty)
     takes = {*getattr(graph, "hidden", ()), *(p.name for p in optional)}
     for name in OPERATORS:
         if name in takes and name in input:
@@ -163,7 +164,7 @@ def rehearse(found: Any) -> Any:
     """Call a graph's function once, so that the agents and tasks that it makes exist."""
     if not inspect.isfunction(found):
         return found
-    takes = inspect.signature(found).parameters.values()
+    takes = read_signature(found).parameters.values()
     required = [p.name for p in takes if p.default is p.empty and p.kind < p.VAR_POSITIONAL]
     return found(**dict.fromkeys(required, "a goal")) if set(required) <= {"goal"} else found
 
@@ -187,7 +188,7 @@ def instantiate(
             raise GraphError(f"the graph takes no {min(input)!r}; leave it out")
         return sink_of(found)
     try:
-        inspect.signature(found).bind(**input)
+        read_signature(found).bind(**input)
     except TypeError as error:
         raise GraphError(f"the graph cannot be built from that input: {error}") from None
     return sink_of(found(**input))

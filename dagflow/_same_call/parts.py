@@ -8,6 +8,7 @@ import hashlib
 import inspect
 import weakref
 from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -57,7 +58,9 @@ def reach_of(
     """Thread-local data is that of this thread: of the user's modules, or of `every_module`."""
     fn, home = definition.fn, definition.home.partition(".")[0]
     is_own = inspect.isfunction(fn) and not definition.built_in
-    root = [fn, fn.__annotations__.get("return") if is_own else None]
+    root: list[Any] = [fn, None]
+    with suppress(NameError):  # From Python 3.14, reading annotations evaluates them.
+        root[1] = fn.__annotations__.get("return") if is_own else None
     logs = _logs_of.get(definition, frozenset())
     walk, _logs_of[definition] = _walked(definition.task.name, root, home, logs, large)
     variables = ambient.context_values(context)

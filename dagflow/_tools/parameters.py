@@ -15,6 +15,7 @@ from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, create_mod
 
 from dagflow._errors import GraphError
 from dagflow._graph.callables import bound_keywords, open_signature
+from dagflow._system import read_signature
 from dagflow._tools.hints import Namespace, shape_of
 from dagflow._tools.tool import PlainSchema, schema_check
 
@@ -238,7 +239,7 @@ def _model(
 def _takes_positions(fn: Callable[..., Any]) -> bool:
     """A decorator's wrapper may take `**kwargs` alone."""
     try:
-        own = inspect.signature(fn, follow_wrapped=False).parameters.values()
+        own = read_signature(fn, follow_wrapped=False).parameters.values()
     except ValueError:
         return True
     return any(p.kind not in (p.KEYWORD_ONLY, p.VAR_KEYWORD) for p in own)

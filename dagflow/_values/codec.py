@@ -21,6 +21,7 @@ from typing import Any
 
 from dagflow._errors import GraphError, JournalError, MissingExtra
 from dagflow._graph.each import Outcomes
+from dagflow._system import read_signature
 from dagflow._values import tables
 from dagflow._values.adapter import adapter
 from dagflow._values.plain import SCALARS, dumps, fields_of, holds_tables, is_plain, loads, showable
@@ -43,7 +44,7 @@ __all__ = [
 def return_hint(fn: Callable[..., Any]) -> Any:
     """The return annotation of `fn`, or Any."""
     try:
-        hint = inspect.signature(fn).return_annotation
+        hint = read_signature(fn).return_annotation
     except ValueError:
         return Any
     return resolved(hint, fn)

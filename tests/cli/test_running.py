@@ -106,7 +106,7 @@ def test_plan_then_check_then_run(cli, server, tmp_path):
         (["run", "Explain tides", "--render", "x.gif"], "cannot tell a format"),
         (["run", "Explain tides"], "local:REPO_OR_PATH"),
         (["run", "--plan", "bad.json", "--model", "m"], "did you mean 'api'"),
-        (["run", "--plan", "absent.json"], "cannot read the plan"),
+        (["run", "--plan", "absent.json"], "cannot read absent.json"),
         (["run", "--graph", "broken.py"], "broken.py, line 2: ZeroDivisionError"),
         (["run", "--graph", "empty.py"], "defines no 'graph'"),
         (["check", "garbage.json"], "plan"),

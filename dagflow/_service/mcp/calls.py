@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import functools
 import hashlib
-import inspect
 import json
 import time
 from collections.abc import Awaitable, Callable, Mapping
@@ -33,6 +32,7 @@ from dagflow._service import callers
 from dagflow._service.callers import Offer, Status, offers_of
 from dagflow._service.errors import Refused
 from dagflow._service.runs import Runs
+from dagflow._system import read_signature
 from dagflow._tools.parameters import Call
 from dagflow._tools.tool import safe_name, schema_check
 from dagflow._tools.toolbox import as_tools
@@ -98,7 +98,7 @@ def _for_graph(name: str, graph: Any, written: Any) -> tuple[Served, Any]:
         plain = functools.partial(submission, schema_check(_NOTHING))
         return Served(description, _NOTHING, plain), graph
     if not isinstance(written, Task):
-        takes = inspect.signature(written).parameters
+        takes = read_signature(written).parameters
         written = functools.partial(written, **{key: None for key in OPERATORS if key in takes})
     [tool] = as_tools(name, [written])
 
