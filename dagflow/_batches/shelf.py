@@ -10,9 +10,10 @@ from dagflow._batches.item import Item
 from dagflow._engine.faults import describe_error
 from dagflow._engine.live_node import LiveNode, value_of
 from dagflow._errors import JournalError
-from dagflow._graph.each import Each, Outcomes
+from dagflow._graph.each import Each
 from dagflow._graph.primitives import Outcome
 from dagflow._history.events import Entry, ErrorData
+from dagflow._history.outcomes import Outcomes
 from dagflow._history.records import ENDED, NodeStatus
 from dagflow._journal.items import Changes, ItemTable
 from dagflow._journal.outcomes import Head, outcome_of, summary_of
@@ -131,7 +132,7 @@ class JournalShelf:
                 blob = codec.encode_alone(codec.showable(value), item.id)
             else:
                 status, error = "failed", describe_error(refused, item.sink.id)
-        more = item.calls.of_item(item.named.paths, value) if item.calls else {}
+        more = item.calls.of_item(item.code, item.named.paths, value) if item.calls else {}
         if error is not None and error["code"]:
             more["code"] = error["code"]
         if item._has_undos and item.is_still_done:
