@@ -44,7 +44,7 @@ class HandDriver:
                 elif isinstance(order, SetTimer):
                     self.timers.append(order)
                 elif isinstance(order, ClearTimer):
-                    self.timers.remove(order.timer)
+                    self.timers = [timer for timer in self.timers if timer is not order.timer]
                 elif order.task in self.running:
                     self.take(order.task)
         self.execution.log.publish(len(self.execution.log.entries))
@@ -95,6 +95,7 @@ def test_the_invariants_hold_after_every_fact_in_any_order(seed, limit, monkeypa
             elif live.kind == "signal":
                 execution.waits.send(new_signal("go", programs.GO, None, 0, live.id))
             else:
+                driver.timers.remove(alarms[0])
                 execution.fire(alarms[0])
             execution.resume()
         else:
