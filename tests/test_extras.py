@@ -36,7 +36,7 @@ def imported():
 
 def test_each_imported_package_is_declared_with_a_lower_bound():
     # pydantic pins its core.
-    ours = sys.stdlib_module_names | {"dagflow", "pydantic_core"}
+    ours = sys.stdlib_module_names | {"dagflow", "pydantic_core", "annotationlib"}  # New in 3.14.
     modules = {name.partition(".")[0] for name in imported()} - ours
     providers = metadata.packages_distributions()
     assert {"openai", "pypdf"} < modules
