@@ -161,7 +161,7 @@ class _Follower:
                 name,
                 [worker, origin and f"added by {origin}"],
             )
-            active.worker = worker
+            active.worker, active.tail = worker, ""
         elif event.kind == "started" and active is None and step.kind != "step":
             self._active[step.id] = _Active(name, event.time)
             self._say("started", name, [event.data.get("why") or step.metadata.get("why")])
