@@ -33,6 +33,8 @@ def reword_prompts(monkeypatch, *, reorder=False):
                 monkeypatch.setattr(module, name, {"Boil an egg.": ("boil() = 1", "Boiled.")})
             elif name.startswith("EXAMPLE_") and isinstance(value, dict):
                 monkeypatch.setattr(module, name, {"Boil an egg.": '{"steps": ["Boil it."]}'})
+            elif name.startswith("EXAMPLE_NEXT_"):
+                monkeypatch.setattr(module, name, [("- egg: Boil it.", "# Done")])
             elif name.isupper() and name not in _KEPT:
                 monkeypatch.setattr(module, name, _reworded(value, reorder))
 
