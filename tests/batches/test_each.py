@@ -33,6 +33,7 @@ from dagflow import (
     task,
 )
 from dagflow.models import FakeModel, Message, ToolCall, Usage
+from dagflow.models._errors import SafetyStop
 from tests.support.cli import dagflow
 from tests.support.postgres import sql
 from tests.support.teams import plan, step
@@ -595,3 +596,12 @@ def test_an_item_is_not_reused_past_an_edit_to_a_task_that_it_finds_by_name(jour
 
     assert values(lambda n: n + 1, id="a") == [2, 3]
     assert values(lambda n: n * 10, id="b", reuse="a") == [10, 20]
+
+
+def test_a_safety_stop_ends_its_item_with_no_fallback_and_no_other_item():
+    def reply(request):
+        return SafetyStop("Blocked.") if request.prompt == "bad" else "Fine."
+
+    agent = Agent("a", model=FakeModel(reply))
+    outcomes = run(each(lambda text: agent(text).otherwise("spare"), ["bad", "good"]))
+    assert [outcome.error and outcome.error.code for outcome in outcomes] == ["safety_stop", None]
