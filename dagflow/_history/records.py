@@ -37,7 +37,7 @@ def event_of(entry: Entry) -> Event:
 class Failure:
     """An error as data: its type's name, its message and the node where it began.
 
-    `code` is `over_budget`, `rejected`, `timeout` or `process_died`, or empty for any other error.
+    `code` is `over_budget`, `rejected`, `timeout`, `process_died`, `safety_stop` or empty.
     """
 
     type: str

@@ -64,7 +64,7 @@ class Submission(BaseModel):
     user: str | None = Field(None, description="Whom it is for. A user's login sets this.")
     reuse: str | None = Field(None, description="A run to take results from. For staff.")
     values: dict[str, Any] = Field({}, description="To put in place of its nodes, by id.")
-    approve_plan: bool = Field(False, description="Pause until the plan is approved.")
+    approve_plan: bool = Field(False, description="Pause for approval of the plan and its changes.")
     callback: str | None = Field(None, description="A URL to tell when the run ends.")
     callback_on_pause: bool = Field(
         False, description="Also tell it when the run pauses for an approval or a signal."
