@@ -134,9 +134,7 @@ class Interfaces:
 
 
 def main(names: list[str]) -> None:
-    print(
-        "| Feature | Size | Python, ms | Command | HTTP | Events | Chat | MCP | Console | Notebook |"
-    )
+    print("|Feature|Size|Python, ms|Command|HTTP|Events|Chat|MCP|Console|Notebook|")
     print("|---" * 10 + "|")
     with ExitStack() as stack:
         by = Interfaces(stack)

@@ -78,6 +78,7 @@ class Definition:
         self.fn = self.as_written = fn
         self.is_batched = False
         self.key = key  # Tells this task from others, in any process.
+        self.variant = ""  # Tells apart two that must have one key, as their calls are the same.
         self.home = _declaring_module()
         self.limit = limit
         self.limited_with: Definition | None = None  # Another, whose calls count with its own.

@@ -63,6 +63,10 @@ class Stored(Box):
         store, run, seq = self.place
         return store.value(run, seq)
 
+    def whole_at_hand(self) -> bytes | None:
+        """Only a small value is. A batch's bytes only say where its outcomes are."""
+        return None if self.blob is None or self.blob.startswith(b"e") else self.blob
+
     def get(self) -> Any:
         value = self.value
         if value is ABSENT:

@@ -58,7 +58,7 @@ class Endings:
         if log.status() == "succeeded" and len(log.entries) <= _MOST_EVENTS:
             with log.folded() as fold:
                 held = fold.nodes[fold.sink or ""]._value
-            blob = held.blob if isinstance(held, Stored) else None  # Only a small one is at hand.
+            blob = held.whole_at_hand() if isinstance(held, Stored) else None
             status = status_of(run, listing, refresh=False)
             self._runs[run.id] = now + _SECONDS, status, blob
 

@@ -157,6 +157,7 @@ class Team(Flow[T_co]):
 
         self._executing = executing(self._execute)
         self._approving = executing(lambda *given: self._execute(*given, is_approved=True))
+        self._approving._definition.variant = " approved"
         self._on_plan = self._flow(self._add_steps, "steps")
         self._streamer = None
         if stream:

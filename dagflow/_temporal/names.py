@@ -17,7 +17,8 @@ from dagflow._values.type_names import short_name
 
 
 def task_name(definition: Definition) -> str:
-    return f"{short_name(definition.home)}:{definition.key.removeprefix(definition.home + '.')}"
+    key = definition.key.removeprefix(definition.home + ".")
+    return f"{short_name(definition.home)}:{key}{definition.variant}"
 
 
 def worker_kind(definition: Definition) -> str | None:

@@ -12,6 +12,7 @@ from typing import Any
 
 from dagflow._errors import GraphError
 from dagflow._history.outcomes import Outcomes
+from dagflow._history.records import Failure
 from dagflow._values import tables
 
 SCALARS = frozenset({str, int, float, bool, type(None)})
@@ -53,7 +54,10 @@ def _showable(value: Any) -> Any:
     if isinstance(value, list | tuple | Outcomes):
         return [_showable(item) for item in value]
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return {f.name: showable(getattr(value, f.name)) for f in dataclasses.fields(value)}
+        # A result goes to a service's users, who must not read the server's code.
+        hidden = "traceback" if type(value) is Failure else None
+        names = (field.name for field in dataclasses.fields(value) if field.name != hidden)
+        return {name: showable(getattr(value, name)) for name in names}
     if tables.kind_of(type(value)):
         return _showable(tables.in_brief(value))
     if isinstance(value, Iterator):  # Showing its items would use them up.

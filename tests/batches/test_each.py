@@ -11,6 +11,7 @@ from pathlib import Path
 import anyio
 import pandas
 import pytest
+from fastapi.testclient import TestClient
 from pydantic import BaseModel
 
 from dagflow import (
@@ -32,6 +33,7 @@ from dagflow import (
     signal,
     task,
 )
+from dagflow.cluster import app
 from dagflow.models import FakeModel, Message, ToolCall, Usage
 from dagflow.models._errors import SafetyStop
 from tests.support.cli import dagflow
@@ -605,3 +607,24 @@ def test_a_safety_stop_ends_its_item_with_no_fallback_and_no_other_item():
     agent = Agent("a", model=FakeModel(reply))
     outcomes = run(each(lambda text: agent(text).otherwise("spare"), ["bad", "good"]))
     assert [outcome.error and outcome.error.code for outcome in outcomes] == ["safety_stop", None]
+
+
+@pytest.mark.parametrize(
+    "passing",
+    [
+        approval,
+        lambda node: node.otherwise(None),
+        flow(lambda got: got),
+        lambda n: delay(n, seconds=0),
+    ],
+)
+def test_outcomes_that_are_passed_on_reach_a_service_and_a_loaded_run_whole(passing, tmp_path):
+    graphs = {"g": lambda: passing(each(double, [1, 2]))}
+    with TestClient(app(graphs=graphs, journal=tmp_path / "db", token="t")) as client:
+        client.headers["Authorization"] = "Bearer t"
+        id = client.post("/runs", json={"graph": "g"}).json()["id"]
+        while (status := client.get(f"/runs/{id}?wait=60").json())["status"] != "succeeded":
+            assert status["status"] != "failed", status
+            client.post(f"/runs/{id}/approve")
+        assert [o["value"] for o in client.get(f"/runs/{id}/result").json()["value"]] == [2, 4]
+    assert values(Run.load(tmp_path / "db", id).result()) == [2, 4]

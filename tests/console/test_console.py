@@ -362,6 +362,7 @@ def test_a_batch_is_one_box_whose_items_are_answered_and_retried(page, service):
     expect(page.locator(".df-box")).to_have_text(re.compile("3/4 items.*1 failed.*1 waiting"))
     press(page, "Approve")
     expect(answer(page)).to_contain_text("0: ZeroDivisionError")
-    assert [outcome["value"] for outcome in service.result(id)["value"]] == [None, 6, 2, 2]
+    assert "Traceback" not in str(result := service.result(id))
+    assert [outcome["value"] for outcome in result["value"]] == [None, 6, 2, 2], result
     service.post(f"/runs/{id}/retry").raise_for_status()
     assert service.result(id)["status"] == "succeeded"

@@ -97,7 +97,7 @@ STATUS = "id title status progress usage waiting error answer value partial miss
 STATUS += " signals wakes_at effects stage refused"
 ROW = (
     "id name kind role parent needs status reason worker attempts estimate error critical start "
-    "end queued running backoff waiting calls input_tokens output_tokens cost"
+    "end queued running backoff waiting calls input_tokens output_tokens cost added_by"
 )
 
 

@@ -72,10 +72,11 @@ def test_keywords_route_a_step_and_its_latency_is_measured(prompt, name, limit):
 def test_a_specialist_can_have_the_plan_changed(say):
     blocked = reviewer(FakeModel([say("REPLAN: there is nothing to review")]))
     planner = FakeModel([{"steps": [{"id": "b", "prompt": "Write it.", "skills": ["code"]}]}])
-    team = Team([blocked, specialists()[1]], model=planner, replans=1)
+    echo = FakeModel(lambda request: request.prompt)
+    team = Team([blocked, specialists()[1]], planner=planner, aggregator=echo, replans=1)
     answer = run(team.execute(Plan(steps=[Step(id="a", prompt="Look.", skills=["review"])])))
     assert "nothing to review" in planner.requests[0].prompt
-    assert MENDED in answer.content
+    assert MENDED in answer.content and "nothing to review" in answer.content
 
 
 def test_specialists_hand_off_and_ask_peers(tmp_path):
