@@ -18,6 +18,9 @@ settings.load_profile("seeded")
 os.environ["DAGFLOW_UNCONFINED_CODE"] = "1"  # The tests wrote all the code that the coder runs.
 # A shell's background job ignores Ctrl-C, and the processes that tests start would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+# Many tests start a new Python, which would otherwise compile every package again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+LONG_FOLDERS = ("console", "fuzz", "temporal")
 
 
 @pytest.fixture(scope="session")
@@ -70,9 +73,21 @@ def anyio_backend(request):
     return request.param
 
 
+def pytest_addoption(parser):
+    parser.addoption("--long", action="store_true", help="Run the long tests too.")
+
+
+def _is_long(item):
+    marks = {mark.name for mark in item.iter_markers()}
+    return bool(marks & {"long", "local_model"}) or item.path.parent.name in LONG_FOLDERS
+
+
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
     """A file's tests share a process, for its servers' sake. So do those that run a real model."""
+    if not config.getoption("long") and config.args_source != config.ArgsSource.ARGS:
+        config.hook.pytest_deselected(items=[*filter(_is_long, items)])
+        items[:] = [item for item in items if not _is_long(item)]
     for item in items:
         group = (
             "local_model"

@@ -40,6 +40,7 @@ def test_a_pages_examples_run_in_order(page, tmp_path):
 
 
 @pytest.mark.parametrize("page", ["docs/cli.md", "README.zh.md"])
+@pytest.mark.long
 def test_a_command_line_session_runs(page, tmp_path, program):
     shutil.copytree(ROOT / "graphs", tmp_path / "graphs")
     execute([program("bash"), "-e"], examples(ROOT / page, "sh session"), tmp_path)
@@ -73,6 +74,7 @@ def test_the_service_session_runs(tmp_path, program):
     assert '"answer": "We have mended it."' in execute([program("bash"), "-e"], guarded, tmp_path)
 
 
+@pytest.mark.long
 def test_the_cluster_example_runs(tmp_path, program):
     with Server(program("temporal"), tmp_path) as server:
         text = examples(ROOT / "docs/cluster.md", "python cluster")

@@ -25,6 +25,7 @@ def shape(path):
 
 
 @pytest.mark.parametrize("example", sorted(ROOT.glob("graphs/*.py")), ids=lambda path: path.stem)
+@pytest.mark.long
 def test_an_example_runs_and_its_picture_is_current(example, tmp_path):
     expect, flags = EXIT_CODES.get(example.stem, 0), FLAGS.get(example.stem, ())
     dagflow("run", "--graph", example, *flags, "--dot", "run.dot", cwd=tmp_path, expect=expect)

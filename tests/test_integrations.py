@@ -5,6 +5,7 @@ import shlex
 import sys
 
 import anyio
+import pytest
 from mcp import Client, StdioServerParameters
 from mcp_types import ElicitResult
 
@@ -48,6 +49,7 @@ def test_the_mcp_settings_start_a_server(tmp_path):
     assert anyio.run(refund).content[0].text == "Refunded $5.00 for A7."
 
 
+@pytest.mark.long
 def test_other_libraries_workers_count_in_usage_and_budgets(tmp_path, program):
     pins = (ROOT / "benchmarks/requirements.txt").read_text().split()
     pins = [*(pin for pin in pins if pin.startswith("langgraph==")), "pydantic-ai-slim==2.84.0"]

@@ -134,6 +134,7 @@ def test_every_flag_is_in_the_manual():
 
 
 @pytest.mark.parametrize("checker", [["mypy", "--strict"], ["pyright"]], ids=lambda c: c[0])
+@pytest.mark.long
 def test_a_users_file_gets_its_types(checker, program):
     """Each `type: ignore` in it marks a mistake, and an unused one is an error."""
     if checker == ["pyright"]:

@@ -24,6 +24,7 @@ def edit(path, diff):
     path.write_text(text.replace(old, new), encoding="utf-8")
 
 
+@pytest.mark.long
 def test_each_command_prints_what_the_tutorial_shows(tmp_path, program):
     path = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
     env = environment(OPENAI_API_KEY="dummy", PATH=path)

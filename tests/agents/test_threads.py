@@ -168,6 +168,7 @@ def test_a_file_is_stored_once_however_many_turns_read_it(tmp_path):
 
 
 @pytest.mark.parametrize("context", [None, 1000])
+@pytest.mark.long
 def test_a_long_thread_sends_and_stores_a_bounded_history(context, journal):
     model = FakeModel(lambda r: "A summary." if len(r.tools) == 0 else "ok " * 30, context=context)
     agent = chat(model=model)

@@ -25,6 +25,7 @@ def recorded(journal, texts):
 
 
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.long
 def test_killed_at_random_while_its_items_change_it_gives_what_a_fresh_run_gives(
     seed, journal, tmp_path
 ):

@@ -31,6 +31,7 @@ def test_flags_give_the_answers(cli):
 @pytest.mark.parametrize(
     "answer", ["has_clear_hierarchy", "needs_diverse_perspectives", "workflow_is_dynamic"]
 )
+@pytest.mark.long
 def test_a_proposed_team_file_runs(answer, cli):
     def script(body):
         if prompt_of(body) == "Decide things":
@@ -62,6 +63,7 @@ def test_a_team_file_a_plan_and_a_run_are_reviewed_with_no_model(cli, tmp_path):
     )
 
 
+@pytest.mark.long
 def test_a_model_adds_a_written_review_and_its_failure_is_exit_code_1(cli, tmp_path):
     CHAIN.save(tmp_path / "plan.json")
     with ModelServer(["Merge \x1b[2Jthem.", error(401, "wrong key")]) as server:
@@ -79,6 +81,7 @@ def test_a_model_adds_a_written_review_and_its_failure_is_exit_code_1(cli, tmp_p
         (["--review", "mine.yaml", "--dynamic"], "--review takes no"),
     ],
 )
+@pytest.mark.long
 def test_flags_that_do_not_fit_are_refused_and_no_file_is_lost(words, says, cli, tmp_path):
     (tmp_path / "mine.yaml").write_text("mine")
     assert says in cli("advise", *words, expect=2).stderr

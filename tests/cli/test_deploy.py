@@ -44,6 +44,7 @@ def calls(folder):
     return (folder / "calls").read_text().split()
 
 
+@pytest.mark.long
 def test_check_says_what_a_resume_would_do_and_changes_nothing(deploy, tmp_path):
     def check(*words, expect=0):
         before = (tmp_path / ".dagflow/runs.db").read_bytes()
@@ -73,6 +74,7 @@ def test_check_says_what_a_resume_would_do_and_changes_nothing(deploy, tmp_path)
     assert sorted(calls(tmp_path)) == ["audit", "refund", "refund"]
 
 
+@pytest.mark.long
 def test_a_service_is_checked_and_goes_on_under_new_code(deploy, tmp_path):
     with serving(tmp_path, "--graph", "shop.py") as service:
         id = service.post("/runs", json={"graph": "shop"}).json()["id"]

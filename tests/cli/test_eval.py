@@ -55,6 +55,7 @@ def test_graphs_are_compared_saved_and_held_to_a_mark(cli, tmp_path):
     assert json.loads(cli("show", "e", last["node"], "--json").stdout)["value"] == 0
 
 
+@pytest.mark.long
 def test_teams_run_on_each_model_beside_it_alone_under_a_judge_and_a_budget(cli, tmp_path):
     def reply(body):
         if body["model"] == "judge":
@@ -76,6 +77,7 @@ def test_teams_run_on_each_model_beside_it_alone_under_a_judge_and_a_budget(cli,
     assert scores == {"pair (big)": 1, "big": 1, "pair (tiny)": 0, "tiny": 0}
 
 
+@pytest.mark.long
 def test_ctrl_c_shows_what_is_known_and_the_same_id_goes_on(cli, tmp_path):
     asked, released = threading.Event(), threading.Event()
 
@@ -131,6 +133,7 @@ def test_bad_flags_are_refused_before_anything_runs(tmp_path, monkeypatch, words
     assert not (tmp_path / ".dagflow").exists()
 
 
+@pytest.mark.long
 def test_other_commands_say_how_to_go_on_with_an_evaluation(cli):
     words = ["eval", "cases.csv", "--graph", "sums.py:right", "--id", "e"]
     cli(*words)

@@ -16,6 +16,7 @@ def one_step(body):
     return {"steps": [{"prompt": "", "skills": ["write"]}]} if wants_plan(body) else "Done."
 
 
+@pytest.mark.long
 def test_text_pictures_pdfs_and_stdin_reach_the_step_after_the_files_are_gone(cli, tmp_path):
     files = {"笔记.txt": "\ufeff潮汐\r\nebb\r\n".encode(), "a.png": png(), "b.pdf": pdf("Neaps")}
     for name, data in files.items():
@@ -45,6 +46,7 @@ def test_text_pictures_pdfs_and_stdin_reach_the_step_after_the_files_are_gone(cl
     ],
     ids=["missing", "blank", "binary", "office", "large"],
 )
+@pytest.mark.long
 def test_a_file_that_cannot_be_used_is_named_before_any_run_starts(data, says, cli, tmp_path):
     if data is not None:
         (tmp_path / "x.txt").write_bytes(data)
@@ -62,6 +64,7 @@ def test_a_local_model_gets_a_pdfs_text_and_namesakes_go_by_their_paths(tmp_path
     assert read_inputs(paths, text_only=True) == {paths[0]: "Report a", paths[1]: "Report b"}
 
 
+@pytest.mark.long
 def test_a_team_file_may_have_only_tools_and_a_plan_is_checked_against_them(cli, tmp_path):
     tools = [f"{ROOT}/graphs/towns.py:{name}" for name in ("list_towns", "population")]
     (tmp_path / "team.yaml").write_text(f"version: 2\ntools: {json.dumps(tools)}")

@@ -24,6 +24,7 @@ def paused(cli, tmp_path):
     cli("run", "--graph", "my graph.py", "--id", "r", expect=3)
 
 
+@pytest.mark.long
 def test_a_paused_run_is_listed_shown_edited_and_resumed(paused, cli, tmp_path):
     assert "paused" in cli("runs").stdout
     assert "Add these?" in cli("show", "r").stdout
@@ -46,6 +47,7 @@ def test_reject_fails_the_run_with_the_reason(paused, cli):
     assert "too few" in cli("resume", "r", expect=1).stderr
 
 
+@pytest.mark.long
 def test_delete_by_age_spares_unfinished_runs(paused, cli):
     assert "Deleted 0 runs" in cli("delete", "--older-than", 0).stderr
     cli("cancel", "r")
@@ -67,6 +69,7 @@ def test_a_node_is_found_by_what_the_progress_lines_call_it(cli, tmp_path):
     assert cli("show", "r", "inc#2", "--journal", "j.db").stdout == "3\n"
 
 
+@pytest.mark.long
 def test_the_polish_example_survives_a_kill(cli, tmp_path):
     command = [*COMMAND, "run", "--graph", ROOT / "graphs/polish.py", "--id", "post"]
     with subprocess.Popen(

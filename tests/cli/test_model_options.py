@@ -31,6 +31,7 @@ def ask(cli, tmp_path):
     return lambda *words, **how: cli("run", "Hi.", "--graph", "g.py", "--id", "r", *words, **how)
 
 
+@pytest.mark.long
 def test_flags_reach_the_model_and_are_kept_or_changed_on_resume(ask, cli):
     with ApiServer([error(400), "ok"]) as server:
         ask("--model", "m", "--base-url", server.url, "--api", "responses", *FLAGS, expect=1)
@@ -40,6 +41,7 @@ def test_flags_reach_the_model_and_are_kept_or_changed_on_resume(ask, cli):
     assert [body["max_output_tokens"] for body in server.requests] == [99, 500]
 
 
+@pytest.mark.long
 def test_each_vendor_gets_only_its_own_key_and_address(ask):
     with ApiServer([error(402)], key="sk-open") as first, ApiServer(["ok"], key="sk-ant") as second:
         env = {"OPENAI_BASE_URL": first.url, "OPENAI_API_KEY": "sk-open"}
@@ -49,6 +51,7 @@ def test_each_vendor_gets_only_its_own_key_and_address(ask):
     assert (second.requests[0]["model"], second.requests[0]["max_tokens"]) == ("c", 99)
 
 
+@pytest.mark.long
 def test_a_resume_at_anthropic_leaves_the_old_server_and_api_behind(ask, cli):
     with ApiServer([error(400)]) as first, ApiServer(["ok"]) as second:
         ask("--model", "m", "--base-url", first.url, "--api", "chat", expect=1)
@@ -57,6 +60,7 @@ def test_a_resume_at_anthropic_leaves_the_old_server_and_api_behind(ask, cli):
     assert (len(first.requests), second.paths) == (1, ["/v1/messages"])
 
 
+@pytest.mark.long
 def test_a_secret_in_the_url_is_not_stored_and_a_resume_takes_it_from_the_environment(
     ask, cli, tmp_path
 ):
@@ -79,6 +83,7 @@ def test_a_secret_in_the_url_is_not_stored_and_a_resume_takes_it_from_the_enviro
         (["--api", "chat"], "OpenAI-compatible"),
     ],
 )
+@pytest.mark.long
 def test_a_bad_flag_is_refused_by_name(ask, flags, says):
     assert says in ask("--model", "anthropic:c", *flags, expect=2).stderr
 

@@ -59,6 +59,7 @@ def test_a_goal_becomes_an_answer_and_a_picture(cli, server, tmp_path):
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "gbk"])
+@pytest.mark.long
 def test_a_terminal_gets_live_progress_in_any_encoding(encoding, server, tmp_path):
     ours, theirs = pty.openpty()
     env = environment(**on(server), PYTHONIOENCODING=encoding, TERM="xterm")
@@ -118,6 +119,7 @@ def test_plan_then_check_then_run(cli, server, tmp_path):
         (["runs", "--journal", "garbage.json"], "not a dagflow journal"),
     ],
 )
+@pytest.mark.long
 def test_bad_input_gives_one_message_and_code_2(words, message, cli, tmp_path):
     steps = [{"id": "api", "prompt": "a"}, {"id": "test", "prompt": "b", "needs": ["api_"]}]
     files = {
@@ -145,6 +147,7 @@ def test_an_unreachable_server_gives_one_message_and_code_1(cli):
     assert url in message
 
 
+@pytest.mark.long
 def test_a_wrong_key_is_named_and_the_run_goes_on_with_the_right_one(cli, server):
     done = cli("run", "Explain tides", "--id", "r", env=on(server, "sk-wrong-key"), expect=1)
     (message,) = [line for line in done.stderr.splitlines() if line.startswith("error:")]
@@ -163,6 +166,7 @@ def test_a_key_in_the_base_url_is_not_stored(server, tmp_path):
     assert b"hunter2secret" not in stored
 
 
+@pytest.mark.long
 def test_a_missing_step_gives_a_partial_answer_and_code_4(cli):
     def failing(body):
         return error(400) if prompt_of(body).endswith("Describe the sun.") else script(body)
@@ -173,6 +177,7 @@ def test_a_missing_step_gives_a_partial_answer_and_code_4(cli):
     assert "missing: sun, both" in done.stderr
 
 
+@pytest.mark.long
 def test_a_run_that_is_out_of_budget_goes_on_with_a_larger_one(cli, server):
     done = cli("run", "Explain tides", "--id", "r", "--budget-calls", 3, env=on(server), expect=1)
     assert ("the budget is 3 calls" in done.stderr, len(server.requests)) == (True, 3)
@@ -180,6 +185,7 @@ def test_a_run_that_is_out_of_budget_goes_on_with_a_larger_one(cli, server):
     assert len(server.requests) == 5
 
 
+@pytest.mark.long
 def test_raising_one_cap_leaves_the_others_in_force(cli, server):
     cli("run", "Explain tides", "--id", "r", "--budget-calls", 1, env=on(server), expect=1)
     done = cli("resume", "r", "--budget-tokens", 1_000_000, env=on(server), expect=1)
@@ -197,6 +203,7 @@ def test_a_typed_answer_that_was_cut_off_exits_as_partial(cli, tmp_path):
 
 
 @pytest.mark.parametrize(("sent", "code"), [(signal.SIGINT, 130), (signal.SIGKILL, -9)])
+@pytest.mark.long
 def test_a_stopped_run_resumes_from_its_id_alone(sent, code, cli, tmp_path):
     reached, release = threading.Event(), threading.Event()
 
@@ -222,6 +229,7 @@ def test_a_stopped_run_resumes_from_its_id_alone(sent, code, cli, tmp_path):
     assert sum(map(wants_plan, server.requests)) == asked(server, "Describe the moon.") == 1
 
 
+@pytest.mark.long
 def test_a_plan_can_be_accepted_or_rejected(cli, server):
     done = cli("run", "Explain tides", "--approve-plan", stdin="r\n", env=on(server), expect=1)
     assert ("Describe the moon." in done.stderr, len(server.requests)) == (True, 1)
@@ -231,6 +239,7 @@ def test_a_plan_can_be_accepted_or_rejected(cli, server):
     )
 
 
+@pytest.mark.long
 def test_each_change_of_an_approved_plan_is_asked_about(cli):
     def planner(body):
         if not wants_plan(body):
@@ -262,6 +271,7 @@ def test_a_plan_can_be_edited_and_a_bad_edit_mended(cli, server, tmp_path):
     assert (asked(server, "Describe Io."), asked(server, "Describe the moon.")) == (1, 0)
 
 
+@pytest.mark.long
 def test_with_nobody_to_ask_the_plan_waits_for_another_command(cli, server, tmp_path):
     done = cli("run", "Explain tides", "--approve-plan", "--id", "r", env=on(server), expect=3)
     assert "dagflow approve r approve-plan" in done.stderr
@@ -270,6 +280,7 @@ def test_with_nobody_to_ask_the_plan_waits_for_another_command(cli, server, tmp_
     assert cli("resume", "r", env=on(server)).stdout == "did: Describe the moon.\n"
 
 
+@pytest.mark.long
 def test_redo_asks_again_for_one_step_and_keeps_what_follows_an_equal_answer(cli, server):
     cli("run", "Explain tides", "--id", "r", env=on(server))
     cli("run", "Explain tides", "--reuse", "r", "--redo", "sun", env=on(server))

@@ -27,6 +27,7 @@ runpy.run_module("dagflow", run_name="__main__")
 """
 
 
+@pytest.mark.long
 def test_resume_due_goes_on_with_the_runs_whose_time_or_signal_has_come(tmp_path):
     (tmp_path / "naps.py").write_text(NAPS)
     journal = tmp_path / ".dagflow/runs.db"
@@ -54,6 +55,7 @@ def test_resume_due_goes_on_with_the_runs_whose_time_or_signal_has_come(tmp_path
         (str | int, "123", 123),
     ],
 )
+@pytest.mark.long
 def test_send_gives_text_where_only_text_fits(tmp_path, hint, typed, expected):
     journal = tmp_path / "runs.db"
     with pytest.raises(Paused):

@@ -18,6 +18,7 @@ CHAT = ROOT / "graphs/support_chat.py"
 FLAGS = ["--graph", CHAT, "--deps", CHAT]
 
 
+@pytest.mark.long
 def test_two_customers_chat_over_many_processes_and_never_meet(tmp_path):
     def command(*words, expect=0):
         done = dagflow(*words, cwd=tmp_path, expect=expect)
@@ -89,6 +90,7 @@ for fatal in itertools.count():
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs fork")
+@pytest.mark.long
 def test_killed_at_any_commit_it_loses_and_doubles_no_turn(tmp_path):
     subprocess.run([sys.executable, "-c", KILLED_AT_EACH_COMMIT, CHAT], cwd=tmp_path, check=True)
     journals = [*tmp_path.glob("*.db")]
@@ -125,6 +127,7 @@ def test_the_chat_runs_through_the_service_and_over_its_restart(tmp_path):
         assert service.get("/threads", headers={"Authorization": ""}).status_code == 401
 
 
+@pytest.mark.long
 def test_a_team_file_takes_a_thread_and_a_tool_that_waits_for_a_person(tmp_path):
     entry = {"name": "a", "instructions": "Help.", "tools": [f"{CHAT}:refund"], "on_reject": "Tell"}
     team = {"version": 2, "pattern": "handoffs", "workers": [entry]}

@@ -87,6 +87,7 @@ def test_handoffs_escalate_to_a_person(build, tmp_path):
         assert (job.result().name, job.result().content) == ("manager", "Sorry.")
 
 
+@pytest.mark.long
 def test_tools_and_folders_are_found_beside_the_file(cli, tmp_path):
     home = tmp_path / "team"
     (home / "notes").mkdir(parents=True)
@@ -110,6 +111,7 @@ def test_tools_and_folders_are_found_beside_the_file(cli, tmp_path):
     assert [m["content"] for m in server.requests[1]["messages"][-2:]] == ["42", "sesame"]
 
 
+@pytest.mark.long
 def test_a_pasted_mcp_servers_block_works_and_its_values_are_stored_nowhere(cli, tmp_path):
     (tmp_path / "team/bin").mkdir(parents=True)
     (tmp_path / "team/bin/s.py").write_bytes((ROOT / "tests/workers/mcp_server.py").read_bytes())

@@ -91,6 +91,7 @@ def test_an_evaluation_in_postgres_goes_on_under_a_larger_budget(postgres):
     assert found.run.usage.calls == 3
 
 
+@pytest.mark.long
 def test_all_features_go_on_after_a_kill(tmp_path):
     program = f"""if True:
         import os

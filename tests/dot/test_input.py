@@ -125,6 +125,7 @@ TEXTS = st.text(st.sampled_from('a 中"\\n\n\r\t\0{[%&:<-,；'), min_size=1, max
 
 @settings(max_examples=40, derandomize=True, deadline=None)
 @given(st.lists(TEXTS.map(lambda t: f"x{t}x"), min_size=3, max_size=3, unique=True), TEXTS)
+@pytest.mark.long
 def test_a_plan_saved_or_drawn_as_dot_loads_as_the_same_plan(tmp_path_factory, ids, text):
     a, b, c = ids
     arguments = {"v": [text, 1.5, "1", {"$from": a, "path": text}]}

@@ -31,6 +31,7 @@ def test_a_second_owner_is_refused_and_a_reader_is_not(journal):
     assert reader.result() is first.result() is True
 
 
+@pytest.mark.long
 def test_several_processes_share_one_new_journal(journal, tmp_path):
     path, count = (journal, 3) if isinstance(journal, str) else (tmp_path / "new/runs.db", 8)
     processes = [

@@ -17,6 +17,7 @@ def layers(size):
 
 
 @pytest.mark.parametrize("memory", ["messages", "blackboard", "conversation"])
+@pytest.mark.long
 def test_a_teams_journal_grows_linearly_and_keeps_every_edge(memory, tmp_path):
     def bytes_a_step(size):
         model, journal = FakeModel(lambda _: "Done."), tmp_path / f"{size}.db"

@@ -242,6 +242,7 @@ def test_another_provider_takes_over_in_mid_conversation_and_hands_back(first, s
     assert not any(mark in taken_over for mark in ("hmm", "c2Vj", "c2lnbmVk", "dagflow"))
 
 
+@pytest.mark.long
 def test_a_killed_run_resumes_with_its_reasoning_and_repeats_no_call(api, tmp_path):
     def respond(body):
         done = results(body)
@@ -309,6 +310,7 @@ def test_a_login_in_the_base_url_is_sent():
     ("status", "kind"),
     [(200, "application/json"), (200, "text/event-stream"), (500, "application/json")],
 )
+@pytest.mark.long
 def test_a_reply_past_the_limit_is_refused_before_it_fills_memory(api, status, kind):
     bomb = gzip.compress(b"a" * 10**7) * 40
     with ApiServer(["ok", Raw(status, bomb, {"Content-Encoding": "gzip"}, kind)]) as server:

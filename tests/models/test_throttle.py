@@ -104,6 +104,7 @@ def play(monkeypatch):
         (30, 3, 60, True),
     ],
 )
+@pytest.mark.long
 def test_every_call_gets_through_near_the_quotas_pace(
     play, latency, quota, calls, most, seconds, tells
 ):

@@ -26,6 +26,7 @@ def down():
 
 
 @pytest.mark.parametrize(("outer", "inner"), nests.NESTS)
+@pytest.mark.long
 def test_a_pattern_resumes_survives_a_failure_keeps_to_limits_and_draws(
     outer, inner, killed, program
 ):

@@ -219,6 +219,7 @@ def test_a_team_goes_on_with_a_changed_worker_and_a_longer_plan(journal):
 
 
 @pytest.mark.parametrize("name", sorted(PROGRAMS.keys() - {"paused", "half-streamed plan"}))
+@pytest.mark.long
 def test_a_run_outlives_the_librarys_own_names_and_prompts(name, journal):
     options = {"journal": journal, "id": "r"}
     look = task(str)

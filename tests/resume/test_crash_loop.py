@@ -37,6 +37,7 @@ def call(program, journal, *words):
     return code
 
 
+@pytest.mark.long
 def test_the_task_that_kills_its_process_fails_and_no_other_does(journal):
     codes = [call(PROGRAM, journal) for _ in range(6)]
     assert codes == [137] * 5 + [0]
@@ -67,6 +68,7 @@ print(dagflow.run(outer(), journal=sys.argv[1], id="outer", retry_failed=True))
 @pytest.mark.parametrize(
     ("journal", "deaths"), [("postgres", 4), ("sqlite", 5)], indirect=["journal"]
 )
+@pytest.mark.long
 def test_a_suspect_can_start_a_run_and_a_mended_one_can_be_tried_again(deaths, journal):
     assert [call(NESTED, journal, "die") for _ in range(deaths)] == [137] * deaths
     command = [sys.executable, "-c", NESTED, journal, "live"]

@@ -5,6 +5,7 @@ import random
 import re
 from contextlib import suppress
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -119,6 +120,7 @@ def for_seeds(examples):
 
 
 @for_seeds(80)
+@pytest.mark.long
 def test_no_node_gets_anothers_result_or_runs_twice_unasked(seed, journal):
     chance, nodes, calls = random.Random(seed), [], []
     options = {"journal": journal, "id": "r"}
@@ -156,6 +158,7 @@ def test_no_node_gets_anothers_result_or_runs_twice_unasked(seed, journal):
 
 
 @for_seeds(60)
+@pytest.mark.long
 def test_reuse_gives_no_node_anothers_result(seed, journal):
     chance, nodes, calls = random.Random(seed), [], []
     for _ in range(chance.randint(1, 7)):

@@ -71,6 +71,7 @@ def recorded(journal, id):
 @pytest.mark.parametrize(
     ("journal", "seed"), [*(("sqlite", n) for n in range(6)), ("postgres", 2)], indirect=["journal"]
 )
+@pytest.mark.long
 def test_a_run_stopped_after_any_write_resumes_to_the_same_result(seed, stops, journal):
     calls = []
 
@@ -91,6 +92,7 @@ def test_a_run_stopped_after_any_write_resumes_to_the_same_result(seed, stops, j
         assert not done.intersection(calls)
 
 
+@pytest.mark.long
 def test_a_run_stopped_after_any_write_still_undoes_each_effect_once(stops, journal, tmp_path):
     def complete(path):
         r = Run(sagas.graph(1, tmp_path), journal=path, id="r")
@@ -115,6 +117,7 @@ def test_a_run_stopped_after_any_write_still_undoes_each_effect_once(stops, jour
 
 
 @pytest.mark.timeout(900)
+@pytest.mark.long
 def test_a_process_killed_at_random_moments_resumes_to_the_same_result(tmp_path, journal):
     kills, seed, chance = int(os.environ.get("DAGFLOW_TEST_KILLS", "15")), 0, random.Random(0)
     calls, kills = tmp_path / "calls", kills // 3 if isinstance(journal, str) else kills

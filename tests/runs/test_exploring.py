@@ -205,6 +205,7 @@ def test_a_value_must_fit_name_a_node_and_be_given_again_on_resume(tmp_path):
     assert resumed.result() == 14
 
 
+@pytest.mark.long
 def test_the_command_line_shows_requests_sets_a_value_and_compares(tmp_path):
     (tmp_path / "g.py").write_text(
         "from dagflow import Agent, task\n"

@@ -241,6 +241,7 @@ def test_events_are_logged_without_their_values(caplog):
     assert "private" not in caplog.text
 
 
+@pytest.mark.long
 def test_keep_values_false_frees_a_value_once_its_consumers_end():
     class Big: ...
 

@@ -36,6 +36,7 @@ def check(notes, *, has_leases):
 
 
 @pytest.mark.timeout(180 + 5 * SEEDS)
+@pytest.mark.long
 def test_each_run_ends_with_all_that_was_acknowledged_and_repeats_nothing(journal, tmp_path):
     if has_leases := "://" in str(journal):
         journal += "&lease=1"  # Senders wait for an owner that has been killed until this ends.

@@ -136,6 +136,7 @@ def in_another(version):
 @pytest.mark.parametrize(
     ("seed", "play"), [*((seed, in_process) for seed in range(12)), (12, in_another)]
 )
+@pytest.mark.long
 def test_each_way_gives_what_a_fresh_run_gives_and_repeats_nothing(
     seed, play, tmp_path, monkeypatch
 ):

@@ -74,6 +74,7 @@ def test_a_second_run_orders_by_the_durations_that_the_journal_saw(tmp_path):
     assert order == ["quick", "slow", "slow", "quick"]
 
 
+@pytest.mark.long
 def test_a_chain_and_a_fan_of_100_000_nodes_run():
     node = 0
     for _ in range(100_000):

@@ -305,6 +305,7 @@ def test_a_service_that_stops_says_so_and_keeps_the_run(tmp_path):
     assert Run.load(tmp_path / ".dagflow/runs.db", run["id"]).status == "pending"
 
 
+@pytest.mark.long
 def test_on_a_cluster_the_answer_comes_whole(tmp_path, server):
     with (
         workers(server.address, tmp_path, *GRAPHS, queue="chats"),

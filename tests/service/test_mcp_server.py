@@ -188,6 +188,7 @@ async def test_over_stdio_what_a_task_prints_stays_out_of_the_protocol(tmp_path)
 
 
 @pytest.mark.parametrize("leave", [lambda p: p.stdin.close(), lambda p: p.terminate()])
+@pytest.mark.long
 def test_a_stdio_client_that_leaves_ends_the_server_and_its_runs(tmp_path, leave):
     hello = {"protocolVersion": "2025-06-18", "capabilities": {}}
     hello["clientInfo"] = {"name": "test", "version": "1"}

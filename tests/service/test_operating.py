@@ -243,6 +243,7 @@ def test_a_queued_run_has_its_tags(service, folder):
         service.post(f"/runs/{id}/cancel").raise_for_status()
 
 
+@pytest.mark.long
 def test_a_due_run_that_stands_still_is_counted_and_a_blocked_loop_cannot_outlast_sigterm(tmp_path):
     with serving(tmp_path, *GRAPHS, "--graph", f"{SERVED}:deaf", "--grace", 0) as service:
         id, store = service.submit(graph="asking"), Store.at(tmp_path / ".dagflow/runs.db")

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 
 import httpx2
+import pytest
 
 from dagflow import Run
 from tests.service.test_service import SERVED
@@ -56,6 +57,7 @@ def test_any_replica_answers_for_any_run(tmp_path, postgres, hook):
         assert sorted(heard()[0] for _ in ids) == sorted(ids)
 
 
+@pytest.mark.long
 def test_three_replicas_under_load_survive_a_kill_a_freeze_and_a_database_restart(tmp_path):
     accepted, enough, numbers = {}, threading.Event(), itertools.count()
 
@@ -125,6 +127,7 @@ def check_history(run, attempts):
     assert finished == run.result()
 
 
+@pytest.mark.long
 def test_replicas_share_their_list_of_a_clusters_runs(tmp_path, postgres, server, hook):
     host, heard = hook
     flags, env = ("--cluster", server.address, "--callback-host", host), {"DAGFLOW_QUEUE": "shared"}

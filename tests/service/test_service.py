@@ -98,6 +98,7 @@ workers:
 """
 
 
+@pytest.mark.long
 def test_a_conversation_goes_on_with_whoever_last_answered_across_a_restart(tmp_path):
     replies = [Reply(calls=[("transfer_to_tech", {})]), "Restart it."]
     replies.append(Reply(calls=[("transfer_to_human", {})]))
@@ -180,6 +181,7 @@ def test_the_command_line_does_not_advise_resuming_a_run_of_the_service(tmp_path
 
 
 @pytest.mark.parametrize("where", ["journal", "cluster"])
+@pytest.mark.long
 def test_a_retry_keeps_finished_work_and_each_end_has_its_callback(where, tmp_path, hook, request):
     (host, heard), graph = hook, ("--graph", f"{SERVED}:fragile")
     flags, env = (*graph, "--callback-host", host), {"DAGFLOW_QUEUE": "retried"}
@@ -298,6 +300,7 @@ def test_a_token_is_made_if_none_is_set_and_a_full_queue_answers_429(tmp_path):
         assert ends == ["succeeded", "cancelled", "succeeded"]
 
 
+@pytest.mark.long
 def test_200_runs_survive_a_kill(tmp_path):
     with serving(tmp_path, *GRAPHS) as service:
         ids = [service.submit(graph="gated", input={"number": n}) for n in range(200)]
@@ -466,6 +469,7 @@ def test_a_retry_does_not_join_the_run_that_is_being_cancelled():
     assert (str(answer), joined.is_set()) == ("done", False)
 
 
+@pytest.mark.long
 def test_a_step_switches_worker_when_the_service_is_down():
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))

@@ -43,6 +43,7 @@ def where(request, tmp_path):
         yield ("--cluster", address), {"DAGFLOW_QUEUE": "sleepy"}
 
 
+@pytest.mark.long
 def test_signals_pause_callbacks_and_undo(tmp_path, hook, where):
     (host, heard), (flags, env) = hook, where
     with serving(tmp_path, *GRAPHS, "--callback-host", host, *flags, env=env) as service:

@@ -89,6 +89,7 @@ def test_no_user_takes_over_half_of_the_places_or_of_the_queue(as_):
     assert len(eve.get("/runs?status=running").json()) == 2
 
 
+@pytest.mark.long
 def test_fifty_users_chat_on_two_replicas_under_kills(postgres):
     journal, ports = postgres.journal(lease=1), [free_port(), free_port()]
 

@@ -362,6 +362,7 @@ def researcher(rng):
 
 
 @pytest.mark.parametrize("seed", range(4))
+@pytest.mark.long
 def test_steered_and_killed_at_random_it_loses_no_instruction_and_repeats_no_step(seed, tmp_path):
     """A kill leaves a journal as it was after some commit, so each copy stands for one."""
     rng, journal, copies = random.Random(seed), tmp_path / "runs.db", []

@@ -134,6 +134,7 @@ def test_a_table_counts_by_its_contents(tmp_path):
         run(approval(total(feb)), id="waiting", **options)
 
 
+@pytest.mark.long
 def test_the_command_line_shows_a_run_with_tables(tmp_path):
     run([give(), echo(MIXED)], journal=tmp_path / "runs.db", id="r")
     for words in ("show r --json", "show r echo", "export r", "draw r -o r.html"):

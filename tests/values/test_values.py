@@ -112,6 +112,7 @@ json_values = st.recursive(
 
 
 @given(value=json_values, name=st.text(st.characters(), min_size=1))
+@pytest.mark.long
 def test_any_json_value_and_any_name_survive(value, name, journal):
     r = Run(task(lambda: value, name=name)(), journal=journal)
     r.result()
@@ -220,6 +221,7 @@ def test_tasks_that_could_answer_differently_never_share_an_entry(any_journal, m
     assert run(speak(), journal=any_journal) == "warm"
 
 
+@pytest.mark.long
 def test_the_cache_serves_another_process_until_the_source_changes(journal):
     script = """if True:
         import sys, dagflow

@@ -26,6 +26,7 @@ def pictures(notebook):
 
 
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+@pytest.mark.long
 def test_each_notebook_runs_with_no_key_and_is_saved_with_its_pictures(path, tmp_path, monkeypatch):
     monkeypatch.delenv("OPENAI_API_KEY", raising=False)
     notebook = nbformat.read(path, 4)

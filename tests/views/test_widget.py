@@ -88,6 +88,7 @@ def command(page, name, **arguments):
     )
 
 
+@pytest.mark.long
 def test_a_run_is_followed_inspected_and_steered_from_its_cell(program, lab, tmp_path):
     with open_page(program("chromium"), viewport={"width": 1280, "height": 1400}) as page:
 
