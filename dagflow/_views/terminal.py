@@ -31,7 +31,7 @@ from dagflow._views.text import (
     printable,
     spent,
 )
-from dagflow._views.wiring import role_of, short_id
+from dagflow._views.wiring import builder_of, role_of, short_id
 
 if TYPE_CHECKING:
     from dagflow._runs.run import Run
@@ -120,6 +120,7 @@ class _Follower:
         self._console = console
         self._active: dict[str, _Active] = {}
         self._folds: dict[str, NodeRecord | None] = {}
+        self._overtaken: set[str] = set()  # Aggregators that left the answer to a later one.
         self._spinner = Spinner("dots" if console.encoding.startswith("utf") else "line")
         self._bars: dict[object, str] = {}
         self._last_bar = time.monotonic()
@@ -148,7 +149,12 @@ class _Follower:
         error = event.data.get("error") or {}
         if event.kind == "steered":
             return self._say("steered", short_id(record), [event.data["text"]])
-        if step is None:
+        if "reviews_plan" in record.metadata and (builder := builder_of(record)):
+            merge = self._fold_of(self._record(builder))
+            if merge and role_of(merge) == "aggregate":
+                self._overtaken.add(merge.id)
+                self._active.pop(merge.id, None)
+        if step is None or step.id in self._overtaken:
             if event.kind == "failed" and error.get("node") == record.id:
                 self._say("failed", short_id(record), [_message(error)])
             return
@@ -163,6 +169,8 @@ class _Follower:
             )
             active.worker, active.tail = worker, ""
         elif event.kind == "started" and active is None and step.kind != "step":
+            if record.kind == "flow" and record.id == step.id and role_of(step) == "aggregate":
+                return  # It has yet to see whether it is overtaken.
             self._active[step.id] = _Active(name, event.time)
             self._say("started", name, [event.data.get("why") or step.metadata.get("why")])
         elif event.kind == "retrying":

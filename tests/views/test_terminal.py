@@ -5,7 +5,7 @@ import anyio
 import pytest
 from rich.console import Console
 
-from dagflow import Agent, Retry, Run, approval, current, flow, settle, task
+from dagflow import Agent, Paused, Retry, Run, Team, approval, current, flow, settle, signal, task
 from dagflow._views.terminal import follow
 from dagflow._views.text import printable
 from dagflow.models import FakeModel
@@ -104,3 +104,19 @@ def test_hostile_text_neither_controls_nor_crashes_a_console(encoding, terminal)
 def test_printable_keeps_text_and_layout_and_spells_out_controls():
     assert printable("a\tb\r\n中 🎉 \\n") == "a\tb\n中 🎉 \\n"
     assert printable("\x1b[0m\r\x9b\u202e\ud800") == r"\x1b[0m\x0d\x9b\u202e\ud800"
+
+
+def test_a_steered_team_is_seen_to_merge_once():
+    planner = FakeModel(['a = wait("a")', 'b = wait("b")'])
+    wait = flow(lambda prompt, context: signal("go") if prompt == "a" else prompt, name="wait")
+    run = Run(Team([wait], planner=planner, aggregator=FakeModel(["Done."]))("Go."))
+    with pytest.raises(Paused):
+        run.result()
+    run.steer("Also b.")
+    with pytest.raises(Paused):
+        run.result()
+    run.send("go", None)
+    run.result()
+    follow(run, Console(file=(file := io.StringIO())), after=0)
+    merges = [line.split()[0] for line in verbs(file.getvalue()) if "aggregate" in line]
+    assert merges == ["started", "succeeded"]
