@@ -13,6 +13,7 @@ from dagflow._temporal import names, wire
 from dagflow._temporal.protocol import CHUNK, SPEED
 from dagflow._values import codec
 from dagflow._values.plain import loads
+from dagflow._values.tagged import untagged
 
 
 class Sent(Box):
@@ -28,9 +29,9 @@ class Sent(Box):
     def get(self) -> Any:
         if self.value is ABSENT:
             try:
-                self.value = wire.decode(self.data) if self.typed else wire.plain(self.data)
+                self.value = wire.decode(self.data) if self.typed else untagged(self.data)
             except GraphError:  # This process lacks a type. The workflow's own never gets here.
-                self.value = wire.plain(self.data)
+                self.value = untagged(self.data)
         return self.value
 
     def drop(self) -> None:

@@ -21,7 +21,7 @@ from dagflow._graph.node import Holder, Node, arguments_of, reachable
 from dagflow._graph.spec import Spec
 from dagflow._graph.tasks import Task, with_spec
 from dagflow._temporal import names
-from dagflow._values.tagged import Reader, Writer, untagged
+from dagflow._values.tagged import Reader, Writer
 from dagflow._values.tagged import Unsendable as Unsendable
 from dagflow._values.type_names import find_type, type_name
 
@@ -60,27 +60,19 @@ def _decode_hint(data: Any) -> Any:
     return _decode_hint(head)[tuple(map(_decode_hint, args))] if args else _decode_hint(head)
 
 
-# Values and graphs on their way between a client and a worker. Values are tagged JSON
-# (`_values/tagged.py`). This adds the tags for nodes and tasks.
-
 _OPTIONS = ("name", "retry", "timeout", "priority", "estimate", "metadata", "cache", "fallback")
 _SETTLE_OPTIONS = ("need", "early")
 
 
-def encode(value: Any, positions: dict[Node[Any], int] | None = None) -> Any:
+def encode(value: Any) -> Any:
     try:
-        return _Writer(positions or {}).write(value)
+        return _Writer({}).write(value)
     except RecursionError:
         raise Unsendable("a value that contains itself, or is nested so deeply,") from None
 
 
 def decode(data: Any, catalog: names.Catalog | None = None) -> Any:
     return _Reader(catalog).read(data)
-
-
-def plain(data: Any) -> Any:
-    """For a reader with none of the user's types."""
-    return untagged(data)
 
 
 def encode_graph(sink: Node[Any]) -> list[Any]:
