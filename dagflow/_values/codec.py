@@ -24,10 +24,9 @@ from dagflow._history.outcomes import Outcomes
 from dagflow._system import read_signature
 from dagflow._values import tables
 from dagflow._values.adapter import adapter
-from dagflow._values.plain import SCALARS, dumps, fields_of, holds_tables, is_plain, loads, showable
+from dagflow._values.plain import dumps, fields_of, holds_tables, is_plain, loads, showable
 
 __all__ = [
-    "SCALARS",
     "Outcomes",
     "adapter",
     "decode",

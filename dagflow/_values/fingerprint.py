@@ -25,12 +25,12 @@ class Fingerprint:
         self._id_of = id_of
         self._open: set[int] = set()
 
-    def digest(self, value: Any, size: int = 8) -> str:
+    def digest(self, value: Any) -> str:
         try:
             text = self.text(value)
         except RecursionError:
-            text = self._opaque(value)
-        return hashlib.blake2b(text.encode(errors="surrogatepass"), digest_size=size).hexdigest()
+            text = ""
+        return hashlib.blake2b(text.encode(errors="surrogatepass"), digest_size=8).hexdigest()
 
     def text(self, value: Any) -> str:
         kind = type(value)
@@ -87,10 +87,7 @@ class Fingerprint:
                 return parts
             return self.text([*parts[1:3], *(list(items or ()) for items in parts[3:5])])
         except Exception:  # Locks, sockets and the like.
-            return self._opaque(value)
-
-    def _opaque(self, value: Any) -> str:
-        return ""
+            return ""
 
 
 def closure_of(fn: types.FunctionType) -> dict[str, Any]:
