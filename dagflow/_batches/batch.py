@@ -129,7 +129,7 @@ class Batch:
         if may_read and self.is_reading:
             moved = self._read() or moved
         if not (self.live.over or self._takes_more):
-            self._forget_waits()
+            self.run.waits.forget(self.id)
             if self._is_ending and self.owner.is_committed(self):  # Its outcomes are read back.
                 self._conclude()
                 return True
@@ -189,7 +189,7 @@ class Batch:
                 item._end("cancelled", cause)
                 item.touch()
         self.settle()
-        self._forget_waits()
+        self.run.waits.forget(self.id)
         self.report()
         if not self.tally.has_undos and not self.shelf.has_past:
             self._feed.close()
@@ -388,9 +388,6 @@ class Batch:
         if not self._is_undoing:
             self.run.note_undoable(self._each)
             self.report()
-
-    def _forget_waits(self) -> None:
-        self.run.waits.forget(self.id)
 
     def _conclude(self) -> None:
         run, live = self.run, self.live

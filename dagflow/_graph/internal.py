@@ -40,12 +40,11 @@ def tolerate(
     nodes: Iterable[Node[T]],
     *,
     need: int | None = None,
-    early: bool = False,
     rejections: bool = False,
 ) -> Node[list[Outcome[T]]]:
     """A `settle` that a spent budget passes through, as does a rejection unless `rejections`."""
     passes = Severity.FATAL if rejections else Severity.HALT
-    return settle_node(nodes, need, early, passes=passes)
+    return settle_node(nodes, need, early=False, passes=passes)
 
 
 def checked_approval(

@@ -151,8 +151,7 @@ class ItemTable:
 
     def keeping_only(self, numbers: Collection[int]) -> list[Statement]:
         """What forgets the items that the run's source no longer has."""
-        ((count,),) = self._db.query(f"SELECT count(*) FROM items WHERE {_HERE}", *self._place)
-        gone = [*{*self.numbers()}.difference(numbers)] if count else []
+        gone = [*{*self.numbers()}.difference(numbers)]
         sql = f"DELETE FROM items WHERE {_HERE} AND item IN "
         return [(sql + marks(some), (*self._place, *some)) for some in chunks(gone, 30_000)]
 

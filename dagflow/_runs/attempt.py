@@ -19,7 +19,6 @@ from dagflow._journal.store import Stored
 from dagflow._values.codec import dumps, showable
 
 if TYPE_CHECKING:
-    from dagflow._engine.execution import Execution
     from dagflow._graph.calling import Member
     from dagflow._graph.node import Node
     from dagflow._history.events import Asked
@@ -169,7 +168,7 @@ class LocalAttempt(Attempt):
                 return
             self.has_streamed = True
         if not self.cancelled or kind == "usage":
-            self._driver.tell(lambda _: self.live.execution.emit(kind, self.live, cast(Any, data)))
+            self._driver.tell(lambda: self.live.execution.emit(kind, self.live, cast(Any, data)))
 
     def withdraw(self, problem: str) -> None:
         if self.has_streamed and self._driver.execution.status == "running":
@@ -179,7 +178,7 @@ class LocalAttempt(Attempt):
     def asked(self, data: Asked, exchange: Exchange) -> None:
         driver, live = self._driver, self.live
 
-        def record(_: Execution) -> None:
+        def record() -> None:
             value: Any = exchange
             execution = live.execution
             if driver.recorder is not None:
@@ -228,7 +227,7 @@ class LocalAttempt(Attempt):
 
     def publish(self, item: Any) -> None:
         if not self.cancelled:
-            self._driver.tell(lambda _: self.live.execution.publish(self.live, item))
+            self._driver.tell(lambda: self.live.execution.publish(self.live, item))
 
     @property
     def published(self) -> list[Any]:

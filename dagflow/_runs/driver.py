@@ -126,10 +126,10 @@ class Driver:
 
     # From any thread
 
-    def tell(self, fact: Callable[[Execution], None]) -> None:
+    def tell(self, fact: Callable[[], None]) -> None:
         with self._lock:
             if not self._done.is_set():
-                fact(self.execution)
+                fact()
         self.poke()
 
     def poke(self) -> None:

@@ -369,9 +369,7 @@ class Runner:
 
     def finish_undoing(self) -> None:
         """A cancelled run that has no keeper must still run its undos."""
-        session = self.session
-        is_ours = self._keeper is None and session.can_drive and not session.goes_on_alone
-        if is_ours and not _is_in_async_code() and self.look() is Stage.DUE:
+        if self.is_left_alone and not _is_in_async_code() and self.look() is Stage.DUE:
             with suppress(Owned):
                 self.wait(_nothing, AT_REST)
 
