@@ -158,7 +158,7 @@ class Team(Flow[T_co]):
         self._executing = executing(self._execute)
         self._approving = executing(lambda *given: self._execute(*given, is_approved=True))
         self._approving._definition.variant = " approved"
-        self._on_plan = self._flow(self._add_steps, "steps")
+        self._on_plan: Flow[Any] = Flow(self._add_steps, name="steps", key=f"{self.name}.steps")
         self._streamer = None
         if stream:
             self._streamer = Streamer(
@@ -193,9 +193,6 @@ class Team(Flow[T_co]):
             "memory": self._memory,
             "instructions": self._instructions,
         }
-
-    def _flow(self, fn: Callable[..., Any], name: str) -> Flow[Any]:
-        return Flow(fn, name=name, key=f"{self.name}.{name}")
 
     def _start(
         self,

@@ -70,8 +70,8 @@ class Toolset:
     def respelt(self, step: Step, others: Mapping[str, Step]) -> Step:
         """With the real names of its tool, parameters and fields in place of their spellings."""
 
-        def reference(each: Reference) -> Reference:
-            path = self._follow(each, step, others)[0]
+        def spelt(each: Reference, user: Step) -> Reference:
+            path = self._follow(each, user, others)[0]
             return each if path == path_in(each) else each | {"path": path}
 
         tool, arguments = step.tool, step.arguments
@@ -80,11 +80,11 @@ class Toolset:
             arguments = {real.get(name, name): value for name, value in arguments.items()}
         each = step.each
         if isinstance(each, dict):
-            whole = step.model_copy(update={"each": None})
-            path = self._follow(each, whole, others)[0]
-            each = each if path == path_in(each) else each | {"path": path}
+            each = spelt(each, step.model_copy(update={"each": None}))
         step = step.model_copy(update={"tool": tool, "each": each})
-        changes = replaced({"arguments": arguments, "prompt": step.prompt}, reference)
+        changes = replaced(
+            {"arguments": arguments, "prompt": step.prompt}, lambda r: spelt(r, step)
+        )
         return step.model_copy(update=changes)
 
     def fitted(self, step: Step, others: Mapping[str, Step]) -> Step:
