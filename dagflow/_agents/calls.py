@@ -43,10 +43,10 @@ class Caller:
         owner: str,
         model: Models,
         *,
-        retry: int | Retry = 2,
-        cache: bool = False,
-        hedge: bool | float = False,
-        prepare: Prepare | None = None,
+        retry: int | Retry,
+        cache: bool,
+        hedge: bool | float,
+        prepare: Prepare | None,
     ) -> None:
         self.models: list[Model] = list(model) if isinstance(model, Sequence) else [model]
         if not self.models or not all(isinstance(each, Model) for each in self.models):
