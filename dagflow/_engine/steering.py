@@ -38,6 +38,11 @@ def team_to_steer(records: Iterable[NodeRecord], named: str | None) -> str:
     return named
 
 
+def _is_team(live: LiveNode) -> bool:
+    """By its metadata, since a cluster is sent no other trace of a role that a call was given."""
+    return (live.spec.metadata or {}).get("role") == "team"
+
+
 class Steering:
     def __init__(self, execution: Execution) -> None:
         self.watched: dict[LiveNode, tuple[LiveNode, int]] = {}  # Each with its watch and place.
@@ -48,7 +53,7 @@ class Steering:
         self._homes: dict[Helm, tuple[Scope, set[str], dict[str, int]]] = {}
 
     def helm_of(self, live: LiveNode) -> Helm:
-        while live.spec.role != "team" and live.builder is not None:
+        while not _is_team(live) and live.builder is not None:
             live = live.builder
         if live not in self._helms:
             self._helms[live] = Helm(self._outcome_of, is_eager=self._execution.format >= 3)
@@ -65,7 +70,7 @@ class Steering:
     def take(self, signal: Received) -> None:
         """Raises `GraphError`, and changes nothing, if it is too late."""
         id, vertices = signal.get("to", ""), self._execution.scheduler.vertices
-        team = next((n for n in vertices if n.id == id and n.spec.role == "team"), None)
+        team = next((n for n in vertices if n.id == id and _is_team(n)), None)
         if team is None or team.over or self.helm_of(team).has_answered:
             raise has_finished(id)
         data: Any = {"text": signal["value"], "key": signal["key"]}

@@ -153,7 +153,9 @@ class Team(Flow[T_co]):
 
         def executing(fn: Callable[..., Any]) -> Task[T_co]:
             key, profile = f"{name}.execute", lambda: {"memory": memory}
-            return with_role(Flow(fn, name=name, key=key, profile=profile), "team")
+            # A cluster's stored runs have the name as an option.
+            flow: Flow[T_co] = Flow(fn, name="execute", key=key, profile=profile)
+            return with_role(flow.options(name=name), "team")
 
         self._executing = executing(self._execute)
         self._approving = executing(lambda *given: self._execute(*given, is_approved=True))

@@ -11,7 +11,7 @@ from typing import Annotated, Literal
 
 import pytest
 
-from dagflow import GraphError, Paused, Run, RunError, approval, delay, signal
+from dagflow import GraphError, Paused, Plan, Run, RunError, approval, delay, signal
 from dagflow.cluster import Temporal
 from tests.support import sagas
 from tests.support.temporal import workers
@@ -145,3 +145,16 @@ def test_a_teams_plan_grows_and_is_steered_from_another_client(cluster):
     assert job.nodes["explorers/steps/slow"].reason == "dropped"
     with pytest.raises(GraphError, match="has finished"):
         job.steer("More.")
+
+
+def test_a_change_of_plan_waits_for_its_approval(cluster):
+    plan = Plan.parse('slow = scout("slow")')
+    job = Run(jobs.explorers.execute(plan, approve_changes=True), cluster=cluster)
+    with pytest.raises(Paused):
+        job.result()
+    job.steer("Add c")
+    with pytest.raises(Paused):
+        job.result()
+    (asked,) = (n for n in job.waiting if n.metadata["question"] == "Change the plan? Add c")
+    job.approve(asked.id)
+    assert job.result().content == "c"
