@@ -322,6 +322,8 @@ class LocalSession(StoredSession):
         with self.lock:
             if is_borrowed := not self._open:
                 self._take_over()
+            elif self._execution is None:  # Its driver has failed, and has yet to give it up.
+                raise Owned(f"run {self.id!r} is changing hands; try again")
             try:
                 assert self._execution is not None
                 self.serve_requests()  # They were sent first.
