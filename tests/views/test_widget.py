@@ -142,7 +142,7 @@ def test_a_run_is_followed_inspected_and_steered_from_its_cell(program, lab, tmp
 
         page.locator(".jp-InputPrompt").nth(4).click()
         command(page, "notebook:run-cell")
-        page.get_by_label("Instruction").last.press_sequentially("Try sodium\n")
+        page.get_by_role("textbox", name="Instruction").press_sequentially("Try sodium\n")
         expect(page.locator(".df-markdown").last).to_contain_text("Try sodium")
 
         command(page, "docmanager:save")
