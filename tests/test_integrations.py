@@ -25,6 +25,7 @@ except RunError as error:
 """
 
 
+@pytest.mark.long
 def test_the_chat_example_runs(tmp_path):
     (tmp_path / "shop.py").write_text(examples(PAGE, "python shop"))
     export, serve = map(shlex.split, examples(PAGE, "sh chat").splitlines())
@@ -33,6 +34,7 @@ def test_the_chat_example_runs(tmp_path):
         assert execute([sys.executable], client, tmp_path) == "(scripted) At nine."
 
 
+@pytest.mark.long
 def test_the_mcp_settings_start_a_server(tmp_path):
     (tmp_path / "shop.py").write_text(examples(PAGE, "python shop"))
     settings = examples(PAGE, "json mcp").replace("/path/to/.venv", sys.prefix)

@@ -132,6 +132,7 @@ if __name__ == "__main__":
 """
 
 
+@pytest.mark.long
 def test_a_script_and_a_graph_file_can_use_processes(tmp_path):
     (tmp_path / "crunch.py").write_text(CRUNCH)
     assert subprocess.check_output([sys.executable, "crunch.py"], cwd=tmp_path, text=True) == "30\n"

@@ -47,6 +47,7 @@ def test_a_proposed_team_file_runs(answer, cli):
     assert any(ROLES[0]["instructions"] in brief for brief in briefs)
 
 
+@pytest.mark.long
 def test_a_team_file_a_plan_and_a_run_are_reviewed_with_no_model(cli, tmp_path):
     twins = [{"name": name, "instructions": "Search the web."} for name in "ab"]
     (tmp_path / "team.yaml").write_text(json.dumps({"version": 1, "workers": twins}))

@@ -42,6 +42,7 @@ def files(tmp_path):
     (tmp_path / "sums.py").write_text(GRAPHS)
 
 
+@pytest.mark.long
 def test_graphs_are_compared_saved_and_held_to_a_mark(cli, tmp_path):
     words = ["eval", "sums.py", "--graph", "sums.py:right", "--graph", "sums.py:half", "--id", "e"]
     done = cli(*words, "--score", "sums.py", "--fail-under", "0.5", "-o", "a.html", "-o", "a.csv")

@@ -42,6 +42,7 @@ def test_a_paused_run_is_listed_shown_edited_and_resumed(paused, cli, tmp_path):
     assert "Add these?" in (tmp_path / "report.html").read_text(encoding="utf-8")
 
 
+@pytest.mark.long
 def test_reject_fails_the_run_with_the_reason(paused, cli):
     cli("reject", "r", "--reason", "too few")
     assert "too few" in cli("resume", "r", expect=1).stderr
@@ -56,6 +57,7 @@ def test_delete_by_age_spares_unfinished_runs(paused, cli):
     assert cli("runs", "--json").stdout == "[]\n"
 
 
+@pytest.mark.long
 def test_a_run_from_python_is_shown_and_deleted_but_not_resumed(cli, tmp_path):
     run(inc(1), journal=tmp_path / ".dagflow/runs.db", id="r")
     assert json.loads(cli("show", "r", "--json").stdout)["value"] == 2

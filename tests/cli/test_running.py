@@ -45,6 +45,7 @@ def asked(server, text):
     return sum(prompt_of(body).endswith(text) for body in server.requests)
 
 
+@pytest.mark.long
 def test_a_goal_becomes_an_answer_and_a_picture(cli, server, tmp_path):
     done = cli(
         "run", "解释潮汐", "--dot", "run.dot", env=on(server) | {"PYTHONIOENCODING": "cp1252"}
@@ -258,6 +259,7 @@ def test_each_change_of_an_approved_plan_is_asked_about(cli):
         assert "Describe Io." in done.stderr and asked(server, "Describe Io.") == count
 
 
+@pytest.mark.long
 def test_a_plan_can_be_edited_and_a_bad_edit_mended(cli, server, tmp_path):
     (tmp_path / "editor.py").write_text(
         "import pathlib, sys\n"
@@ -288,6 +290,7 @@ def test_redo_asks_again_for_one_step_and_keeps_what_follows_an_equal_answer(cli
     assert (counts, len(server.requests)) == ([1, 2, 1], 6)
 
 
+@pytest.mark.long
 def test_stream_starts_from_the_command_line(cli, server):
     assert "潮汐" in cli("run", "Explain tides", "--stream", env=on(server)).stdout
 

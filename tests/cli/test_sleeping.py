@@ -71,6 +71,7 @@ def test_send_refuses_a_number_for_a_date_at_once(tmp_path):
     assert "does not fit" in told.stderr
 
 
+@pytest.mark.long
 def test_a_cancel_is_finished_by_the_next_resume(tmp_path):
     dagflow("run", "--graph", f"{SERVED}:ordering", "--id", "r", cwd=tmp_path, expect=3)
     assert "does not fit" in dagflow("send", "r", "paid", "much", cwd=tmp_path, expect=2).stderr

@@ -102,6 +102,7 @@ def test_killed_at_any_commit_it_loses_and_doubles_no_turn(tmp_path):
         assert [*Facts(journal, "ada").read().values()] == ["Remember 潮汐."]
 
 
+@pytest.mark.long
 def test_the_chat_runs_through_the_service_and_over_its_restart(tmp_path):
     def turn(user, text, **more):
         return {"graph": "support_chat", "goal": text, "user": user} | more
@@ -140,6 +141,7 @@ def test_a_team_file_takes_a_thread_and_a_tool_that_waits_for_a_person(tmp_path)
     assert "too late" in Threads(tmp_path / ".dagflow/runs.db").read("t")[2].content
 
 
+@pytest.mark.long
 def test_a_job_and_a_submission_of_version_2_go_on(tmp_path):
     (tmp_path / ".dagflow").mkdir()
     journal = shutil.copy(ROOT / "tests/samples/launches-v2.db", tmp_path / ".dagflow/runs.db")
@@ -162,6 +164,7 @@ def test_a_job_and_a_submission_of_version_2_go_on(tmp_path):
         (["--deps", CHAT], "tags []: KeyError: 'user'"),
     ],
 )
+@pytest.mark.long
 def test_bad_deps_and_tags_are_explained(flags, problem, tmp_path):
     assert problem in dagflow("run", "--graph", CHAT, *flags, cwd=tmp_path, expect=2).stderr
 

@@ -248,6 +248,7 @@ def test_a_file_of_another_version_or_kind_is_refused(data, message, tmp_path):
         Crew(team=tmp_path / "team.yaml").build(offline=True)
 
 
+@pytest.mark.long
 def test_the_default_team_works_with_no_extras(tmp_path):
     steps = [
         {"id": "facts", "prompt": "Tides", "skills": ["search"]},

@@ -46,6 +46,7 @@ def test_a_feature_works_in_a_pattern(name, nest, tmp_path):
 
 
 @pytest.mark.parametrize(("name", "nest"), SAMPLE)
+@pytest.mark.long
 def test_a_feature_goes_on_as_its_budget_grows(name, nest, tmp_path):
     for calls in range(1, 10):
         run = finish(lambda: graph(name, nest), tmp_path / "db", "r", budget=Budget(calls=calls))
@@ -105,6 +106,7 @@ def test_all_features_go_on_after_a_kill(tmp_path):
     assert [message.role for message in Threads(tmp_path / "db").read("ada")].count("user") == 1
 
 
+@pytest.mark.long
 def test_all_features_go_on_after_a_deploy_with_no_call_repeated(tmp_path):
     with pytest.raises(Paused):
         Run([together(), approval("old")], id="r", **where(tmp_path / "db")).result()

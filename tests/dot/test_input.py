@@ -77,6 +77,7 @@ def test_it_has_the_nodes_and_edges_that_graphviz_sees():
 
 
 @needs_dot
+@pytest.mark.long
 def test_so_do_the_examples_of_graphviz():
     paths = sorted(Path(os.environ.get("DAGFLOW_TEST_DATA", "-"), "dot").glob("*.dot"))
     if not paths:
@@ -196,6 +197,7 @@ def test_every_attribute_is_one_that_a_graph_file_can_hold():
     assert str in kinds <= {str, int, float, bool}
 
 
+@pytest.mark.long
 def test_a_dot_plan_is_checked_drawn_and_run(tmp_path):
     (tmp_path / "p.DOT").write_bytes("\ufeffdigraph {\r\n a -> b [weight=2]\r\n}".encode())
     assert "Valid: 2 steps" in dagflow("check", "p.DOT", cwd=tmp_path).stdout
@@ -221,6 +223,7 @@ def test_the_dot_file_of_a_run_opens_with_its_statuses_and_times(tmp_path):
 
 
 @pytest.mark.parametrize("damage", [('\\"nodes', '\\"nods'), ('needs\\":[\\"', 'needs\\":[\\"x')])
+@pytest.mark.long
 def test_a_damaged_record_in_a_runs_dot_file_is_refused_with_the_way_out(tmp_path, damage):
     (tmp_path / "r.dot").write_text(finished().to_dot().replace(*damage), encoding="utf-8")
     assert "delete it" in dagflow("draw", "r.dot", cwd=tmp_path, expect=2).stderr

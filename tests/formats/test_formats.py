@@ -59,6 +59,7 @@ def test_a_finished_team_run_of_version_1_opens_whole(journal):
     assert {message.type for message in old.messages} == {"request", "response"}
 
 
+@pytest.mark.long
 def test_a_version_1_job_resumes_from_its_id_alone(journal, tmp_path):
     dagflow("approve", "job", cwd=tmp_path)
     with ModelServer(script) as server:

@@ -74,6 +74,7 @@ def test_a_version_1_run_resumes_and_repeats_no_recorded_call(name, tmp_path):
 
 
 @pytest.mark.parametrize("name", RECORDED)
+@pytest.mark.long
 def test_a_version_1_recording_replays(name):
     live = Run(PROGRAMS[name](Stage()))
     replayed = Run(PROGRAMS[name](Replaying(SAMPLES / "agents-recording-v1.jsonl")))

@@ -77,6 +77,7 @@ def test_a_job_keeps_its_inputs_its_deadline_and_an_early_signal(frozen, tmp_pat
     assert Run.load(frozen, "job").result() == DESCRIBED
 
 
+@pytest.mark.long
 def test_a_submission_keeps_its_files_its_answers_and_its_callback(frozen, tmp_path):
     with serving(tmp_path, "--graph", operations_v2.__file__, "--journal", frozen) as service:
         (found,) = service.get("/runs", params={"tag": "user=lin"}).json()

@@ -55,6 +55,7 @@ def test_a_url_as_people_paste_it_names_the_same_journal(postgres):
         assert Run.load(pasted, "r").result() == 2
 
 
+@pytest.mark.long
 def test_printed_commands_work_as_they_are_and_nothing_holds_the_password(postgres, tmp_path):
     (tmp_path / "g.py").write_text(GRAPH)
     journal, words = postgres.journal(), ("run", "--graph", "g.py", "--id", "r")

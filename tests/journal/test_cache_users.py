@@ -78,6 +78,7 @@ def test_each_value_of_a_context_variable_has_its_own_entry(how, any_journal):
     assert [ask(cached, any_journal, {user: name}) for name in USERS] == EXPECTED
 
 
+@pytest.mark.long
 def test_a_user_that_cannot_be_read_is_equal_only_to_itself_and_is_not_kept(any_journal):
     cached = task(lambda: next(iter(user.get())), cache=True)
     for name in USERS:  # Each may take the address of the last.
@@ -169,6 +170,7 @@ def test_spans_and_decimals_are_no_miss_but_baggage_is(any_journal):
     assert [contextvars.Context().run(asking, *each) for each in enumerate(USERS)] == EXPECTED
 
 
+@pytest.mark.long
 def test_one_users_entry_serves_that_user_in_another_process(journal):
     script = """if True:
         import sys, dagflow

@@ -216,6 +216,7 @@ def test_a_refusal_is_final_and_its_tokens_count(api, stream):
         *(Reply("half a reply", breaks=how) for how in ("early", "drop", "error")),
     ],
 )
+@pytest.mark.long
 async def test_a_passing_fault_is_transient_and_the_sdk_does_not_retry(api, fault):
     with ApiServer([fault]) as server, pytest.raises(ModelError) as caught:
         await server.model(api, stream=True, timeout=0.3 if fault is TRICKLE else 30)(HI)

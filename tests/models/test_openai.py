@@ -53,6 +53,7 @@ async def test_a_reply_arrives_whole(stream, plays):
         Reply("half", breaks="error"),
     ],
 )
+@pytest.mark.long
 async def test_a_passing_fault_is_transient_and_the_client_does_not_retry(fault, stream):
     with ModelServer([fault]) as server, pytest.raises(TransientModelError):
         await model_at(server, stream=stream)(ask())

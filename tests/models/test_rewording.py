@@ -44,6 +44,7 @@ def change_schemas(monkeypatch):
 @pytest.mark.parametrize("reorder", [False, True])
 # Where an input that only just overflows is cut depends on the length of the templates.
 @pytest.mark.parametrize("name", [name for name in RECORDED if name != "condensed input"])
+@pytest.mark.long
 def test_a_recording_replays_after_every_prompt_and_schema_changes(
     name, reorder, recording, monkeypatch
 ):

@@ -152,6 +152,7 @@ def test_cancelling_a_paused_run_calls_on_done(any_journal):
     assert (r.status, r.waiting) == ("cancelled", [])
 
 
+@pytest.mark.long
 def test_another_process_answers_while_the_owner_is_gone(journal):
     options = {"journal": journal, "id": "r"}
     paused(approval(draft()), **options)

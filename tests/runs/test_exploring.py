@@ -139,6 +139,7 @@ def test_a_failed_call_is_kept_and_recording_can_be_left_out(journal):
 
 
 @pytest.mark.parametrize("prepare", [None, stamped])
+@pytest.mark.long
 def test_a_journal_and_a_report_stay_linear_in_an_agents_turns(tmp_path, prepare):
     sizes = []
     for turns in (20, 80):

@@ -283,6 +283,7 @@ def test_only_the_opening_of_a_long_answer_is_read_more_than_once(opening, monke
     assert max(read) < 6000 and len(read) < 1100
 
 
+@pytest.mark.long
 def test_a_chat_follows_its_run_to_another_replica(tmp_path, postgres):
     flags = [*GRAPHS, "--journal", postgres.journal(), "--max-active", 1]
     with serving(tmp_path, *flags) as one, ask(one, "writer", "never", stream=True) as busy:

@@ -173,6 +173,7 @@ async def test_with_no_elicitation_a_pause_is_told_with_the_way_on(http, tmp_pat
         assert result.structured_content["value"] == 5
 
 
+@pytest.mark.long
 async def test_over_stdio_what_a_task_prints_stays_out_of_the_protocol(tmp_path):
     async def note_faults(message):
         faults.extend([message] if isinstance(message, Exception) else [])

@@ -77,6 +77,7 @@ def test_with_its_lifespan_it_wakes_runs_before_any_request(tmp_path):
         eventually(lambda: Run.load(journal, id).status == "succeeded")
 
 
+@pytest.mark.long
 def test_its_page_works_under_the_prefix(tmp_path, program):
     with hosting(tmp_path / "runs.db") as service, open_page(program("chromium")) as page:
         id = service.submit(graph="asking")

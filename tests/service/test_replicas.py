@@ -29,6 +29,7 @@ def replicas(count, folder, journal, *flags, env=None):
         yield started
 
 
+@pytest.mark.long
 def test_any_replica_answers_for_any_run(tmp_path, postgres, hook):
     host, heard = hook
     told = {"callback": f"http://{host}/", "callback_on_pause": True}

@@ -47,6 +47,7 @@ def test_a_repeated_answer_does_not_take_the_next_question(tmp_path):
         assert [each["node"] for each in http.get(path).json()["waiting"]] == ["approval#2"]
 
 
+@pytest.mark.long
 def test_a_service_takes_only_its_own_runs(tmp_path):
     source = "from dagflow import approval, task\ndef order():\n"
     source += "    return task(lambda _: __name__)(approval(1))\n"

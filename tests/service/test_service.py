@@ -316,6 +316,7 @@ def test_200_runs_survive_a_kill(tmp_path):
     assert TOKEN.encode() not in (tmp_path / ".dagflow/runs.db").read_bytes()
 
 
+@pytest.mark.long
 def test_a_signed_callback_is_retried_and_survives_a_restart(tmp_path):
     received, statuses = queue.Queue(), iter([503])
 
@@ -363,6 +364,7 @@ def test_a_whsec_token_signs_as_the_standards_own_library_expects():
     assert Webhook(token).verify(*received.get()) == {"id": "r"}
 
 
+@pytest.mark.long
 def test_a_browser_watches_a_run_and_approves_it(service, folder, program):
     goal = "<script>alert(1)</script> 潮汐"
     id = service.submit(graph="asking", goal=goal, input={"gate": "browser"})

@@ -14,6 +14,7 @@ from tests.support.temporal import workers
 GRAPHS = ("--graph", f"{SERVED}:napping", "--graph", f"{SERVED}:ordering")
 
 
+@pytest.mark.long
 def test_sleeping_runs_hold_no_place_and_wake_also_after_a_restart(tmp_path, hook):
     host, heard = hook
     flags = (*GRAPHS, "--callback-host", host, "--max-active", 1, "--max-queued", 1)

@@ -249,6 +249,7 @@ def test_a_dropped_step_is_stopped_and_undone():
     assert job.result().content == "Done." and {"stopped", "released"} <= {*map(str, seen)}
 
 
+@pytest.mark.long
 def test_an_instruction_from_another_process_is_in_the_journal_at_once(journal, tmp_path):
     def job():
         script = FakeModel(lambda r: CHANGE if "Now:" in r.prompt else FIRST)

@@ -99,6 +99,7 @@ def test_each_comes_back_whole_from_a_journal_and_its_cache(journal):
     assert (loaded["mean"], type(loaded["count"])) == (1.5, int)
 
 
+@pytest.mark.long
 def test_each_travels_to_a_worker_and_back(server, tmp_path):
     from dagflow.cluster import Temporal
 

@@ -187,6 +187,7 @@ TEXT = st.lists(st.sampled_from(PIECES) | st.characters(), max_size=4).map("".jo
 
 @given(st.dictionaries(TEXT, TEXT, min_size=1, max_size=5), st.randoms(use_true_random=False))
 @example({"a" * 20_000: "x", "a" * 20_001: "y", "node": "", "": "\\"}, None)
+@pytest.mark.long
 def test_any_id_and_label_comes_back_from_dot_as_the_same_nodes_and_edges(read, labels, random):
     ids = list(labels)
     needs = [[n for n in range(i) if not random or random.random() < 0.5] for i in range(len(ids))]
