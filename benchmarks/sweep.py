@@ -5,7 +5,6 @@ journal. A command is set beside a script, so both pay for their imports. Client
 """
 
 import asyncio
-import resource
 import statistics
 import subprocess
 import sys
@@ -20,6 +19,7 @@ from mcp import Client
 from mcp.client.streamable_http import streamable_http_client
 
 from benchmarks import swept
+from benchmarks.interfaces import cpu as cpu_of_command
 
 TOKEN = "t" * 20
 HEADERS = {"Authorization": f"Bearer {TOKEN}"}
@@ -39,15 +39,6 @@ def cpu_of(pid: int, action) -> float:
         time.sleep(0.3)
         if time.clock_gettime(clock) - used < 0.005:
             return used - before
-
-
-def cpu_of_command(folder: str, *words: str) -> float:
-    def used() -> float:
-        return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
-
-    before = used()
-    subprocess.run([sys.executable, *words], cwd=folder, capture_output=True, check=True)
-    return used() - before
 
 
 @contextmanager
