@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import subprocess
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -35,20 +36,26 @@ def describe(plan: Plan) -> str:
     return "\n".join(lines)
 
 
+def _choices(question: str) -> Iterator[str]:
+    """Asks again for each one, until there is nobody to ask."""
+    while True:
+        say(question, "bold")
+        try:
+            yield input().strip().lower()
+        except EOFError:
+            return
+
+
 def _review_change(run: Run[Any], node: str, change: Revision) -> bool:
     say(describe(change))
-    while True:
-        say("[a]ccept or [r]eject this change?", "bold")
-        try:
-            choice = input().strip().lower()
-        except EOFError:
-            return False
+    for choice in _choices("[a]ccept or [r]eject this change?"):
         if choice in _YES:
             run.approve(node)
-        elif choice in _NO:
-            run.reject(node, "the change was rejected")
-        if choice in _YES + _NO:
             return True
+        if choice in _NO:
+            run.reject(node, "the change was rejected")
+            return True
+    return False
 
 
 def review_plan(run: Run[Any], job: Job) -> bool:
@@ -63,12 +70,7 @@ def review_plan(run: Run[Any], job: Job) -> bool:
         draft = Path(folder, "plan.yaml")  # Outlasts a bad edit, so that it can be mended.
         plan.save(draft)
         say(describe(plan))
-        while True:
-            say("[a]ccept, [e]dit or [r]eject?", "bold")
-            try:
-                choice = input().strip().lower()
-            except EOFError:
-                return False
+        for choice in _choices("[a]ccept, [e]dit or [r]eject?"):
             if choice in _YES:
                 run.approve(PLAN_APPROVAL, **({} if plan == original else {"value": plan}))
                 return True
@@ -82,6 +84,7 @@ def review_plan(run: Run[Any], job: Job) -> bool:
                 except DagflowError as error:
                     say(f"{error}\nEdit again to mend it. The last good plan stands:", "red")
                 say(describe(plan))
+    return False
 
 
 def _edit(path: Path) -> None:
