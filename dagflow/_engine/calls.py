@@ -100,10 +100,8 @@ class Calls:
     def begin(self, live: LiveNode, *, has_inputs: bool) -> Call:
         data: Call = {}
         if live.kind in CALLS:
-            if (
-                self.deps is not None and None not in self._run._first
-            ):  # Before a task can change them.
-                self._digest(None, data)
+            if self.deps is not None and None not in self._run._first:
+                self._digest(None, data)  # Before a task can change them.
             data["code"] = self._digest(live.spec.definition, data)
             self._ran.add(data["code"])
         if has_inputs and (found := self._objects(live))[0]:

@@ -297,9 +297,8 @@ class Driver:
     def attempt_ended(self, attempt: LocalAttempt, value: Any, error: BaseException | None) -> None:
         live, slots = attempt.live, self.execution.slots
         attempt.stop_timer()
-        attempt.handle = (
-            None  # Its context holds the attempt, and only the collector frees a cycle.
-        )
+        # Its context holds the attempt, and only the collector frees a cycle.
+        attempt.handle = None
         slots.vacate_task_slot(live)
         if attempt.undoable is not None:
             abandoned = live.execution.abandoned
